@@ -1,0 +1,110 @@
+//! Fits a trace to what a browser can open, with even detail from start to end.
+//!
+//! It takes two readings of the trace: a [`Census`] counts what there is, and the [`Overview`] that it yields filters.
+
+use crate::figures::{count, duration};
+use crate::thinning::Thinner;
+use omnitrace_events::{Event, Name, Nanos, Sample, Sink, Task};
+use rustc_hash::FxHashMap;
+
+pub struct Census {
+    thinner: Thinner,
+    samples: u64,
+    readings: u64,
+}
+
+impl Default for Census {
+    fn default() -> Self {
+        let mut thinner = Thinner::new(|_| true);
+        thinner.threshold_ns = u64::MAX;
+        Self { thinner, samples: 0, readings: 0 }
+    }
+}
+
+impl Sink for Census {
+    fn accept(&mut self, event: Event<'_>) {
+        match event {
+            Event::Slices { track, edges } => self.thinner.thin(track, edges, &mut |_: Event<'_>| {}),
+            Event::ThreadEnd(task) => self.thinner.end_thread(task),
+            Event::Sample(_) => self.samples += 1,
+            Event::Reading(_) => self.readings += 1,
+            _ => {}
+        }
+    }
+}
+
+impl Census {
+    /// A filter in front of `sink` that lets through at most `slices` slices, and a fraction as many of the rest.
+    pub fn fit(self, slices: u64, sink: &mut dyn Sink) -> Overview<'_> {
+        let mut thinner = Thinner::new(|_| true);
+        thinner.threshold_ns = self.thinner.durations.threshold_for(slices);
+        let stride = |count: u64| count.div_ceil((slices / 5).max(1)).max(1);
+        let (samples_seen, readings_seen) = Default::default();
+        Overview {
+            sink,
+            thinner,
+            sample_stride: stride(self.samples),
+            reading_stride: stride(self.readings),
+            samples_seen,
+            readings_seen,
+            latest: Nanos(0),
+        }
+    }
+}
+
+pub struct Overview<'a> {
+    sink: &'a mut dyn Sink,
+    thinner: Thinner,
+    sample_stride: u64,
+    reading_stride: u64,
+    samples_seen: FxHashMap<Task, u64>,
+    readings_seen: FxHashMap<(Option<u32>, Name), u64>,
+    latest: Nanos,
+}
+
+/// Counts one more, and says whether it is one to keep.
+fn is_due(seen: &mut u64, stride: u64) -> bool {
+    *seen += 1;
+    (*seen - 1).is_multiple_of(stride)
+}
+
+impl Sink for Overview<'_> {
+    fn accept(&mut self, event: Event<'_>) {
+        match event {
+            Event::Slices { track, edges } => {
+                self.latest = edges.last().map_or(self.latest, |edge| edge.time.max(self.latest));
+                return self.thinner.thin(track, edges, self.sink);
+            }
+            Event::Sample(sample) => {
+                if is_due(self.samples_seen.entry(sample.task).or_default(), self.sample_stride) {
+                    self.sink.accept(Event::Sample(Sample {
+                        weight_ns: sample.weight_ns.saturating_mul(self.sample_stride),
+                        ..sample
+                    }));
+                }
+                return;
+            }
+            Event::Reading(reading)
+                if !is_due(self.readings_seen.entry((reading.pid, reading.name)).or_default(), self.reading_stride) =>
+            {
+                return;
+            }
+            Event::ThreadEnd(task) => {
+                self.thinner.end_thread(task);
+                self.samples_seen.remove(&task);
+            }
+            Event::End => {
+                let text = format!(
+                    "This overview leaves out {} slices shorter than {}, and has 1 in {} of the samples and 1 in {} of the counter values.",
+                    count(self.thinner.left_out),
+                    duration(self.thinner.threshold_ns),
+                    self.sample_stride,
+                    self.reading_stride,
+                );
+                self.sink.accept(Event::Note { time: self.latest, text: &text });
+            }
+            _ => {}
+        }
+        self.sink.accept(event);
+    }
+}

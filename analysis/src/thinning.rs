@@ -1,0 +1,117 @@
+//! Leaves the shortest slices out of a timeline. A begin is held back until its slice is known to be long enough.
+
+use omnitrace_events::{Edge, Event, Name, NameTable, Nanos, Sink, Task, Track, Turn};
+use rustc_hash::FxHashMap;
+
+/// A histogram of slice durations, with eight steps for each doubling.
+pub struct Durations([u64; 512]);
+
+impl Default for Durations {
+    fn default() -> Self {
+        Self([0; 512])
+    }
+}
+
+impl Durations {
+    #[inline]
+    fn add(&mut self, nanoseconds: u64) {
+        let shift = (nanoseconds | 8).ilog2() - 3;
+        self.0[(8 * shift as usize + (nanoseconds >> shift) as usize) % 512] += 1;
+    }
+
+    pub fn count(&self) -> u64 {
+        self.0.iter().sum()
+    }
+
+    /// The lowest threshold that would have let at most `allowed` slices through.
+    pub fn threshold_for(&self, allowed: u64) -> u64 {
+        let mut longer = 0;
+        let overflowing = self.0.iter().rposition(|count| {
+            longer += count;
+            longer > allowed
+        });
+        overflowing.map_or(0, |bucket| match bucket as u64 + 1 {
+            next @ ..16 => next,
+            next => (next % 8 + 8).saturating_mul(1 << (next / 8 - 1)),
+        })
+    }
+}
+
+#[derive(Default)]
+struct Open {
+    begins: Vec<Edge>,
+    /// How many of `begins` have been let through.
+    passed: usize,
+}
+
+impl Open {
+    fn pass(&mut self, depth: usize, output: &mut Vec<Edge>) {
+        if self.passed < depth {
+            output.extend(&self.begins[self.passed..depth]);
+            self.passed = depth;
+        }
+    }
+}
+
+pub struct Thinner {
+    /// Shorter slices are left out.
+    pub threshold_ns: u64,
+    /// Of the slices that ended, kept or not, for choosing the threshold.
+    pub durations: Durations,
+    pub kept: u64,
+    pub left_out: u64,
+    may_thin: fn(Name) -> bool,
+    known: NameTable<Option<bool>>,
+    tracks: FxHashMap<Track, Open>,
+    output: Vec<Edge>,
+}
+
+impl Thinner {
+    /// A slice for which `may_thin` is false is always kept, and so are those around it.
+    pub fn new(may_thin: fn(Name) -> bool) -> Self {
+        let (durations, known, tracks, output) = Default::default();
+        Self { threshold_ns: 0, durations, kept: 0, left_out: 0, may_thin, known, tracks, output }
+    }
+
+    pub fn thin(&mut self, track: Track, edges: &[Edge], sink: &mut dyn Sink) {
+        let open = self.tracks.entry(track).or_default();
+        self.output.clear();
+        for edge in edges {
+            if edge.turn == Turn::Begin {
+                open.begins.push(*edge);
+                continue;
+            }
+            let Some(begin) = open.begins.last() else { continue };
+            let (nanoseconds, depth) = (edge.time.since(begin.time), open.begins.len());
+            self.durations.add(nanoseconds);
+            let mut may_thin = || *self.known.entry(edge.name).get_or_insert_with(|| (self.may_thin)(edge.name));
+            if open.passed < depth && nanoseconds < self.threshold_ns && may_thin() {
+                self.left_out += 1;
+            } else {
+                self.kept += 1;
+                open.pass(depth, &mut self.output);
+                open.passed = depth - 1;
+                self.output.push(*edge);
+            }
+            open.begins.pop();
+        }
+        sink.accept(Event::Slices { track, edges: &self.output });
+    }
+
+    /// Lets through the begins of slices that are long enough by `now`, so that a cut-off trace has them.
+    pub fn pass_long_ones(&mut self, now: Nanos, sink: &mut dyn Sink) {
+        for (&track, open) in &mut self.tracks {
+            self.output.clear();
+            open.pass(
+                open.begins.partition_point(|begin| now.since(begin.time) >= self.threshold_ns),
+                &mut self.output,
+            );
+            sink.accept(Event::Slices { track, edges: &self.output });
+        }
+    }
+
+    pub fn end_thread(&mut self, task: Task) {
+        self.tracks.remove(&Track::Calls(task));
+        self.tracks.remove(&Track::Samples(task));
+    }
+}

@@ -1,0 +1,17 @@
+//! Reads ELF files for the planner and the sampler: sections, function symbols, unwind records and readable names.
+
+mod debug_file;
+mod image;
+mod mapped_file;
+mod names;
+mod source_lines;
+mod symbols;
+mod unwind_records;
+
+pub use debug_file::find_debug_file;
+pub use image::{Elf, Image, Section};
+pub use mapped_file::MappedFile;
+pub use names::{Spelling, demangle, demangle_as, function_name};
+pub use source_lines::{DebugSections, SourceLines, SourcePlace};
+pub use symbols::{Symbol, function_symbols};
+pub use unwind_records::{UnwindRecord, UnwindRecords};

@@ -1,0 +1,96 @@
+//! From symbols to the names that people wrote.
+
+use cpp_demangle::DemangleOptions;
+
+/// Suffixes of copies that a compiler made of a whole function. `.part` and `.cold` are pieces, so they stay.
+const COPY_SUFFIXES: [&str; 7] = ["constprop", "isra", "lto_priv", "llvm", "localalias", "__uniq", "specialized"];
+
+/// The name under which a function appears in traces: its symbol's, or else its place in the file.
+pub fn function_name(symbol: &[u8], file_name: &str, address: u64) -> String {
+    if symbol.is_empty() { format!("{file_name}+{address:#x}") } else { demangle(symbol) }
+}
+
+/// A C++, Rust or Fortran name without parameters. Anything else comes back as it is.
+pub fn demangle(symbol: &[u8]) -> String {
+    demangle_as(symbol, Spelling::default())
+}
+
+/// What to show of the types that a C++ symbol carries. Only those of templates have a return type.
+#[derive(Clone, Copy, Default)]
+pub struct Spelling {
+    pub parameters: bool,
+    pub return_type: bool,
+}
+
+pub fn demangle_as(symbol: &[u8], spelling: Spelling) -> String {
+    let text = String::from_utf8_lossy(symbol);
+    let text = text.split_once('@').map_or(&*text, |(name, _version)| name);
+    if let Some(rust) = demangle_rust(text) {
+        return rust;
+    }
+    let (base, suffixes) = match text.split_once('.') {
+        Some((base, suffixes)) if suffixes.split('.').all(is_compiler_suffix) => (base, suffixes),
+        _ => (text, ""),
+    };
+    let mut name = demangle_cpp(base, spelling).or_else(|| demangle_fortran(base)).unwrap_or_else(|| base.to_owned());
+    for piece in suffixes.split('.').filter(|word| ["part", "cold"].contains(word)) {
+        name = format!("{name}.{piece}");
+    }
+    name
+}
+
+fn is_compiler_suffix(word: &str) -> bool {
+    COPY_SUFFIXES.contains(&word) || ["part", "cold"].contains(&word) || word.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+fn demangle_rust(symbol: &str) -> Option<String> {
+    // Rust's older scheme is also valid C++; the hash tells them apart.
+    let is_rust = symbol.starts_with("_R") || symbol.starts_with("_ZN") && symbol.contains("17h");
+    Some(format!("{:#}", rustc_demangle::try_demangle(symbol).ok().filter(|_| is_rust)?))
+}
+
+fn demangle_cpp(symbol: &str, spelling: Spelling) -> Option<String> {
+    // Without the prefix, a C function called `f` or `i` would be read as a type.
+    symbol.strip_prefix("_Z")?;
+    let options = DemangleOptions::new();
+    let options = if spelling.parameters { options } else { options.no_params() };
+    let options = if spelling.return_type { options } else { options.no_return_type() };
+    cpp_demangle::Symbol::new(symbol).ok()?.demangle_with_options(&options).ok()
+}
+
+/// Module procedures of gfortran (`__m_MOD_p`), Intel Fortran (`m_mp_p_`) and flang (`_QMmPp`).
+fn demangle_fortran(symbol: &str) -> Option<String> {
+    let gnu = || symbol.strip_prefix("__")?.split_once("_MOD_");
+    let intel = || symbol.strip_suffix('_')?.split_once("_mp_");
+    let flang = || symbol.strip_prefix("_QM")?.split_once('P');
+    gnu().or_else(intel).or_else(flang).map(|(module, procedure)| format!("{module}::{procedure}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn symbols_become_source_names() {
+        for (symbol, name) in [
+            ("f", "f"),
+            ("_ZN6solver4Grid5relaxEdi", "solver::Grid::relax"),
+            ("_Z3maxIiET_S0_S0_", "max<int>"),
+            ("_ZN6solver4Grid5relaxEdi.isra.0.cold", "solver::Grid::relax.cold"),
+            ("lookup.constprop.0", "lookup"),
+            ("lookup.part.3", "lookup.part"),
+            ("main._omp_fn.0", "main._omp_fn.0"),
+            ("memcpy@@GLIBC_2.14", "memcpy"),
+            ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
+            ("_RNvCs1234_7mycrate4work", "mycrate::work"),
+            ("__physics_MOD_advance", "physics::advance"),
+            ("physics_mp_advance_", "physics::advance"),
+            ("_QMphysicsPadvance", "physics::advance"),
+        ] {
+            assert_eq!(demangle(symbol.as_bytes()), name);
+        }
+        let whole = Spelling { parameters: true, return_type: true };
+        assert_eq!(demangle_as(b"_Z3maxIiET_S0_S0_", whole), "int max<int>(int, int)");
+        assert_eq!(function_name(b"", "lua5.4", 0x1a20), "lua5.4+0x1a20");
+    }
+}

@@ -1,0 +1,122 @@
+//! The memory that the recorder shares with every traced process.
+//!
+//! A chunk goes round: the recorder puts it on the `free` stack; a thread pops it, labels it, pushes it on the
+//! `announced` stack and fills it; the recorder reads it as it fills, and frees it once the thread has moved on.
+//! Everything is atomic, so a process that scribbles here can spoil events but not the recorder's memory.
+
+use crate::record::Slot;
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+pub const SLOTS_PER_CHUNK: usize = 2048;
+pub type Chunk = [Slot; SLOTS_PER_CHUNK];
+
+/// The most functions that one run can throttle.
+pub const THROTTLE_CAPACITY: usize = 1 << 16;
+
+/// The kernel sets this bit in a robust futex when its owner dies.
+pub const OWNER_DIED: u32 = 0x4000_0000;
+
+#[repr(C, align(4096))]
+pub struct Header {
+    /// A robust futex held by the recorder.
+    pub recorder: AtomicU32,
+    /// Non-zero if probes must read the kernel's clock and not the TSC.
+    pub use_kernel_clock: AtomicU32,
+    /// A futex: 1 while the recorder sleeps.
+    pub recorder_asleep: AtomicU32,
+    /// A futex: 1 while some thread waits for a free chunk.
+    pub chunk_wanted: AtomicU32,
+    /// Non-zero while live threads hold every chunk, so that waiting for one is useless.
+    pub exhausted: AtomicU32,
+    pub chunks_taken: AtomicU32,
+    pub last_stream: AtomicU32,
+    /// How many entries of `throttled` are filled.
+    pub throttled_count: AtomicU32,
+    /// Children forked into another pid namespace, which cannot record.
+    pub lost_processes: AtomicU32,
+    pub lost_records: AtomicU64,
+    pub free: ChunkStack,
+    pub announced: ChunkStack,
+    /// Ids of functions whose probes every process is to take out.
+    pub throttled: [AtomicU32; THROTTLE_CAPACITY],
+}
+
+impl Header {
+    pub fn recorder_is_gone(&self) -> bool {
+        self.recorder.load(Ordering::Relaxed) & OWNER_DIED != 0
+    }
+}
+
+/// Says whose a chunk is.
+#[repr(C, align(64))]
+pub struct Label {
+    next: AtomicU32,
+    /// Tells apart threads with the same ids, as before and after `exec`.
+    pub stream: AtomicU32,
+    pub pid: AtomicU32,
+    pub tid: AtomicU32,
+}
+
+/// A lock-free stack of chunks. The low half is the top's index plus one; the high half counts changes, against ABA.
+#[repr(transparent)]
+pub struct ChunkStack(AtomicU64);
+
+impl ChunkStack {
+    fn successor(old: u64, top: u32) -> u64 {
+        (old >> 32).wrapping_add(1) << 32 | u64::from(top)
+    }
+
+    pub fn has_any(&self) -> bool {
+        self.0.load(Ordering::Acquire) as u32 != 0
+    }
+
+    pub fn push(&self, labels: &[Label], chunk: u32) {
+        self.0.update(Ordering::AcqRel, Ordering::Acquire, |old| {
+            labels[chunk as usize].next.store(old as u32, Ordering::Relaxed);
+            Self::successor(old, chunk + 1)
+        });
+    }
+
+    pub fn pop(&self, labels: &[Label]) -> Option<u32> {
+        let old = self.0.try_update(Ordering::AcqRel, Ordering::Acquire, |old| {
+            let label = labels.get((old as u32).checked_sub(1)? as usize)?;
+            Some(Self::successor(old, label.next.load(Ordering::Relaxed)))
+        });
+        Some(old.ok()? as u32 - 1)
+    }
+
+    /// Empties the stack and yields what it held, newest first.
+    pub fn take_all<'a>(&self, labels: &'a [Label]) -> impl Iterator<Item = u32> + 'a {
+        let valid = |link: u32| link.checked_sub(1).filter(|&chunk| (chunk as usize) < labels.len());
+        let top = self.0.update(Ordering::AcqRel, Ordering::Acquire, |old| Self::successor(old, 0)) as u32;
+        let next = move |&chunk: &u32| valid(labels[chunk as usize].next.load(Ordering::Relaxed));
+        core::iter::successors(valid(top), next).take(labels.len())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Arena<'a> {
+    pub header: &'a Header,
+    pub labels: &'a [Label],
+    pub chunks: &'a [Chunk],
+}
+
+impl Arena<'_> {
+    pub const fn bytes_for(chunks: usize) -> usize {
+        size_of::<Header>() + chunks * (size_of::<Chunk>() + size_of::<Label>())
+    }
+
+    /// # Safety
+    /// `base` is a page-aligned, writable mapping of `bytes_for(chunks)` bytes that outlives the result.
+    pub unsafe fn at(base: *mut u8, chunks: usize) -> Self {
+        // SAFETY: the three parts tile the mapping, each aligned, and any bytes are valid atomics.
+        unsafe {
+            let first_chunk = base.add(size_of::<Header>()).cast::<Chunk>();
+            Self {
+                header: &*base.cast(),
+                chunks: core::slice::from_raw_parts(first_chunk, chunks),
+                labels: core::slice::from_raw_parts(first_chunk.add(chunks).cast(), chunks),
+            }
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! What the traced process, the recorder and the sinks agree on.
+//!
+//! Without the `std` feature this crate holds only the layouts that cross the process boundary, for the runtime.
+
+#![cfg_attr(not(feature = "std"), no_std)]
+
+pub mod arena;
+pub mod handshake;
+pub mod plan;
+pub mod record;
+mod units;
+
+#[cfg(feature = "std")]
+mod names;
+#[cfg(feature = "std")]
+mod stream;
+
+pub use units::*;
+#[cfg(feature = "std")]
+pub use {names::*, stream::*};

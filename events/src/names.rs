@@ -1,0 +1,130 @@
+//! Names and stack frames as small numbers, shared by every source and sink in the process.
+
+use crate::LinkAddress;
+use rustc_hash::FxHashMap;
+use std::hash::Hash;
+use std::sync::{LazyLock, Mutex};
+
+/// The categories that scripts filter by.
+pub mod category {
+    /// Instrumented functions.
+    pub const HOST: &str = "host";
+    /// Functions seen in stack samples.
+    pub const SAMPLED: &str = "timer_sampling";
+    /// Process metrics.
+    pub const METRIC: &str = "process_sampling";
+    /// What the tracer itself did to the program.
+    pub const TRACER: &str = "omnitrace";
+    /// Paths of files.
+    pub const FILE: &str = "file";
+}
+
+/// Gives equal values equal numbers, counting from zero.
+struct Interner<T> {
+    numbers: FxHashMap<T, u32>,
+    values: Vec<T>,
+}
+
+impl<T: Copy + Eq + Hash> Interner<T> {
+    fn new() -> Mutex<Self> {
+        Mutex::new(Self { numbers: FxHashMap::default(), values: Vec::new() })
+    }
+
+    fn number(&mut self, value: T) -> u32 {
+        *self.numbers.entry(value).or_insert_with(|| {
+            self.values.push(value);
+            self.values.len() as u32 - 1
+        })
+    }
+}
+
+static NAMES: LazyLock<Mutex<Interner<(&str, &str)>>> = LazyLock::new(Interner::new);
+static FRAMES: LazyLock<Mutex<Interner<FrameInfo>>> = LazyLock::new(Interner::new);
+
+/// A text in a category. Names are never freed: there are no more of them than functions that ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name(u32);
+
+impl Name {
+    pub fn new(category: &str, text: &str) -> Self {
+        let mut names = NAMES.lock().unwrap();
+        let numbers: &FxHashMap<(&str, &str), u32> = &names.numbers;
+        if let Some(&number) = numbers.get(&(category, text)) {
+            return Self(number);
+        }
+        let both: &'static str = [category, text].concat().leak();
+        Self(names.number(both.split_at(category.len())))
+    }
+
+    /// A dense index, for tables.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    pub fn category(self) -> &'static str {
+        NAMES.lock().unwrap().values[self.index()].0
+    }
+
+    pub fn text(self) -> &'static str {
+        NAMES.lock().unwrap().values[self.index()].1
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FrameInfo {
+    pub function: Name,
+    /// The path of the executable or library.
+    pub module: Name,
+    pub address: LinkAddress,
+}
+
+/// One entry of a sampled stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Frame {
+    number: u32,
+    function: Name,
+}
+
+impl Frame {
+    pub fn new(info: FrameInfo) -> Self {
+        Self { number: FRAMES.lock().unwrap().number(info), function: info.function }
+    }
+
+    /// A dense index, for tables.
+    pub fn index(self) -> usize {
+        self.number as usize
+    }
+
+    pub fn function(self) -> Name {
+        self.function
+    }
+
+    pub fn info(self) -> FrameInfo {
+        FRAMES.lock().unwrap().values[self.index()]
+    }
+}
+
+/// A value for each name, at the cost of one indexed load.
+pub struct NameTable<T>(Vec<T>);
+
+impl<T> Default for NameTable<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: Clone + Default> NameTable<T> {
+    #[inline]
+    pub fn entry(&mut self, name: Name) -> &mut T {
+        if name.index() >= self.0.len() {
+            self.grow(name);
+        }
+        &mut self.0[name.index()]
+    }
+
+    #[cold]
+    fn grow(&mut self, name: Name) {
+        self.0.resize(name.index() + 1, T::default());
+    }
+}

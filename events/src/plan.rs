@@ -1,0 +1,252 @@
+//! The probes of one ELF file, as flat tables that the runtime applies without parsing or allocating.
+//!
+//! A plan is a [`Header`], its tables in the order of the header's counts, and then, from the next page, the
+//! trampolines' code. An *offset* counts from `Header::text_start`; a *position* counts from the start of the
+//! trampolines. Every 32-bit displacement between the two is stored as if both started at the same address.
+
+use crate::LinkAddress;
+use crate::record::Tag;
+use bytemuck::{Pod, Zeroable};
+use core::ops::Range;
+
+pub const MAGIC: [u8; 8] = *b"OMNIPLAN";
+pub const VERSION: u32 = 1;
+pub const PAGE: usize = 4096;
+
+/// The trampolines start with the address of the runtime's probe routine, which every probe calls through.
+pub const ROUTINE_POINTER_BYTES: usize = 16;
+
+/// A probe is `lea rsp, [rsp - 128]; push tag; call [routine]`. The routine's `ret` undoes the first two.
+pub mod probe {
+    pub const RED_ZONE: i32 = 128;
+    pub const PUSH_AT: u32 = 5;
+    pub const TAG_AT: u32 = 6;
+    pub const CALL_AT: u32 = 10;
+    pub const BYTES: u32 = 16;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Header {
+    pub magic: [u8; 8],
+    pub version: u32,
+    pub segments: u32,
+    /// The link address of the first page of code.
+    pub text_start: u64,
+    /// The lowest and highest offset that the trampolines must be able to reach.
+    pub reach: [i64; 2],
+    /// How many of the file's functions got probes, and how many got none, by choice and for safety.
+    pub probed: u32,
+    pub unselected: u32,
+    pub unsafe_to_probe: u32,
+    pub functions: u32,
+    pub patches: u32,
+    pub fixups: u32,
+    pub rows: u32,
+    pub name_bytes: u32,
+    pub code_bytes: u32,
+    pub flags: u32,
+}
+
+/// Whole pages of read-only code. Every patch lies in one segment.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Segment {
+    pub offset: u32,
+    pub len: u32,
+}
+
+impl Segment {
+    pub fn holds(&self, patch: &Patch) -> bool {
+        patch.offset.checked_sub(self.offset).is_some_and(|at| u64::from(at) + u64::from(patch.len) <= self.len.into())
+    }
+}
+
+/// Something that has probes and an id: a function, or a loop or a block inside one.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Function {
+    pub offset: u32,
+    /// Its symbol, as a range of the names. Empty in a stripped file.
+    pub name: [u32; 2],
+    pub patches: [u32; 2],
+    /// A range of rows that holds its probes, and perhaps those of others.
+    pub rows: [u32; 2],
+    pub flags: u32,
+}
+
+impl Function {
+    /// The user asked for it by name, so it is never throttled.
+    pub const WANTED: u32 = 1;
+    /// Its name is to be shown as it is, not demangled.
+    pub const LABELLED: u32 = 2;
+    /// It is counted for coverage. Its name is a function, a module and a source location, with NULs between.
+    pub const BLOCK: u32 = 4;
+}
+
+/// New bytes for the file's code.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Patch {
+    pub offset: u32,
+    pub len: u16,
+    pub flags: u16,
+    pub new: [u8; 6],
+    pub old: [u8; 6],
+}
+
+impl Patch {
+    /// Its last four bytes are a displacement to the trampolines.
+    pub const LEAVES_FILE: u16 = 1;
+    /// Putting the old bytes back is right whatever else is still patched.
+    pub const REMOVABLE: u16 = 2;
+}
+
+/// What the trampoline code from `position` to the next row stands for.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Row {
+    pub position: u32,
+    pub offset: i32,
+    pub kind: u16,
+    /// How far the stack pointer is below where the original code has it.
+    pub stack_shift: i16,
+}
+
+impl Row {
+    /// A copy of the instructions at `offset`, byte for byte as long.
+    pub const COPY: u16 = 0;
+    /// Our own instructions, run when the original code would be at `offset`.
+    pub const GLUE: u16 = 1;
+    /// Glue that is exactly one probe.
+    pub const PROBE: u16 = 2;
+}
+
+/// Where a thread that is in a trampoline would be without us.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub address: LinkAddress,
+    /// Add this to the stack pointer.
+    pub stack_shift: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PlanError {
+    Damaged,
+    OtherVersion(u32),
+}
+
+#[derive(Clone, Copy)]
+pub struct Plan<'a> {
+    pub header: &'a Header,
+    pub segments: &'a [Segment],
+    pub functions: &'a [Function],
+    pub patches: &'a [Patch],
+    /// Positions of the displacements that lead from the trampolines to the file.
+    pub fixups: &'a [u32],
+    pub rows: &'a [Row],
+    pub names: &'a [u8],
+    pub code: &'a [u8],
+    /// Where `code` is in the plan's bytes: a multiple of [`PAGE`].
+    pub code_at: usize,
+}
+
+fn take<'a, T: Pod>(bytes: &mut &'a [u8], count: u32) -> Result<&'a [T], PlanError> {
+    let taken = bytes.split_off(..count as usize * size_of::<T>()).ok_or(PlanError::Damaged)?;
+    bytemuck::try_cast_slice(taken).map_err(|_| PlanError::Damaged)
+}
+
+fn span([start, end]: [u32; 2]) -> Range<usize> {
+    start as usize..end as usize
+}
+
+impl<'a> Plan<'a> {
+    /// Finds the tables in `bytes`, which must be 8-byte aligned. Their contents are left to [`Plan::check`].
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, PlanError> {
+        let rest = &mut &*bytes;
+        let header: &Header = &take(rest, 1)?[0];
+        if header.magic != MAGIC {
+            return Err(PlanError::Damaged);
+        }
+        if header.version != VERSION {
+            return Err(PlanError::OtherVersion(header.version));
+        }
+        let segments = take(rest, header.segments)?;
+        let functions = take(rest, header.functions)?;
+        let patches = take(rest, header.patches)?;
+        let fixups = take(rest, header.fixups)?;
+        let rows = take(rest, header.rows)?;
+        let names = take(rest, header.name_bytes)?;
+        let code_at = (bytes.len() - rest.len()).next_multiple_of(PAGE);
+        let code = bytes.get(code_at..code_at + header.code_bytes as usize).ok_or(PlanError::Damaged)?;
+        Ok(Self { header, segments, functions, patches, fixups, rows, names, code, code_at })
+    }
+
+    /// Makes sure that every table entry points inside what it refers to.
+    pub fn check(&self) -> Result<(), PlanError> {
+        let in_code = |position: u32, len: u32| position as usize + len as usize <= self.code.len();
+        let sound = self.code.len() >= ROUTINE_POINTER_BYTES
+            && self.functions.iter().all(|function| {
+                self.names.get(span(function.name)).is_some()
+                    && self.patches.get(span(function.patches)).is_some()
+                    && self.rows.get(span(function.rows)).is_some()
+            })
+            && self.patches.iter().all(|patch| {
+                let shortest = if patch.flags & Patch::LEAVES_FILE != 0 { 4 } else { 1 };
+                (shortest..=6).contains(&patch.len) && self.segments.iter().any(|segment| segment.holds(patch))
+            })
+            && self.fixups.iter().all(|&position| in_code(position, 4))
+            && self.probes(self.rows).all(|position| in_code(position, probe::BYTES));
+        if sound { Ok(()) } else { Err(PlanError::Damaged) }
+    }
+
+    pub fn name(&self, function: &Function) -> &'a [u8] {
+        &self.names[span(function.name)]
+    }
+
+    pub fn address(&self, offset: i64) -> LinkAddress {
+        LinkAddress(self.header.text_start.wrapping_add_signed(offset))
+    }
+
+    pub fn patches_of(&self, function: &Function) -> &'a [Patch] {
+        &self.patches[span(function.patches)]
+    }
+
+    pub fn rows_of(&self, function: &Function) -> &'a [Row] {
+        &self.rows[span(function.rows)]
+    }
+
+    /// The positions of the probes among `rows`.
+    pub fn probes(&self, rows: &'a [Row]) -> impl Iterator<Item = u32> + use<'a> {
+        rows.iter().filter(|row| row.kind == Row::PROBE).map(|row| row.position)
+    }
+
+    /// The tag of the probe at `position`.
+    pub fn tag(&self, position: u32) -> Tag {
+        Tag(bytemuck::pod_read_unaligned(&self.code[(position + probe::TAG_AT) as usize..][..4]))
+    }
+
+    /// Translates the instruction that covers `position`.
+    pub fn origin(&self, position: u32) -> Option<Origin> {
+        let row = self.rows[..self.rows.partition_point(|row| row.position <= position)].last()?;
+        let into = position.checked_sub(row.position)?;
+        let (further, pushed) = match row.kind {
+            Row::COPY => (into, 0),
+            Row::PROBE if into >= probe::CALL_AT => (0, probe::RED_ZONE + 8),
+            Row::PROBE if into >= probe::PUSH_AT => (0, probe::RED_ZONE),
+            _ => (0, 0),
+        };
+        Some(Origin {
+            address: self.address(i64::from(row.offset) + i64::from(further)),
+            stack_shift: i64::from(row.stack_shift) + i64::from(pushed),
+        })
+    }
+}
+
+/// Adds to the 32-bit little-endian number that starts `bytes`.
+#[inline]
+pub fn add_to_u32(bytes: &mut [u8], amount: u32) {
+    let field = &mut bytes[..4];
+    let sum = bytemuck::pod_read_unaligned::<u32>(field).wrapping_add(amount);
+    field.copy_from_slice(&sum.to_le_bytes());
+}

@@ -1,0 +1,86 @@
+//! The 16 bytes that a probe writes.
+
+use crate::Ticks;
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+/// Which probe fired: a function's id and what happened to it. Never zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tag(pub u32);
+
+impl Tag {
+    pub const KIND_BITS: u32 = 3;
+    /// Ids stay below this, so that a tag fits the signed operand of `push`.
+    pub const ID_LIMIT: u32 = 1 << (31 - Self::KIND_BITS);
+
+    pub const ENTRY: u32 = 1;
+    pub const EXIT: u32 = 2;
+    /// Control came back by an exception or `longjmp`: the frames below this one are gone.
+    pub const RESUME: u32 = 3;
+    /// A block of code ran. It is counted for coverage, and has no slice.
+    pub const HIT: u32 = 4;
+
+    /// The pseudo-function that a thread is in while it waits for a free buffer.
+    pub const WAIT_ID: u32 = 0;
+
+    pub const fn new(id: u32, kind: u32) -> Self {
+        Self(id << Self::KIND_BITS | kind)
+    }
+
+    #[inline]
+    pub const fn id(self) -> u32 {
+        self.0 >> Self::KIND_BITS
+    }
+
+    #[inline]
+    pub const fn kind(self) -> u32 {
+        self.0 & ((1 << Self::KIND_BITS) - 1)
+    }
+}
+
+/// A committed record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record {
+    /// Only the low [`Record::TICK_BITS`] bits mean anything.
+    pub ticks: Ticks,
+    /// The stack pointer at the probe, less a constant.
+    pub stack: u64,
+    pub tag: Tag,
+}
+
+impl Record {
+    pub const TICK_BITS: u32 = 48;
+}
+
+/// A record's place in shared memory: 48 bits of time, 48 of stack pointer, then the tag, which commits it.
+#[repr(C, align(16))]
+#[derive(Default)]
+pub struct Slot {
+    ticks_and_stack_low: AtomicU64,
+    stack_high: AtomicU32,
+    tag: AtomicU32,
+}
+
+impl Slot {
+    pub const STACK_OFFSET: usize = Record::TICK_BITS as usize / 8;
+    pub const TAG_OFFSET: usize = core::mem::offset_of!(Slot, tag);
+
+    #[inline]
+    pub fn read(&self) -> Option<Record> {
+        let tag = self.tag.load(Ordering::Acquire);
+        let first = self.ticks_and_stack_low.load(Ordering::Relaxed);
+        let stack = first >> Record::TICK_BITS | u64::from(self.stack_high.load(Ordering::Relaxed)) << 16;
+        (tag != 0).then_some(Record { ticks: Ticks(first), stack, tag: Tag(tag) })
+    }
+
+    pub fn write(&self, record: Record) {
+        let ticks = record.ticks.0 & ((1 << Record::TICK_BITS) - 1);
+        self.ticks_and_stack_low.store(ticks | record.stack << Record::TICK_BITS, Ordering::Relaxed);
+        self.stack_high.store((record.stack >> 16) as u32, Ordering::Relaxed);
+        self.tag.store(record.tag.0, Ordering::Release);
+    }
+
+    #[inline]
+    pub fn clear(&self) {
+        self.tag.store(0, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,137 @@
+//! The one stream between sources and sinks. Sources know no output format and sinks know no source.
+
+use crate::{Frame, Name, Nanos, Task};
+
+/// Why a slice starts or ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Turn {
+    Begin,
+    End,
+    /// Ended by us: an exception, `longjmp` or a switch of stacks left the frame without returning.
+    Unwound,
+    /// Ended by us: the thread, or the recording, ended first.
+    Unfinished,
+}
+
+/// One end of a slice. On a track, edges are in time order and nest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Edge {
+    pub time: Nanos,
+    pub name: Name,
+    pub turn: Turn,
+}
+
+/// A row of nested slices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Track {
+    /// What a thread called.
+    Calls(Task),
+    /// A thread's stack samples, drawn as slices.
+    Samples(Task),
+}
+
+impl Track {
+    pub fn task(self) -> Task {
+        match self {
+            Self::Calls(task) | Self::Samples(task) => task,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sample<'a> {
+    pub task: Task,
+    pub time: Nanos,
+    /// How much time, ending at `time`, the sample stands for.
+    pub weight_ns: u64,
+    /// Outermost frame first.
+    pub stack: &'a [Frame],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Reading {
+    /// The process that was measured, or `None` for the machine.
+    pub pid: Option<u32>,
+    pub name: Name,
+    pub unit: &'static str,
+    pub time: Nanos,
+    pub value: f64,
+}
+
+/// What a name added up to on one thread since its previous `Total`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Total {
+    pub task: Task,
+    pub name: Name,
+    pub sums: Sums,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sums {
+    /// Calls, or for a sampled function the samples that had it on the stack.
+    pub calls: u64,
+    /// Time with the function anywhere on the stack: recursion counts once.
+    pub total_ns: u64,
+    /// Time with the function on top of the stack.
+    pub self_ns: u64,
+}
+
+impl std::ops::AddAssign for Sums {
+    fn add_assign(&mut self, more: Self) {
+        self.calls = self.calls.saturating_add(more.calls);
+        self.total_ns = self.total_ns.saturating_add(more.total_ns);
+        self.self_ns = self.self_ns.saturating_add(more.self_ns);
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Event<'a> {
+    /// Introduces a process before any of its threads, or renames it after `exec`.
+    Process {
+        pid: u32,
+        parent: u32,
+        name: &'a str,
+    },
+    /// Introduces a thread before any of its events, or renames it. `number` counts a process's threads from 0.
+    Thread {
+        task: Task,
+        number: u32,
+        name: &'a str,
+    },
+    /// Nothing more comes for this thread; its slices have all ended.
+    ThreadEnd(Task),
+    /// Nothing more comes for this process, whose pid may be used again.
+    ProcessEnd(u32),
+    Slices {
+        track: Track,
+        edges: &'a [Edge],
+    },
+    Sample(Sample<'a>),
+    Reading(Reading),
+    /// The profile, in instalments. It counts every call, including those thinned out of the timeline.
+    Totals(&'a [Total]),
+    /// The function's probes were taken out at this time, so its totals are lower bounds.
+    Throttled {
+        name: Name,
+        time: Nanos,
+    },
+    /// Something that the user must know about the trace, such as what was skipped or lost.
+    Note {
+        time: Nanos,
+        text: &'a str,
+    },
+    /// Whatever came before should now reach the disk.
+    Flush,
+    /// The recording ended in good order.
+    End,
+}
+
+pub trait Sink {
+    fn accept(&mut self, event: Event<'_>);
+}
+
+impl<F: FnMut(Event<'_>)> Sink for F {
+    fn accept(&mut self, event: Event<'_>) {
+        self(event);
+    }
+}

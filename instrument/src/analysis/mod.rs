@@ -1,0 +1,97 @@
+//! Works out a file's functions and every way into their code. It knows nothing of probes.
+
+pub mod bodies;
+pub mod functions;
+mod jump_tables;
+mod landing_pads;
+pub mod marks;
+mod pointers;
+
+use crate::Reason;
+use crate::x86_64::survey::{self, Survey};
+use anyhow::{Context, Result, ensure};
+use bodies::Body;
+use functions::Function;
+use marks::{DATA, Marks};
+use omnitrace_elf::{Image, Symbol, UnwindRecords, function_symbols};
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+const MOST_CODE_BYTES: u64 = 1 << 30;
+
+pub struct Analysis<'a> {
+    pub image: &'a Image<'a>,
+    pub unwind_records: UnwindRecords<'a>,
+    pub marks: Marks,
+    pub bodies: Vec<Body<'a>>,
+    /// One for each body.
+    pub surveys: Vec<Survey>,
+    /// For each body, whether it has a jump table of offsets.
+    pub has_offset_table: Vec<bool>,
+    /// In the order of their entries.
+    pub functions: Vec<Function>,
+    /// The symbols that PLT entries and slots of the global offset table lead to, by address.
+    pub imports: FxHashMap<u64, &'a [u8]>,
+}
+
+impl<'a> Analysis<'a> {
+    pub fn new(image: &'a Image<'a>, debug: Option<&Image<'a>>) -> Result<Self> {
+        let mut code = image.sections.iter().filter(|section| section.is_code).map(|section| section.addresses());
+        let first =
+            code.next().context("it has no code sections; name the program itself, with its section headers")?;
+        let code = first.start..code.next_back().unwrap_or(first).end;
+        ensure!(code.end - code.start <= MOST_CODE_BYTES, "its code spans more than 1 GiB, which is the limit");
+
+        let damaged = "it is damaged; copy or build it again";
+        let unwind_records = UnwindRecords::new(image);
+        let (symbols, records) = rayon::join(|| function_symbols(image, debug), || UnwindRecords::new(image).all());
+        let mut bodies = bodies::find(image, &symbols, &records.context(damaged)?);
+        // One more byte, for jump tables that send an impossible case to the end of the last function.
+        let marks = Marks::new(code.start..code.end + 1);
+        let mut imports = pointers::mark(image, &marks).context(damaged)?;
+        for (stub, slot) in image.sections.iter().filter(|section| bodies::is_plt(section)).flat_map(survey::stubs) {
+            imports.extend(imports.get(&slot).map(|&name| (stub, name)));
+        }
+
+        let surveys: Vec<_> = (bodies.par_iter_mut())
+            .map(|body| {
+                let handlers = body.unwind.and_then(|record| record.handlers);
+                if handlers.is_some_and(|table| landing_pads::mark(image, table, body.start, &marks).is_none()) {
+                    body.defect = Some(Reason::UnreadableHandlers);
+                }
+                marks.set_instruction(body.end());
+                survey::survey(body, image.is_position_independent(), &marks)
+            })
+            .collect();
+
+        let tables: Vec<_> = surveys.par_iter().map(|survey| jump_tables::candidates(image, &marks, survey)).collect();
+        let mut table_starts: Vec<_> = tables.iter().flatten().map(|table| table.address).collect();
+        table_starts.sort_unstable();
+        // A table inside a function is data, however well it decodes.
+        let own_base = |table: &&jump_tables::Table| table.base.is_none_or(|base| base == table.address);
+        tables.iter().flatten().filter(own_base).for_each(|table| marks.set(table.address, DATA));
+        let cases: Vec<_> =
+            tables.par_iter().map(|tables| jump_tables::mark(image, &marks, tables, &table_starts)).collect();
+        let has_offset_table = tables.iter().map(|tables| tables.iter().any(|table| table.base.is_some())).collect();
+
+        let functions = functions::group(&bodies, &surveys, &cases, &marks);
+        Ok(Self { image, unwind_records, marks, bodies, surveys, has_offset_table, functions, imports })
+    }
+
+    pub fn entry_body(&self, function: &Function) -> &Body<'a> {
+        &self.bodies[function.parts[0]]
+    }
+
+    pub fn symbol(&self, function: &Function) -> Option<Symbol<'a>> {
+        self.entry_body(function).symbol
+    }
+
+    pub fn surveys_of<'s>(&'s self, function: &'s Function) -> impl Iterator<Item = &'s Survey> {
+        function.parts.iter().map(|&part| &self.surveys[part])
+    }
+
+    /// The index of the function whose entry is `address`.
+    pub fn function_at(&self, address: u64) -> Option<usize> {
+        self.functions.binary_search_by_key(&address, |function| self.entry_body(function).start).ok()
+    }
+}

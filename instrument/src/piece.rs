@@ -1,0 +1,53 @@
+//! The trampolines and patches of a few functions, before they have a place in the plan.
+
+use crate::sites::Subject;
+
+/// A displacement in the trampolines that leads to the file.
+pub struct Fixup {
+    pub position: u32,
+    /// The end of its instruction, which it counts from.
+    pub end: u32,
+    pub target: u64,
+    /// A jump of the program's own, which has to follow a [`Redirection`].
+    pub is_jump: bool,
+}
+
+pub struct PiecePatch {
+    pub address: u64,
+    pub bytes: Vec<u8>,
+    /// A position in the trampolines; a displacement to it follows `bytes`.
+    pub leads_to: Option<u32>,
+    pub subject: usize,
+    pub is_removable: bool,
+}
+
+impl PiecePatch {
+    pub fn end(&self) -> u64 {
+        self.address + self.bytes.len() as u64 + if self.leads_to.is_some() { 4 } else { 0 }
+    }
+}
+
+pub struct PieceRow {
+    pub position: u32,
+    pub address: u64,
+    pub kind: u16,
+    pub stack_shift: i16,
+}
+
+/// Every direct call and jump to `entry` is to go to `position` instead.
+pub struct Redirection {
+    pub entry: u64,
+    pub position: u32,
+    pub subject: usize,
+}
+
+#[derive(Default)]
+pub struct Piece {
+    /// The tags in `code` count these from zero.
+    pub subjects: Vec<Subject>,
+    pub code: Vec<u8>,
+    pub fixups: Vec<Fixup>,
+    pub rows: Vec<PieceRow>,
+    pub patches: Vec<PiecePatch>,
+    pub redirections: Vec<Redirection>,
+}

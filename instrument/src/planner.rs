@@ -1,0 +1,188 @@
+//! The planner's steps in order: analyse, select, lay out, link.
+
+use crate::analysis::Analysis;
+use crate::candidate::{Candidate, base_name};
+use crate::inventory::{Entry, Inventory};
+use crate::layout::Layout;
+use crate::link::{self, Tally};
+use crate::piece::Piece;
+use crate::selection::{Label, Selection, Wish};
+use crate::sites::{Extent, Sites, Subject};
+use crate::x86_64::emit::emit;
+use crate::x86_64::listing::Listing;
+use crate::{Reason, support};
+use anyhow::Result;
+use omnitrace_elf::{DebugSections, Image, SourceLines};
+use omnitrace_events::plan::Function;
+use rayon::prelude::*;
+use std::ops::Range;
+
+/// What became of a function.
+type Verdict = Result<Wish, Reason>;
+
+pub struct Planned {
+    /// In the format of [`omnitrace_events::plan`].
+    pub plan: Vec<u8>,
+    pub inventory: Inventory,
+}
+
+/// The file to plan for.
+pub struct Input<'a> {
+    pub image: &'a Image<'a>,
+    pub debug: Option<&'a Image<'a>>,
+    pub path: &'a str,
+}
+
+/// `progress` is told of each step as it starts.
+pub fn plan(input: &Input<'_>, selection: &Selection, progress: &dyn Fn(&'static str)) -> Result<Planned> {
+    support::check(input.image)?;
+    progress("finding functions");
+    let analysis = Analysis::new(input.image, input.debug)?;
+    let sections = DebugSections::load(input.image, input.debug);
+    let lines = sections.as_ref().and_then(DebugSections::lines);
+    progress("selecting functions");
+    let candidates: Vec<_> = (analysis.functions.iter())
+        .map(|function| {
+            let (address, lines) = (analysis.entry_body(function).start, lines.as_ref());
+            let source =
+                lines.filter(|_| selection.label.file || selection.label.line).and_then(|lines| lines.place(address));
+            Candidate {
+                analysis: &analysis,
+                function,
+                file_path: input.path,
+                unit: lines.and_then(|lines| lines.unit(address)),
+                source,
+            }
+        })
+        .collect();
+    let segments = link::code_segments(input.image);
+    let is_patchable = |&part: &usize| {
+        // Doors and slots may use the padding after a body, which is in the same section.
+        let section = input.image.section_at(analysis.bodies[part].start).map(|section| section.addresses());
+        section.is_some_and(|section| {
+            segments.iter().any(|segment| segment.start <= section.start && section.end <= segment.end)
+        })
+    };
+    let defects: Vec<_> = (analysis.functions.iter())
+        .map(|function| function.defect.or((!function.parts.iter().all(is_patchable)).then_some(Reason::WritableCode)))
+        .collect();
+    let decide = |(candidate, defect): (&Candidate<'_>, &Option<Reason>)| {
+        selection.decide(candidate).and_then(|wish| defect.map_or(Ok(wish), Err))
+    };
+    let wishes: Vec<_> = candidates.par_iter().zip(&defects).map(decide).collect();
+
+    progress("placing probes");
+    let (pieces, verdicts) = Placer { analysis: &analysis, defects: &defects, wishes: &wishes }.place_all();
+    let count = |is_so: fn(Reason) -> bool| verdicts.iter().filter(|verdict| verdict.is_err_and(is_so)).count() as u32;
+    let tally = Tally {
+        probed: verdicts.iter().flatten().count() as u32,
+        unselected: count(Reason::is_by_choice),
+        unsafe_to_probe: count(Reason::is_for_safety),
+    };
+    let plan = link::link(&analysis, pieces, tally, |subject, names| {
+        let is_wanted = verdicts[subject.function].is_ok_and(|wish| wish.is_wanted);
+        describe(subject, &candidates[subject.function], selection.label, lines.as_ref(), names)
+            | if is_wanted { Function::WANTED } else { 0 }
+    })?;
+    progress("listing functions");
+    let entries = candidates
+        .par_iter()
+        .zip(verdicts)
+        .map(|(candidate, verdict)| Entry::new(candidate, verdict, selection))
+        .collect();
+    Ok(Planned { plan, inventory: Inventory { entries } })
+}
+
+/// Appends the subject's name and returns its flags.
+fn describe(
+    subject: &Subject,
+    candidate: &Candidate<'_>,
+    label: Label,
+    lines: Option<&SourceLines<'_>>,
+    names: &mut Vec<u8>,
+) -> u32 {
+    let place = |address: u64| lines?.place(address).filter(|place| place.line != 0);
+    let (name, flags) = match &subject.extent {
+        // Most functions never run, so demangling is left to the recorder.
+        Extent::Function if label == Label::default() => {
+            names.extend(candidate.symbol());
+            return 0;
+        }
+        Extent::Function => (candidate.label(label), Function::LABELLED),
+        Extent::Loop { number, addresses } => {
+            let places = addresses.iter().filter_map(|&address| place(address)).map(|place| (place.line, place.column));
+            let extent = match places.clone().min().zip(places.max()) {
+                Some((from, to)) => format!("{{{},{}}}-{{{},{}}}", from.0, from.1, to.0, to.1),
+                None => format!("loop#{number}"),
+            };
+            (format!("{} [{extent}]", candidate.label(label)), Function::LABELLED)
+        }
+        Extent::Block => {
+            let source = place(subject.address).map(|place| format!("{}:{}", base_name(place.file), place.line));
+            (format!("{}\0{}\0{}", candidate.name(), candidate.module(), source.unwrap_or_default()), Function::BLOCK)
+        }
+    };
+    names.extend(name.as_bytes());
+    flags
+}
+
+struct Placer<'a> {
+    analysis: &'a Analysis<'a>,
+    defects: &'a [Option<Reason>],
+    wishes: &'a [Verdict],
+}
+
+impl Placer<'_> {
+    /// First each function on its own. Those that find no room try again together with their neighbours.
+    fn place_all(&self) -> (Vec<Piece>, Vec<Verdict>) {
+        let mut verdicts = self.wishes.to_vec();
+        let mut pieces: Vec<_> = (verdicts.par_iter_mut().enumerate())
+            .map(|(index, verdict)| verdict.is_ok().then(|| self.place(index, std::slice::from_mut(verdict))))
+            .collect();
+        let mut groups: Vec<Range<usize>> = Vec::new();
+        for index in (0..verdicts.len()).filter(|&index| verdicts[index] != self.wishes[index]) {
+            let neighbours = self.within_a_hop_of(index);
+            match groups.last_mut() {
+                Some(last) if neighbours.start < last.end => last.end = last.end.max(neighbours.end),
+                _ => groups.push(neighbours),
+            }
+        }
+        let retry = |group: Range<usize>| {
+            let mut verdicts = verdicts[group.clone()].to_vec();
+            (self.place(group.start, &mut verdicts), verdicts, group)
+        };
+        for (piece, group_verdicts, group) in groups.into_par_iter().map(retry).collect::<Vec<_>>() {
+            verdicts[group.clone()].copy_from_slice(&group_verdicts);
+            pieces[group.clone()].fill_with(|| None);
+            pieces[group.start] = Some(piece);
+        }
+        (pieces.into_iter().flatten().filter(|piece| !piece.subjects.is_empty()).collect(), verdicts)
+    }
+
+    fn within_a_hop_of(&self, index: usize) -> Range<usize> {
+        let functions = &self.analysis.functions;
+        let own = self.analysis.entry_body(&functions[index]).addresses();
+        let start = functions.partition_point(|other| self.analysis.entry_body(other).end() + 128 < own.start);
+        start..functions.partition_point(|other| self.analysis.entry_body(other).start < own.end + 128)
+    }
+
+    /// Places the functions from `first` on, one for each of `verdicts`. Any whose verdict differs from its wish has
+    /// failed before, and goes last, with every tactic allowed.
+    fn place(&self, first: usize, verdicts: &mut [Verdict]) -> Piece {
+        let mut listing = Listing::default();
+        let listed: Vec<_> = (first..first + verdicts.len()).filter(|&index| self.defects[index].is_none()).collect();
+        listed.iter().for_each(|&index| listing.push(self.analysis, &self.analysis.functions[index]));
+        let mut order: Vec<_> = listed
+            .iter()
+            .zip(&listing.functions)
+            .map(|(&index, lines)| (verdicts[index - first].is_err(), index, lines))
+            .collect();
+        order.sort_by_key(|&(has_failed, ..)| has_failed);
+        let mut sites = Sites::new(self.analysis, Layout::new(&listing));
+        for (has_failed, index, lines) in order {
+            verdicts[index - first] =
+                self.wishes[index].and_then(|wish| sites.add(index, lines.clone(), wish, has_failed).map(|()| wish));
+        }
+        emit(sites)
+    }
+}

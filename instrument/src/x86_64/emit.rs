@@ -1,0 +1,398 @@
+//! Writes the trampolines and the patches that a layout calls for.
+
+use super::listing::{Flow, Leads, Line, Listing};
+use super::{HOP_BYTES, JUMP_BYTES, decoder};
+use crate::layout::Door;
+use crate::piece::{Fixup, Piece, PiecePatch, PieceRow, Redirection};
+use crate::sites::{Extent, Site, Sites, When};
+use iced_x86::{Code, Encoder, Instruction, OpKind, Register};
+use omnitrace_events::plan::{Row, probe};
+use omnitrace_events::record::Tag;
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+
+const JMP: u8 = 0xe9;
+const JMP_SHORT: u8 = 0xeb;
+const CALL: u8 = 0xe8;
+const NOP: u8 = 0x90;
+pub const INT3: u8 = 0xcc;
+
+/// Pieces start at multiples of this.
+pub const ALIGNMENT: usize = 16;
+
+#[derive(Clone, Copy)]
+enum Target {
+    Line(usize),
+    Address(u64),
+}
+
+/// Where a moved line's code starts.
+#[derive(Clone, Copy)]
+struct Labels {
+    /// For doors and falling through.
+    arrival: u32,
+    /// For the function's own jumps.
+    inner: u32,
+}
+
+struct Emitter<'a> {
+    sites: &'a Sites<'a>,
+    listing: &'a Listing,
+    piece: Piece,
+    labels: FxHashMap<usize, Labels>,
+    /// Displacements to fill in once every label is known.
+    jumps_to_lines: Vec<(usize, usize)>,
+}
+
+pub fn emit(mut sites: Sites<'_>) -> Piece {
+    // At one moment the order is: loop exits, then functions, then what lies inside them.
+    let subjects = &sites.subjects;
+    sites.placed.sort_by_key(|site| {
+        let is_function = subjects[site.subject].extent == Extent::Function;
+        let rank = match (site.kind, is_function) {
+            (Tag::RESUME, _) => 0,
+            (Tag::EXIT, false) => 1,
+            (Tag::ENTRY, true) => 2,
+            (Tag::EXIT, true) => 4,
+            _ => 3,
+        };
+        (site.line, site.when, rank)
+    });
+    let listing = sites.layout.listing;
+    let mut emitter = Emitter {
+        sites: &sites,
+        listing,
+        piece: Piece::default(),
+        labels: FxHashMap::default(),
+        jumps_to_lines: Vec::new(),
+    };
+    let moved: Vec<_> = (0..listing.lines.len()).filter(|&line| sites.layout.is_moved(line)).collect();
+    moved.iter().for_each(|&line| emitter.line(line));
+    emitter.stubs();
+    emitter.resolve();
+    // Lines are in one run if a door over one may cover the next.
+    let only_padding_between = |&a: &usize, &b: &usize| {
+        (a..b).all(|line| !listing.lines[line].ends_part)
+            && (a + 1..b).all(|line| listing.lines[line].flow == Flow::Dead)
+    };
+    for run in moved.chunk_by(|a, b| only_padding_between(a, b) && sites.layout.door(*b).is_none()) {
+        emitter.connect(run);
+    }
+    let piece = emitter.piece;
+    Piece { subjects: sites.subjects, ..piece }
+}
+
+impl<'a> Emitter<'a> {
+    fn position(&self) -> u32 {
+        self.piece.code.len() as u32
+    }
+
+    fn bytes_of(&self, line: &Line) -> &'a [u8] {
+        &self.sites.analysis.image.bytes_at(line.address)[..line.len.into()]
+    }
+
+    fn sites_in(&self, lines: Range<usize>) -> &'a [Site] {
+        let placed = &self.sites.placed;
+        &placed[placed.partition_point(|site| site.line < lines.start)
+            ..placed.partition_point(|site| site.line < lines.end)]
+    }
+
+    fn sites_at(&self, line: usize, when: When) -> impl Iterator<Item = &'a Site> + Clone + use<'a> {
+        self.sites_in(line..line + 1).iter().filter(move |site| site.when == when)
+    }
+
+    /// Says that the code from here on stands for `address`.
+    fn row(&mut self, kind: u16, address: u64, stack_shift: i16) {
+        let position = self.position();
+        let goes_on =
+            |last: &PieceRow| last.kind == Row::COPY && last.address + u64::from(position - last.position) == address;
+        if kind != Row::COPY || !self.piece.rows.last().is_some_and(goes_on) {
+            self.piece.rows.push(PieceRow { position, address, kind, stack_shift });
+        }
+    }
+
+    fn glue(&mut self, address: u64, stack_shift: i16, bytes: &[u8]) {
+        self.row(Row::GLUE, address, stack_shift);
+        self.piece.code.extend(bytes);
+    }
+
+    fn displacement(&mut self, target: Target) {
+        let position = self.position();
+        match target {
+            Target::Line(line) => self.jumps_to_lines.push((position as usize, line)),
+            Target::Address(target) => {
+                self.piece.fixups.push(Fixup { position, end: position + 4, target, is_jump: true })
+            }
+        }
+        self.piece.code.extend([0; 4]);
+    }
+
+    fn jump(&mut self, opcode: &[u8], target: Target) {
+        self.piece.code.extend(opcode);
+        self.displacement(target);
+    }
+
+    /// Leaves a displacement to be filled in by [`Self::land`].
+    fn jump_ahead(&mut self, opcode: &[u8]) -> usize {
+        self.piece.code.extend(opcode);
+        self.piece.code.extend([0; 4]);
+        self.piece.code.len() - 4
+    }
+
+    fn land(&mut self, displacement_at: usize) {
+        self.point(displacement_at, self.position());
+    }
+
+    fn point(&mut self, displacement_at: usize, position: u32) {
+        let distance = position.wrapping_sub(displacement_at as u32 + 4);
+        self.piece.code[displacement_at..][..4].copy_from_slice(&distance.to_le_bytes());
+    }
+
+    fn probes(&mut self, line: usize, when: When, address: u64) {
+        for site in self.sites_at(line, when) {
+            let lea_rsp = |amount: i8| [0x48, 0x8d, 0x64, 0x24, amount as u8];
+            let shift = -i16::from(site.stack_offset);
+            if shift != 0 {
+                self.glue(address, 0, &lea_rsp(site.stack_offset));
+            }
+            // Throttling overwrites the first two bytes with one store, so they must share a cache line.
+            if self.piece.code.len() % ALIGNMENT == ALIGNMENT - 1 {
+                self.glue(address, shift, &[NOP]);
+            }
+            self.row(Row::PROBE, address, shift);
+            self.piece.code.extend(lea_rsp(-probe::RED_ZONE as i8));
+            self.piece.code.push(0x68);
+            self.piece.code.extend(Tag::new(site.subject as u32, site.kind).0.to_le_bytes());
+            self.piece.code.extend([0xff, 0x15, 0, 0, 0, 0]);
+            if shift != 0 {
+                self.glue(address, shift, &lea_rsp(-site.stack_offset));
+            }
+        }
+    }
+
+    /// Appends `bytes`, which were encoded for `address`, and keeps any operand relative to that address right.
+    fn copy(&mut self, bytes: &[u8], address: u64) {
+        let mut decoder = decoder(bytes, address);
+        let instruction = decoder.decode();
+        let start = self.position();
+        if instruction.is_ip_rel_memory_operand() {
+            let position = start + decoder.get_constant_offsets(&instruction).displacement_offset() as u32;
+            let (end, target) = (start + bytes.len() as u32, instruction.ip_rel_memory_address());
+            self.piece.fixups.push(Fixup { position, end, target, is_jump: false });
+        }
+        self.piece.code.extend(bytes);
+    }
+
+    /// Where one of the function's own jumps goes on.
+    fn target_of(&self, line: &Line) -> Target {
+        let moved = line.target_line.map(|line| line as usize).filter(|&line| self.sites.layout.is_moved(line));
+        moved.map_or(Target::Address(line.target), Target::Line)
+    }
+
+    fn line(&mut self, index: usize) {
+        let line = &self.listing.lines[index];
+        let (address, bytes) = (line.address, self.bytes_of(line));
+        self.redirect_callers(index);
+        let arrival = self.position();
+        self.probes(index, When::Arriving, address);
+        self.labels.insert(index, Labels { arrival, inner: self.position() });
+        self.probes(index, When::Before, address);
+        let has_taken_probe = self.sites_at(index, When::Taken).next().is_some();
+        match line.flow {
+            Flow::Jump => self.taken(index),
+            Flow::Branch => self.branch(index, has_taken_probe),
+            Flow::IndirectJump(Leads::Either) if has_taken_probe => self.jump_either_way(index),
+            _ => {
+                self.row(Row::COPY, address, 0);
+                self.copy(bytes, address);
+            }
+        }
+        if line.falls_through() && (line.ends_part || !self.sites.layout.is_moved(index + 1)) {
+            self.row(Row::GLUE, line.end(), 0);
+            self.jump(&[JMP], Target::Address(line.end()));
+        }
+    }
+
+    fn taken(&mut self, index: usize) {
+        let line = &self.listing.lines[index];
+        self.probes(index, When::Taken, line.address);
+        self.row(Row::GLUE, line.address, 0);
+        self.jump(&[JMP], self.target_of(line));
+    }
+
+    fn branch(&mut self, index: usize, has_taken_probe: bool) {
+        let line = &self.listing.lines[index];
+        let bytes = self.bytes_of(line);
+        let opcode_at = bytes.len() - if line.is_short() { 2 } else { 5 };
+        let (opcode, prefixes) = (bytes[opcode_at], &bytes[..opcode_at]);
+        self.row(Row::GLUE, line.address, 0);
+        let not_taken = if (0xe0..=0xe3).contains(&opcode) {
+            // `jrcxz` and `loop` have neither a long form nor an opposite: they hop over the way on.
+            self.piece.code.extend(prefixes);
+            self.jump_ahead(&[opcode, JUMP_BYTES as u8, JMP])
+        } else if has_taken_probe {
+            self.jump_ahead(&[0x0f, 0x80 | (opcode & 0xf) ^ 1])
+        } else {
+            return self.jump(&[0x0f, 0x80 | opcode & 0xf], self.target_of(line));
+        };
+        self.taken(index);
+        self.land(not_taken);
+    }
+
+    /// An indirect jump that fires its probes only if the target is not in the function's own middle.
+    fn jump_either_way(&mut self, index: usize) {
+        const RED_ZONE: i16 = probe::RED_ZONE as i16;
+        let line = &self.listing.lines[index];
+        let (address, bytes) = (line.address, self.bytes_of(line));
+        self.glue(address, 0, &[0x48, 0x8d, 0x64, 0x24, 0x80]); // lea rsp, [rsp - 128]
+        self.row(Row::GLUE, address, RED_ZONE);
+        self.copy(&push_target(decoder(bytes, address).decode()), address);
+        self.glue(address, RED_ZONE + 8, &[0x9c]); // pushf
+        self.glue(address, RED_ZONE + 16, &[0x50]); // push rax
+        self.row(Row::GLUE, address, RED_ZONE + 24);
+        let function = self.listing.function_of(index).clone();
+        let mut inside = Vec::new();
+        for part in self.listing.parts(function.clone()) {
+            // A jump to the entry itself is a new call.
+            let start = self.listing.lines[part.start].address + u64::from(part.start == function.start);
+            let len = self.listing.lines[part.end - 1].end() - start;
+            let position = self.position() + 3;
+            self.piece.fixups.push(Fixup { position, end: position + 4, target: start, is_jump: false });
+            self.piece.code.extend([0x48, 0x8d, 0x05, 0, 0, 0, 0]); // lea rax, [start]
+            self.piece.code.extend([0x48, 0xf7, 0xd8]); // neg rax
+            self.piece.code.extend([0x48, 0x03, 0x44, 0x24, 16]); // add rax, [rsp + 16]
+            self.piece.code.extend([0x48, 0x3d]); // cmp rax, len
+            self.piece.code.extend((len as u32).to_le_bytes());
+            inside.push(self.jump_ahead(&[0x0f, 0x82])); // jb
+        }
+        for leaves in [true, false] {
+            if !leaves {
+                inside.drain(..).for_each(|displacement_at| self.land(displacement_at));
+            }
+            self.glue(address, RED_ZONE + 24, &[0x58]); // pop rax
+            self.glue(address, RED_ZONE + 16, &[0x9d]); // popf
+            self.glue(address, RED_ZONE + 8, &[0x48, 0x8d, 0xa4, 0x24, 136, 0, 0, 0]); // lea rsp, [rsp + 136]
+            if leaves {
+                self.probes(index, When::Taken, address);
+            }
+            self.row(Row::GLUE, address, 0);
+            self.copy(bytes, address);
+        }
+    }
+
+    /// If the function's callers are to be redirected, this is where to.
+    fn redirect_callers(&mut self, index: usize) {
+        let Some(site) = self.sites_at(index, When::Called).next() else { return };
+        let entry = self.listing.lines[index].address;
+        self.piece.redirections.push(Redirection { entry, position: self.position(), subject: site.subject });
+        self.probes(index, When::Called, entry);
+    }
+
+    /// The code for probes on lines that stay where they are.
+    fn stubs(&mut self) {
+        for group in self.sites.placed.chunk_by(|a, b| (a.line, a.when) == (b.line, b.when)) {
+            let Site { line: index, when, subject, .. } = group[0];
+            let (line, position) = (&self.listing.lines[index], self.position());
+            if when == When::Called && !self.sites.layout.is_moved(index) {
+                self.redirect_callers(index);
+                self.row(Row::GLUE, line.address, 0);
+                self.piece.code.push(JMP);
+                let position = self.position();
+                self.piece.fixups.push(Fixup { position, end: position + 4, target: line.address, is_jump: false });
+                self.piece.code.extend([0; 4]);
+            } else if when == When::Calling {
+                // To an unwinder the call has not been made yet, with its return address as something that we pushed.
+                let first_row = self.piece.rows.len();
+                self.probes(index, When::Calling, line.address);
+                self.row(Row::GLUE, line.address, 0);
+                self.piece.rows[first_row..].iter_mut().for_each(|row| row.stack_shift += 8);
+                match *self.bytes_of(line) {
+                    [0xff, 0x15, a, b, c, d] => self.copy(&[0xff, 0x25, a, b, c, d], line.address),
+                    _ => self.jump(&[JMP], Target::Address(line.target)),
+                }
+                // The address-size prefix does nothing to a call; linkers use it to the same end.
+                let opcode = &[0x67, CALL][6 - usize::from(line.len)..];
+                self.patch(line.address, opcode, Some(position), subject, group.len() == 1);
+            }
+        }
+    }
+
+    fn resolve(&mut self) {
+        for (displacement_at, line) in std::mem::take(&mut self.jumps_to_lines) {
+            self.point(displacement_at, self.labels[&line].inner);
+        }
+    }
+
+    fn patch(&mut self, address: u64, bytes: &[u8], leads_to: Option<u32>, subject: usize, is_removable: bool) {
+        self.piece.patches.push(PiecePatch { address, bytes: bytes.to_vec(), leads_to, subject, is_removable });
+    }
+
+    /// Makes the door of a run of moved lines, and points the branches that stayed behind at their new targets.
+    fn connect(&mut self, run: &[usize]) {
+        let (layout, lines) = (&self.sites.layout, &self.listing.lines);
+        let (first, last) = (run[0], run[run.len() - 1]);
+        let subject = self.sites_in(first..last + 1).first().map_or(0, |site| site.subject);
+        let (address, arrival) = (lines[first].address, Some(self.labels[&first].arrival));
+        let is_removable = self.is_removable(first, subject);
+        match layout.door(first) {
+            Some(Door::Jump) => self.patch(address, &[JMP], arrival, subject, is_removable),
+            Some(Door::Hop { slot }) => {
+                self.patch(
+                    address,
+                    &[JMP_SHORT, slot.wrapping_sub(address + HOP_BYTES) as u8],
+                    None,
+                    subject,
+                    is_removable,
+                );
+                self.patch(slot, &[JMP], arrival, subject, false);
+            }
+            None => {}
+        }
+        for &line in run {
+            let Labels { arrival, inner } = self.labels[&line];
+            if layout.door(line).is_none() || arrival != inner {
+                for source in self.listing.sources(line).filter(|&source| !layout.is_moved(source)) {
+                    self.patch(lines[source].end() - 4, &[], Some(inner), subject, false);
+                }
+            }
+        }
+    }
+
+    /// Whether the original code may run again from the door at `first` once `subject` is throttled: it must be
+    /// intact as far as it leads, and no other subject's probe may be passed by.
+    fn is_removable(&self, first: usize, subject: usize) -> bool {
+        let (layout, lines) = (&self.sites.layout, &self.listing.lines);
+        let is_covered = |line: usize| layout.is_moved(line) && layout.door(line).is_none();
+        let goes_on =
+            |&line: &usize| !lines[line - 1].ends_part && (is_covered(line) || lines[line].flow == Flow::Dead);
+        let run = first..(first + 1..lines.len()).find(|line| !goes_on(line)).unwrap_or(lines.len());
+        let is_safe_target = |target: usize| {
+            run.contains(&target)
+                || !layout.is_moved(target)
+                || !is_covered(target) && self.sites_at(target, When::Arriving).all(|site| site.subject == subject)
+        };
+        let sites = self.sites_in(run.clone());
+        !sites.is_empty()
+            && sites.iter().all(|site| site.subject == subject)
+            && run.clone().filter(|&line| lines[line].flow != Flow::Dead).all(|line| {
+                !layout.has_slot_in(lines[line].address..lines[line].end())
+                    && lines[line].target_line.is_none_or(|target| is_safe_target(target as usize))
+            })
+    }
+}
+
+/// `push` with the operand of an indirect jump, for use below the red zone.
+fn push_target(mut jump: Instruction) -> Vec<u8> {
+    jump.set_code(Code::Push_rm64);
+    jump.set_has_repne_prefix(false);
+    if jump.segment_prefix() == Register::DS {
+        jump.set_segment_prefix(Register::None);
+    }
+    if jump.op0_kind() == OpKind::Memory && jump.memory_base() == Register::RSP {
+        jump.set_memory_displacement64(jump.memory_displacement64().wrapping_add(probe::RED_ZONE as u64));
+        jump.set_memory_displ_size(8);
+    }
+    let mut encoder = Encoder::new(64);
+    // Only a displacement within 128 of the limit fails, which no frame has; it is then taken for a tail call.
+    encoder.encode(&jump, jump.ip()).map_or(vec![0x6a, 0], |_| encoder.take_buffer())
+}

@@ -1,0 +1,21 @@
+//! Everything in the planner that is specific to the processor.
+
+pub mod emit;
+pub mod listing;
+pub mod survey;
+
+use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic};
+
+/// A `jmp` with a 32-bit displacement.
+pub const JUMP_BYTES: u64 = 5;
+/// A `jmp` with an 8-bit displacement.
+pub const HOP_BYTES: u64 = 2;
+
+fn decoder(bytes: &[u8], address: u64) -> Decoder<'_> {
+    Decoder::with_ip(64, bytes, address, DecoderOptions::NONE)
+}
+
+/// What compilers and linkers fill the room between functions and before loops with.
+fn is_padding(instruction: &Instruction) -> bool {
+    matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
+}

@@ -1,0 +1,309 @@
+//! The few of Perfetto's protobuf messages that we use, with only the fields that v52 reads, and one of our own.
+
+use prost::Message;
+
+/// The field of `Trace` that holds each packet.
+pub const PACKET_FIELD: u32 = 1;
+pub const COMPRESSED_PACKETS_FIELD: u32 = 50;
+
+pub const STATE_CLEARED: u32 = 1;
+pub const NEEDS_STATE: u32 = 2;
+
+pub const BOOTTIME_CLOCK: u32 = 6;
+/// The first of the ids that belong to one sequence. Ours counts from the previous packet.
+pub const DELTA_CLOCK: u32 = 64;
+
+pub const SLICE_BEGIN: u32 = 1;
+pub const SLICE_END: u32 = 2;
+pub const INSTANT: u32 = 3;
+pub const COUNTER: u32 = 4;
+
+pub const USER_MODE: u32 = 2;
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Packet {
+    #[prost(message, optional, tag = "2")]
+    pub process_tree: Option<ProcessTree>,
+    #[prost(message, optional, tag = "6")]
+    pub clock_snapshot: Option<ClockSnapshot>,
+    #[prost(uint64, optional, tag = "8")]
+    pub timestamp: Option<u64>,
+    #[prost(uint32, tag = "10")]
+    pub sequence: u32,
+    #[prost(message, optional, tag = "11")]
+    pub track_event: Option<TrackEvent>,
+    #[prost(message, optional, boxed, tag = "12")]
+    pub interned: Option<Box<InternedData>>,
+    #[prost(uint32, tag = "13")]
+    pub sequence_flags: u32,
+    #[prost(message, optional, tag = "59")]
+    pub defaults: Option<Defaults>,
+    #[prost(message, optional, boxed, tag = "60")]
+    pub track: Option<Box<TrackDescriptor>>,
+    #[prost(message, optional, tag = "66")]
+    pub perf_sample: Option<PerfSample>,
+    #[prost(message, optional, boxed, tag = "7878")]
+    pub ours: Option<Box<Ours>>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ProcessTree {
+    #[prost(message, repeated, tag = "1")]
+    pub processes: Vec<Process>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Process {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    #[prost(uint32, tag = "2")]
+    pub parent: u32,
+    #[prost(string, tag = "3")]
+    pub name: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ClockSnapshot {
+    #[prost(message, repeated, tag = "1")]
+    pub clocks: Vec<Clock>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Clock {
+    #[prost(uint32, tag = "1")]
+    pub id: u32,
+    #[prost(uint64, required, tag = "2")]
+    pub timestamp: u64,
+    #[prost(bool, tag = "3")]
+    pub is_incremental: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Defaults {
+    #[prost(message, optional, tag = "11")]
+    pub track_event: Option<TrackEventDefaults>,
+    #[prost(uint32, tag = "58")]
+    pub clock: u32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct TrackEventDefaults {
+    #[prost(uint64, tag = "11")]
+    pub track: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct TrackEvent {
+    #[prost(uint64, tag = "3")]
+    pub category_id: u64,
+    #[prost(message, repeated, tag = "4")]
+    pub annotations: Vec<Annotation>,
+    #[prost(uint32, tag = "9")]
+    pub kind: u32,
+    #[prost(uint64, tag = "10")]
+    pub name_id: u64,
+    #[prost(uint64, tag = "11")]
+    pub track: u64,
+    #[prost(string, tag = "22")]
+    pub category: String,
+    #[prost(string, tag = "23")]
+    pub name: String,
+    #[prost(double, optional, tag = "44")]
+    pub value: Option<f64>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Annotation {
+    #[prost(bool, tag = "2")]
+    pub flag: bool,
+    #[prost(string, tag = "10")]
+    pub name: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct TrackDescriptor {
+    #[prost(uint64, tag = "1")]
+    pub uuid: u64,
+    #[prost(string, tag = "2")]
+    pub name: String,
+    #[prost(message, optional, tag = "3")]
+    pub process: Option<ProcessDescriptor>,
+    #[prost(message, optional, tag = "4")]
+    pub thread: Option<ThreadDescriptor>,
+    #[prost(uint64, tag = "5")]
+    pub parent: u64,
+    #[prost(message, optional, tag = "8")]
+    pub counter: Option<CounterDescriptor>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ProcessDescriptor {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ThreadDescriptor {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    #[prost(uint32, tag = "2")]
+    pub tid: u32,
+    #[prost(string, tag = "5")]
+    pub name: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct CounterDescriptor {
+    #[prost(string, tag = "2")]
+    pub category: String,
+    #[prost(string, tag = "6")]
+    pub unit: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct InternedData {
+    #[prost(message, repeated, tag = "1")]
+    pub categories: Vec<InternedText>,
+    #[prost(message, repeated, tag = "2")]
+    pub event_names: Vec<InternedText>,
+    #[prost(message, repeated, tag = "5")]
+    pub function_names: Vec<InternedText>,
+    #[prost(message, repeated, tag = "6")]
+    pub frames: Vec<Frame>,
+    #[prost(message, repeated, tag = "7")]
+    pub stacks: Vec<Stack>,
+    #[prost(message, repeated, tag = "17")]
+    pub mapping_paths: Vec<InternedText>,
+    #[prost(message, repeated, tag = "19")]
+    pub mappings: Vec<Mapping>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct InternedText {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    #[prost(string, tag = "2")]
+    pub text: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Mapping {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    #[prost(uint64, tag = "7")]
+    pub path_id: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Frame {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    #[prost(uint64, tag = "2")]
+    pub function_name_id: u64,
+    #[prost(uint64, tag = "3")]
+    pub mapping_id: u64,
+    #[prost(uint64, tag = "4")]
+    pub address: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Stack {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    #[prost(uint64, repeated, packed = "false", tag = "2")]
+    pub frame_ids: Vec<u64>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct PerfSample {
+    #[prost(uint32, tag = "2")]
+    pub pid: u32,
+    #[prost(uint32, tag = "3")]
+    pub tid: u32,
+    #[prost(uint64, tag = "4")]
+    pub stack_id: u64,
+    #[prost(uint32, tag = "5")]
+    pub mode: u32,
+    /// Our own.
+    #[prost(uint64, tag = "7878")]
+    pub weight_ns: u64,
+}
+
+/// What Perfetto has no field for. It skips this one, as it does any that it does not know.
+#[derive(Clone, PartialEq, Message)]
+pub struct Ours {
+    /// In the file's first packet.
+    #[prost(uint32, tag = "1")]
+    pub format_version: u32,
+    /// A [`Ledger`], in zlib format. These packets are not inside compressed ones, so reports find them quickly.
+    #[prost(bytes, tag = "2")]
+    pub ledger: Vec<u8>,
+    /// Beside a thread's descriptor.
+    #[prost(uint32, tag = "3")]
+    pub thread_number: u32,
+    /// In the first packet of a sequence of slices.
+    #[prost(message, optional, tag = "4")]
+    pub calls_of: Option<ThreadDescriptor>,
+    #[prost(message, optional, tag = "5")]
+    pub samples_of: Option<ThreadDescriptor>,
+    #[prost(message, optional, tag = "6")]
+    pub thread_end: Option<ThreadDescriptor>,
+    #[prost(message, optional, tag = "7")]
+    pub process_end: Option<ProcessDescriptor>,
+}
+
+/// What a report needs, as additions to the ledgers before it.
+#[derive(Clone, PartialEq, Message)]
+pub struct Ledger {
+    /// Names count from zero through all of a file's ledgers.
+    #[prost(message, repeated, tag = "1")]
+    pub names: Vec<LedgerName>,
+    #[prost(message, repeated, tag = "2")]
+    pub totals: Vec<LedgerTotal>,
+    #[prost(message, repeated, tag = "3")]
+    pub throttled: Vec<LedgerThrottle>,
+    #[prost(message, repeated, tag = "4")]
+    pub notes: Vec<LedgerNote>,
+    #[prost(bool, tag = "5")]
+    pub is_last: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct LedgerName {
+    #[prost(string, tag = "1")]
+    pub category: String,
+    #[prost(string, tag = "2")]
+    pub text: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct LedgerTotal {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    #[prost(uint32, tag = "2")]
+    pub tid: u32,
+    #[prost(uint32, tag = "3")]
+    pub name: u32,
+    #[prost(uint64, tag = "4")]
+    pub calls: u64,
+    #[prost(uint64, tag = "5")]
+    pub total_ns: u64,
+    #[prost(uint64, tag = "6")]
+    pub self_ns: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct LedgerThrottle {
+    #[prost(uint32, tag = "1")]
+    pub name: u32,
+    #[prost(uint64, tag = "2")]
+    pub time: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct LedgerNote {
+    #[prost(string, tag = "1")]
+    pub text: String,
+    #[prost(uint64, tag = "2")]
+    pub time: u64,
+}

@@ -1,0 +1,178 @@
+//! From the records in shared memory to slices.
+//!
+//! The `pool` hands out chunks. Each thread's `stream` reads its own in order, and its `call_stack` matches entries
+//! with exits, with times from the `clock` and names from `subjects`. The `throttle` watches the rate.
+
+mod call_stack;
+mod clock;
+mod pool;
+mod shared_memory;
+mod stream;
+mod subjects;
+mod throttle;
+
+pub use clock::Clock;
+pub use shared_memory::{Doorbell, SharedMemory};
+
+use crate::coverage::Block;
+use crate::plans::Registry;
+use call_stack::Context;
+use omnitrace_events::{Edge, Event, Nanos, Sink, Task, Track};
+use pool::Pool;
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use stream::Stream;
+use subjects::Subjects;
+use throttle::Throttle;
+
+/// What did not make it from the probes to the stream.
+pub struct Losses {
+    pub records: u64,
+    pub damaged_records: u64,
+    pub processes: u32,
+}
+
+pub struct Drain {
+    memory: &'static SharedMemory,
+    pool: Pool<'static>,
+    streams: FxHashMap<Task, Stream>,
+    context: Context,
+    throttle: Option<Throttle>,
+}
+
+impl Drain {
+    pub fn new(memory: &'static SharedMemory, clock: Clock, registry: Arc<Registry>, may_throttle: bool) -> Self {
+        let context = Context { clock, subjects: Subjects::new(registry), edges: Vec::new() };
+        Self {
+            memory,
+            pool: Pool::new(memory.arena),
+            streams: FxHashMap::default(),
+            context,
+            throttle: may_throttle.then(Throttle::default),
+        }
+    }
+
+    /// Takes note of the chunks that threads have started. `introduce` is told of each new thread before its slices.
+    pub fn collect<S: Sink>(&mut self, sink: &mut S, mut introduce: impl FnMut(Task, &mut S)) {
+        self.context.clock.synchronise();
+        for (chunk, task, id) in self.pool.take_announced() {
+            if self.streams.get(&task).is_some_and(|stream| stream.id != id) {
+                // The thread called `exec`, or its id has gone to another.
+                self.finish(task, Nanos(0), sink);
+            }
+            let stream = self.streams.entry(task).or_insert_with(|| {
+                introduce(task, sink);
+                Stream::new(id)
+            });
+            stream.push(chunk);
+        }
+        self.pool.refill(self.streams.len());
+    }
+
+    /// Reads all that there is in the collected chunks, and says whether more is likely to be waiting by now.
+    pub fn read(&mut self, sink: &mut impl Sink) -> bool {
+        let mut chunks = 0;
+        let tasks: Vec<_> =
+            self.streams.iter().filter(|(_, stream)| stream.has_news(&self.pool)).map(|(&task, _)| task).collect();
+        for task in tasks {
+            chunks += self.read_stream(task, sink);
+        }
+        self.pool.refill(self.streams.len());
+        chunks >= pool::CHUNKS_PER_WAKE
+    }
+
+    fn read_stream(&mut self, task: Task, sink: &mut impl Sink) -> usize {
+        let mut chunks = 0;
+        while let Some(stream) = self.streams.get_mut(&task) {
+            let since = stream.stack.time;
+            let has_more = stream.read_chunk(&mut self.pool, &mut self.context);
+            // A thread's first records say nothing about how long it took to make them.
+            let elapsed_ns = if since == Nanos(0) { 0 } else { stream.stack.time.since(since) };
+            send(task, &mut self.context.edges, sink);
+            self.consider_throttling(elapsed_ns, sink);
+            chunks += 1;
+            if !has_more {
+                break;
+            }
+        }
+        chunks
+    }
+
+    fn consider_throttling(&mut self, elapsed_ns: u64, sink: &mut impl Sink) {
+        let Context { subjects, edges, .. } = &mut self.context;
+        let Some(throttle) = &mut self.throttle else { return };
+        let ids = throttle.choose(elapsed_ns, subjects, self.memory.arena.header);
+        if ids.is_empty() {
+            return;
+        }
+        for name in ids.iter().filter_map(|&id| subjects.silence(id)) {
+            sink.accept(Event::Throttled { name, time: omnitrace_sampling::now() });
+        }
+        for (&task, stream) in &mut self.streams {
+            stream.stack.give_up_on(|id| subjects.is_silenced(id), edges);
+            send(task, edges, sink);
+        }
+    }
+
+    /// The thread was gone at `time`: reads the rest of its records and ends its open frames. A stream with later
+    /// records is some other thread's, or another program's after `exec`, and is left alone.
+    pub fn end_thread(&mut self, task: Task, time: Nanos, sink: &mut impl Sink) -> bool {
+        const CLOCK_ERROR_NS: u64 = 100_000;
+        self.read_stream(task, sink);
+        let is_still_running =
+            self.streams.get(&task).is_some_and(|stream| stream.stack.time.since(time) > CLOCK_ERROR_NS);
+        if !is_still_running {
+            self.finish(task, time, sink);
+        }
+        !is_still_running
+    }
+
+    /// The thread has become another program. Its stream may already be the new program's, so it stays open.
+    pub fn end_frames_before(&mut self, task: Task, time: Nanos, sink: &mut impl Sink) {
+        self.read_stream(task, sink);
+        if let Some(stream) = self.streams.get_mut(&task).filter(|stream| stream.stack.time <= time) {
+            stream.stack.end_all(time, &mut self.context.edges);
+            send(task, &mut self.context.edges, sink);
+        }
+    }
+
+    /// Ends a thread's frames whether or not it is still running. Only a dead thread's chunks may be used again, so
+    /// for a live one this must be the end of the recording.
+    pub fn finish(&mut self, task: Task, time: Nanos, sink: &mut impl Sink) {
+        self.read_stream(task, sink);
+        if let Some(stream) = self.streams.remove(&task) {
+            stream.finish(time, &mut self.pool, &mut self.context);
+            send(task, &mut self.context.edges, sink);
+        }
+    }
+
+    /// Tells the processes that are still running to stop recording.
+    pub fn close(&mut self) {
+        self.memory.close();
+    }
+
+    pub fn losses(&self) -> Losses {
+        let header = self.memory.arena.header;
+        let (records, processes) = (header.lost_records.load(Relaxed), header.lost_processes.load(Relaxed));
+        Losses { records, damaged_records: self.context.subjects.damaged_records, processes }
+    }
+
+    pub fn blocks(&self) -> Vec<Block> {
+        self.context.subjects.blocks()
+    }
+}
+
+impl Drop for Drain {
+    /// Even if the pump panics, the program must not wait for it.
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+fn send(task: Task, edges: &mut Vec<Edge>, sink: &mut impl Sink) {
+    if !edges.is_empty() {
+        sink.accept(Event::Slices { track: Track::Calls(task), edges });
+        edges.clear();
+    }
+}

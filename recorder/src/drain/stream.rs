@@ -1,0 +1,124 @@
+//! Reads one thread's chunks in order, while the thread is still filling the last.
+//!
+//! A probe reserves its slot and then fills it, and a signal handler can run in between. That leaves a *hole* with
+//! the handler's records after it. The hole's record belongs after those, and may come much later or never.
+
+use super::call_stack::{CallStack, Context};
+use super::pool::Pool;
+use omnitrace_events::Nanos;
+use omnitrace_events::arena::SLOTS_PER_CHUNK;
+use omnitrace_events::record::Slot;
+use std::collections::VecDeque;
+
+/// How many holes in a row are looked past: one for each signal handler that interrupts another's first probe.
+const MOST_NESTED_HOLES: usize = 8;
+
+struct Hole {
+    chunk: u32,
+    slot: usize,
+    /// Once the stack is back at this depth, the handler is over.
+    depth: usize,
+}
+
+pub struct Stream {
+    pub id: u32,
+    pub stack: CallStack,
+    chunks: VecDeque<u32>,
+    /// The next slot of the first chunk.
+    next: usize,
+    /// The newest is last.
+    holes: Vec<Hole>,
+    /// Chunks that have been read but for their holes.
+    pinned: Vec<u32>,
+}
+
+impl Stream {
+    pub fn new(id: u32) -> Self {
+        Self {
+            id,
+            stack: CallStack::default(),
+            chunks: VecDeque::new(),
+            next: 0,
+            holes: Vec::new(),
+            pinned: Vec::new(),
+        }
+    }
+
+    pub fn push(&mut self, chunk: u32) {
+        self.chunks.push_back(chunk);
+    }
+
+    pub fn has_news(&self, pool: &Pool<'_>) -> bool {
+        self.chunks.len() > 1
+            || !self.holes.is_empty()
+            || self.chunks.front().is_some_and(|&chunk| self.is_written_from_next(pool.chunk(chunk)))
+    }
+
+    fn is_written_from_next(&self, slots: &[Slot]) -> bool {
+        slots[self.next..].iter().take(1 + MOST_NESTED_HOLES).any(|slot| slot.read().is_some())
+    }
+
+    /// Reads what the first chunk has, and says whether there is another to read.
+    pub fn read_chunk(&mut self, pool: &mut Pool<'_>, context: &mut Context) -> bool {
+        let Some(&chunk) = self.chunks.front() else {
+            self.fill_holes(pool, context);
+            return false;
+        };
+        let slots = pool.chunk(chunk);
+        while self.next < SLOTS_PER_CHUNK {
+            // A thread that has gone on to another chunk has reserved every slot of this one.
+            if self.chunks.len() == 1 && !self.is_written_from_next(slots) {
+                self.fill_holes(pool, context);
+                return false;
+            }
+            // Stores are seen in order: if a record from after the handler is there, so is the hole's.
+            let is_written = slots[self.next].read().is_some();
+            self.fill_holes(pool, context);
+            if is_written {
+                let end = if self.holes.is_empty() { SLOTS_PER_CHUNK } else { self.next + 1 };
+                self.next += self.stack.consume(&slots[self.next..end], context);
+            } else {
+                self.holes.push(Hole { chunk, slot: self.next, depth: self.stack.depth() });
+                self.next += 1;
+            }
+        }
+        self.chunks.pop_front();
+        self.next = 0;
+        self.pinned.push(chunk);
+        pool.pinned += 1;
+        self.unpin(chunk, pool);
+        !self.chunks.is_empty()
+    }
+
+    fn fill_holes(&mut self, pool: &mut Pool<'_>, context: &mut Context) {
+        // A handler that left by `longjmp` leaves its hole for good, and the holes before it are no likelier.
+        let mut index = self.holes.len();
+        while index > self.holes.len().saturating_sub(MOST_NESTED_HOLES) {
+            index -= 1;
+            let Hole { chunk, slot, depth } = self.holes[index];
+            if self.stack.depth() <= depth && self.stack.consume(&pool.chunk(chunk)[slot..=slot], context) == 1 {
+                self.holes.remove(index);
+                self.unpin(chunk, pool);
+            }
+        }
+    }
+
+    fn unpin(&mut self, chunk: u32, pool: &mut Pool<'_>) {
+        let position = self.pinned.iter().rposition(|&pinned| pinned == chunk);
+        if let Some(position) = position.filter(|_| self.holes.iter().all(|hole| hole.chunk != chunk)) {
+            self.pinned.remove(position);
+            pool.pinned -= 1;
+            pool.recycle(chunk);
+        }
+    }
+
+    /// The thread is gone, and all that it wrote has been read.
+    pub fn finish(mut self, time: Nanos, pool: &mut Pool<'_>, context: &mut Context) {
+        for Hole { chunk, slot, .. } in self.holes {
+            self.stack.consume(&pool.chunk(chunk)[slot..=slot], context);
+        }
+        self.stack.end_all(time, &mut context.edges);
+        pool.pinned -= self.pinned.len();
+        self.pinned.into_iter().chain(self.chunks).for_each(|chunk| pool.recycle(chunk));
+    }
+}

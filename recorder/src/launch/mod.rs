@@ -1,0 +1,10 @@
+//! Starts the program and stands in for it: signals go on to it, and we end as it ended.
+
+mod program;
+mod signals;
+mod supervisor;
+mod witness;
+
+pub use program::Program;
+pub use signals::{describe as describe_signal, end_like};
+pub use supervisor::Supervisor;

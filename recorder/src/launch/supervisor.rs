@@ -1,0 +1,85 @@
+//! Waits for the program, and meanwhile passes on the signals that were meant for it.
+
+use super::signals::{self, Delivery, Inbox, Inheritance};
+use super::witness::Witness;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, WaitOptions, getpgid, getpgrp, waitpid};
+use std::io;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+use std::time::{Duration, Instant};
+
+/// How long a sender that signals a job's processes one by one is given to reach the witness.
+const GRACE: Duration = Duration::from_millis(50);
+
+const STOPS_FROM_TERMINAL: [i32; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
+
+pub struct Supervisor {
+    inbox: Inbox,
+    inheritance: Inheritance,
+    witness: Witness,
+}
+
+impl Supervisor {
+    /// Must come before the first thread is started.
+    pub fn new() -> io::Result<Self> {
+        let (inbox, inheritance) = Inbox::open()?;
+        Ok(Self { witness: Witness::spawn(&inbox)?, inbox, inheritance })
+    }
+
+    /// The program gets our terminal, streams, process group and signal dispositions as we got them.
+    pub fn launch(&mut self, command: &mut Command) -> io::Result<u32> {
+        let inheritance = self.inheritance;
+        // What came before now did not reach the program, and has to be passed on.
+        self.witness.testimony();
+        // SAFETY: `restore` makes only calls that are safe after `fork`.
+        unsafe {
+            command.pre_exec(move || {
+                inheritance.restore();
+                Ok(())
+            })
+        };
+        Ok(command.spawn()?.id())
+    }
+
+    pub fn wait(mut self, pid: u32) -> io::Result<ExitStatus> {
+        let mut held: Vec<(Instant, Delivery)> = Vec::new();
+        let mut witnessed: Vec<(Instant, Delivery)> = Vec::new();
+        let mut is_asked_to_stop = false;
+        loop {
+            let due =
+                held.first().and_then(|(since, _)| Timespec::try_from(GRACE.saturating_sub(since.elapsed())).ok());
+            rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&self.inbox, PollFlags::IN)], due.as_ref()))?;
+            while let Some(delivery) = self.inbox.take() {
+                is_asked_to_stop = STOPS_FROM_TERMINAL.contains(&delivery.signal)
+                    || is_asked_to_stop && delivery.signal != libc::SIGCONT;
+                // Our own writes cause SIGPIPE and SIGXFSZ.
+                if delivery.signal != libc::SIGCHLD && delivery.sender != std::process::id() {
+                    held.push((Instant::now(), delivery));
+                }
+            }
+            if let Some((_, status)) = waitpid(Pid::from_raw(pid as i32), WaitOptions::NOHANG | WaitOptions::UNTRACED)?
+            {
+                match status.stopping_signal() {
+                    None => return Ok(ExitStatus::from_raw(status.as_raw())),
+                    // The shell is waiting for us to stop. After a SIGSTOP for the program alone, nobody would
+                    // continue us.
+                    Some(signal) if is_asked_to_stop || STOPS_FROM_TERMINAL.contains(&signal) => {
+                        held.retain(|(_, delivery)| !STOPS_FROM_TERMINAL.contains(&delivery.signal));
+                        signals::suffer(signal);
+                    }
+                    Some(_) => {}
+                }
+            }
+            while let Some(&(since, delivery)) = held.first().filter(|(since, _)| since.elapsed() >= GRACE) {
+                held.remove(0);
+                witnessed.retain(|(when, _)| *when >= since);
+                witnessed.extend(self.witness.testimony().into_iter().map(|seen| (Instant::now(), seen)));
+                let is_in_our_group = getpgid(Pid::from_raw(pid as i32)) == Ok(getpgrp());
+                if !(is_in_our_group && witnessed.iter().any(|(_, seen)| *seen == delivery)) {
+                    signals::send(pid, delivery.signal);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! Launches a program and turns what it does into the event stream.
+//!
+//! [`record`] runs five threads. The caller's supervises the program (`launch`). The service hands `plans` to each
+//! process that joins. The sampler's observer unwinds stacks. The `pump` takes what those two report and what it
+//! `drain`s from the probes' buffers, and feeds the `sinks`. The last thread writes the file.
+
+mod cache;
+mod coverage;
+mod drain;
+mod launch;
+mod output;
+mod plans;
+mod pump;
+mod session;
+mod sinks;
+mod summary;
+mod tasks;
+
+pub use launch::{Program, end_like};
+pub use output::{OutputFolder, find_trace};
+pub use plans::{Lists, PlanSource, plan_file};
+pub use session::{Probes, record};

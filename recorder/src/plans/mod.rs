@@ -1,0 +1,15 @@
+//! Gives each process the plans for the files that it loads.
+//!
+//! The `service` answers the runtime. For each file, the `source` finds a plan in it, in the `disk_cache`, or by
+//! planning; the `registry` gives that plan its ids.
+
+mod disk_cache;
+mod planning;
+mod registry;
+mod service;
+mod source;
+
+pub use planning::{Lists, plan_file};
+pub use registry::Registry;
+pub use service::{Report, Service};
+pub use source::PlanSource;

@@ -1,0 +1,94 @@
+//! The plans of this run. Each has a range of ids that is the same in every process.
+
+use anyhow::{Result, ensure};
+use memmap2::MmapMut;
+use omnitrace_elf::{Image, MappedFile, function_name};
+use omnitrace_events::plan::{Function, Plan, add_to_u32, probe};
+use omnitrace_events::record::Tag;
+use omnitrace_instrument::checked_plan;
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+/// A plan with its final tags, in a sealed `memfd` for processes to map.
+pub struct LoadedPlan {
+    pub first_id: u32,
+    pub file: File,
+    pub bytes: MappedFile,
+    /// What the kernel calls mappings of `file`.
+    pub mapped_path: PathBuf,
+    original_name: String,
+}
+
+impl LoadedPlan {
+    pub fn plan(&self) -> Plan<'_> {
+        Plan::parse(&self.bytes).expect("it was checked before it was sealed")
+    }
+
+    pub fn name(&self, function: &Function) -> String {
+        let plan = self.plan();
+        match function.flags & Function::LABELLED {
+            0 => function_name(plan.name(function), &self.original_name, plan.address(function.offset.into()).0),
+            _ => String::from_utf8_lossy(plan.name(function)).into_owned(),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Registry {
+    plans: Mutex<Vec<Arc<LoadedPlan>>>,
+    ids_taken: AtomicU32,
+}
+
+impl Registry {
+    /// `bytes` is a plan for `image`, which was read from `path`.
+    pub fn add(&self, bytes: &[u8], image: &Image<'_>, path: &Path) -> Result<Arc<LoadedPlan>> {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let name = format!("omnitrace-probes-{}", COUNT.fetch_add(1, Relaxed));
+        let mut file = File::from(memfd_create(&name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+        file.write_all(bytes)?;
+        // SAFETY: no other process has the file yet.
+        let mut copy = unsafe { MmapMut::map_mut(&file) }?;
+        let plan = checked_plan(&copy, image)?;
+        let count = plan.header.functions;
+        let taken = self
+            .ids_taken
+            .try_update(Relaxed, Relaxed, |taken| taken.checked_add(count).filter(|&end| end < Tag::ID_LIMIT));
+        ensure!(taken.is_ok(), "the run has used up its {} function ids; leave some files out with -ME", Tag::ID_LIMIT);
+        let first_id = Tag::WAIT_ID + 1 + taken.unwrap_or(0);
+        for at in plan
+            .probes(plan.rows)
+            .map(|position| plan.code_at + (position + probe::TAG_AT) as usize)
+            .collect::<Vec<_>>()
+        {
+            add_to_u32(&mut copy[at..], Tag::new(first_id, 0).0);
+        }
+        drop(copy);
+        fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE | SealFlags::SEAL)?;
+        let loaded = Arc::new(LoadedPlan {
+            first_id,
+            bytes: MappedFile::map(&file)?,
+            file,
+            mapped_path: format!("/memfd:{name} (deleted)").into(),
+            original_name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+        });
+        let mut plans = self.plans.lock().unwrap();
+        let place =
+            plans.partition_point(|other| (other.first_id, other.plan().functions.len()) <= (first_id, count as usize));
+        plans.insert(place, Arc::clone(&loaded));
+        Ok(loaded)
+    }
+
+    pub fn find(&self, id: u32) -> Option<(Arc<LoadedPlan>, Function)> {
+        let plans = self.plans.lock().unwrap();
+        let loaded = plans[..plans.partition_point(|plan| plan.first_id <= id)].last()?;
+        Some((Arc::clone(loaded), *loaded.plan().functions.get((id - loaded.first_id) as usize)?))
+    }
+
+    pub fn all(&self) -> Vec<Arc<LoadedPlan>> {
+        self.plans.lock().unwrap().clone()
+    }
+}

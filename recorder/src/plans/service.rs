@@ -1,0 +1,194 @@
+//! The recorder's side of the conversation that [`omnitrace_events::handshake`] describes.
+
+use super::disk_cache::identity;
+use super::registry::{LoadedPlan, Registry};
+use super::source::PlanSource;
+use crate::drain::SharedMemory;
+use anyhow::{Context, Result};
+use bytemuck::Pod;
+use omnitrace_elf::{Image, MappedFile};
+use omnitrace_events::handshake::{ArenaOffer, Hello, Module, Outcome, PlanOffer};
+use omnitrace_events::{LoadedAddress, Nanos};
+use omnitrace_sampling::{ObserverHandle, Trampolines, memory_maps, now};
+use rustc_hash::FxHashMap;
+use rustix::io::IoSlice;
+use rustix::net::{
+    self, AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+};
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+/// Anyone on the machine can connect, but without the token a connection gets nothing and is soon closed.
+const HELLO_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// What the service tells the pump.
+pub enum Report {
+    /// A program has started with the runtime in it.
+    Joined {
+        pid: u32,
+        time: Nanos,
+    },
+    Note(String),
+}
+
+/// A socket that processes can connect to. They wait until it is served.
+pub struct Service {
+    listener: OwnedFd,
+    name: String,
+    token: u64,
+}
+
+/// A file is planned for once, however many processes ask at the same time.
+type Known = Arc<OnceLock<Option<Arc<LoadedPlan>>>>;
+
+struct Server {
+    token: u64,
+    memory: &'static SharedMemory,
+    source: Arc<PlanSource>,
+    registry: Arc<Registry>,
+    observer: ObserverHandle,
+    report: Box<dyn Fn(Report) + Send + Sync>,
+    files: Mutex<FxHashMap<(PathBuf, [i64; 6], bool), Known>>,
+}
+
+impl Service {
+    pub fn listen() -> io::Result<Self> {
+        let mut random = [0u64; 2];
+        rustix::rand::getrandom(bytemuck::cast_slice_mut::<_, u8>(&mut random), rustix::rand::GetRandomFlags::empty())?;
+        let name = format!("omnitrace-{:016x}", random[0]);
+        let listener = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        net::bind(&listener, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
+        net::listen(&listener, 4096)?;
+        Ok(Self { listener, name, token: random[1] })
+    }
+
+    /// The value of [`omnitrace_events::handshake::VARIABLE`].
+    pub fn address(&self) -> String {
+        format!("{}:{}:{}", std::process::id(), self.name, self.token)
+    }
+
+    /// Serves for as long as the process lives.
+    pub fn serve(
+        self,
+        memory: &'static SharedMemory,
+        source: Arc<PlanSource>,
+        registry: Arc<Registry>,
+        observer: ObserverHandle,
+        report: impl Fn(Report) + Send + Sync + 'static,
+    ) -> io::Result<()> {
+        let server = Arc::new(Server {
+            token: self.token,
+            memory,
+            source,
+            registry,
+            observer,
+            report: Box::new(report),
+            files: Mutex::default(),
+        });
+        let accept = move || loop {
+            let Ok(socket) = net::accept_with(&self.listener, SocketFlags::CLOEXEC) else {
+                // Out of descriptors, until some conversation ends.
+                std::thread::sleep(Duration::from_millis(10));
+                continue;
+            };
+            // Planning may take seconds, and a process may be stopped in mid-sentence.
+            let server = Arc::clone(&server);
+            let _ = std::thread::Builder::new().name("conversation".into()).spawn(move || server.converse(&socket));
+        };
+        std::thread::Builder::new().name("service".into()).spawn(accept).map(drop)
+    }
+}
+
+fn receive<T: Pod>(socket: &OwnedFd) -> Option<T> {
+    let mut message = T::zeroed();
+    let (len, _) =
+        rustix::io::retry_on_intr(|| net::recv(socket, bytemuck::bytes_of_mut(&mut message), net::RecvFlags::empty()))
+            .ok()?;
+    (len == size_of::<T>()).then_some(message)
+}
+
+fn offer(socket: &OwnedFd, message: impl Pod, file: BorrowedFd<'_>) -> Option<()> {
+    let (files, mut space) = ([file], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&files));
+    net::sendmsg(socket, &[IoSlice::new(bytemuck::bytes_of(&message))], &mut control, SendFlags::NOSIGNAL)
+        .ok()
+        .map(drop)
+}
+
+impl Server {
+    fn note(&self, text: String) {
+        (self.report)(Report::Note(text));
+    }
+
+    /// `None` if the process went away.
+    fn converse(&self, socket: &OwnedFd) -> Option<()> {
+        let set_timeout = |timeout| net::sockopt::set_socket_timeout(socket, net::sockopt::Timeout::Recv, timeout).ok();
+        set_timeout(Some(HELLO_TIMEOUT))?;
+        let hello = receive::<Hello>(socket).filter(|hello| hello.token == self.token)?;
+        set_timeout(None)?;
+        let pid = net::sockopt::socket_peercred(socket).ok()?.pid.as_raw_pid() as u32;
+        if hello.is_new_image != 0 {
+            (self.report)(Report::Joined { pid, time: now() });
+            self.observer.watch(pid);
+            offer(socket, ArenaOffer { chunks: self.memory.arena.chunks.len() as u32 }, self.memory.file.as_fd())?;
+        }
+        if hello.sees_dlopen == 0 {
+            self.note("The dynamic loader could not be hooked, so constructors of libraries and whatever dlopen loads have no probes.".into());
+        }
+        let modules: Vec<_> =
+            std::iter::from_fn(|| receive::<Module>(socket).filter(|&module| module != Module::END)).collect();
+        let maps = memory_maps(pid).inspect_err(|error| {
+            if error.kind() == io::ErrorKind::PermissionDenied {
+                self.note("Some process may not be inspected (it is unreadable, or made itself undumpable), so it has no probes.".into());
+            }
+        });
+        let maps = maps.ok()?;
+        for (index, &module) in modules.iter().enumerate() {
+            let mapping = maps
+                .iter()
+                .find(|mapping| mapping.is_file() && mapping.addresses.contains(&LoadedAddress(module.dynamic)));
+            let Some(mapping) = mapping else { continue };
+            let Some(loaded) = self.plan_for(&mapping.path, hello.is_new_image != 0 && index == 0) else { continue };
+            offer(
+                socket,
+                PlanOffer { module, bytes: loaded.bytes.len() as u64, first_id: loaded.first_id.into() },
+                loaded.file.as_fd(),
+            )?;
+            let why = match receive(socket)? {
+                Outcome::APPLIED => continue,
+                Outcome::CODE_DIFFERS => {
+                    "its code in memory is not what the probes were planned for; instrument it again, and set no breakpoints in it"
+                }
+                Outcome::NO_ROOM => "there is no free address space near it; raise `ulimit -v`",
+                _ => "the system forbids the process to change its code (SELinux, or MemoryDenyWriteExecute)",
+            };
+            self.note(format!("{} has no probes: {why}.", mapping.path.display()));
+        }
+        Some(())
+    }
+
+    fn plan_for(&self, path: &Path, is_program: bool) -> Option<Arc<LoadedPlan>> {
+        let key = (path.to_owned(), path.metadata().as_ref().map(identity).unwrap_or_default(), is_program);
+        let known = Arc::clone(self.files.lock().unwrap().entry(key).or_default());
+        let load = || {
+            self.load(path, is_program)
+                .inspect_err(|error| self.note(format!("{} has no probes: {error:#}.", path.display())))
+        };
+        known.get_or_init(|| load().ok().flatten()).clone()
+    }
+
+    fn load(&self, path: &Path, is_program: bool) -> Result<Option<Arc<LoadedPlan>>> {
+        let file = MappedFile::open(path).context("it was deleted or is not visible to the recorder")?;
+        let image = Image::parse(&file)?;
+        let Some(bytes) = self.source.plan_for(path, &file, &image, is_program)? else { return Ok(None) };
+        let loaded = self.registry.add(&bytes, &image, path)?;
+        let (plan, original_path) = (MappedFile::map(&loaded.file)?, path.to_owned());
+        self.observer.add_trampolines(Trampolines { path: loaded.mapped_path.clone(), plan, original_path });
+        Ok((!loaded.plan().functions.is_empty()).then_some(loaded))
+    }
+}

@@ -1,0 +1,82 @@
+//! Where a file's plan comes from.
+
+use super::disk_cache::CacheEntry;
+use super::planning::{plan_image, selection};
+use anyhow::{Context, Result};
+use omnitrace_elf::{Image, MappedFile, find_debug_file};
+use omnitrace_instrument::{Inventory, Planned, Selection, check_supported, embedded_plan};
+use omnitrace_settings::Settings;
+use std::borrow::Cow;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
+
+/// A rewritten file always brings its own plan. With a selection, other files are planned for as they are loaded.
+#[derive(Default)]
+pub struct PlanSource {
+    selection: Option<Selection>,
+    inventories: Mutex<Vec<Inventory>>,
+}
+
+impl PlanSource {
+    pub fn planning(settings: &Settings) -> Self {
+        Self { selection: Some(selection(settings)), ..Self::default() }
+    }
+
+    pub(crate) fn is_planning(&self) -> bool {
+        self.selection.is_some()
+    }
+
+    /// Those of the files that have been planned for since the last call.
+    pub fn take_inventories(&self) -> Vec<Inventory> {
+        std::mem::take(&mut self.inventories.lock().unwrap())
+    }
+
+    pub(super) fn plan_for<'a>(
+        &self,
+        path: &Path,
+        file: &MappedFile,
+        image: &Image<'a>,
+        is_program: bool,
+    ) -> Result<Option<Cow<'a, [u8]>>> {
+        if let Some(plan) = embedded_plan(image) {
+            return Ok(Some(plan.into()));
+        }
+        let is_taken = |selection: &&Selection| {
+            (is_program || selection.takes_library(path)) && image.sections.iter().any(|section| section.is_code)
+        };
+        let Some(selection) = self.selection.as_ref().filter(is_taken) else { return Ok(None) };
+        check_supported(image)?;
+        let debug_file = find_debug_file(image, path);
+        let entry = CacheEntry::new(path, file, debug_file.as_ref(), selection);
+        let Planned { plan, inventory } = match entry.as_ref().and_then(CacheEntry::load) {
+            Some(planned) => planned,
+            None => plan_image(image, debug_file.as_ref(), path, selection)
+                .inspect(|planned| entry.iter().for_each(|entry| entry.store(planned)))?,
+        };
+        self.inventories.lock().unwrap().push(inventory);
+        Ok(Some(plan.into()))
+    }
+
+    /// Plans for a program and the libraries that it is linked to, without running it.
+    pub fn rehearse(&self, program: &Path) -> Result<()> {
+        let plan = |path: &Path, is_program| -> Result<Option<String>> {
+            let file = MappedFile::open(path)?;
+            let planned = Image::parse(&file).and_then(|image| {
+                self.plan_for(&path.canonicalize()?, &file, &image, is_program)?;
+                Ok(image.interpreter().map(|loader| String::from_utf8_lossy(loader).into_owned()))
+            });
+            planned.with_context(|| format!("cannot instrument {}", path.display()))
+        };
+        let Some(loader) = plan(program, true)? else { return Ok(()) };
+        let listed = Command::new(&loader).arg("--list").arg(program.canonicalize()?).stderr(Stdio::inherit()).output();
+        let listed =
+            listed.with_context(|| format!("cannot run the program's loader, {loader}, to list its libraries"))?;
+        for line in String::from_utf8_lossy(&listed.stdout).lines() {
+            if let Some((path, _address)) = line.split_once(" => ").and_then(|(_, found)| found.rsplit_once(" (")) {
+                plan(path.as_ref(), false).map_or_else(|error| eprintln!("omnitrace: {error:#}"), drop);
+            }
+        }
+        Ok(())
+    }
+}

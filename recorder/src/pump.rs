@@ -1,0 +1,194 @@
+//! The loop that turns everything that is reported or drained into one stream of events.
+
+use crate::coverage::Block;
+use crate::drain::{Doorbell, Drain};
+use crate::plans::Report;
+use crate::sinks::Sinks;
+use crate::tasks::{Tasks, is_alive};
+use omnitrace_analysis::count;
+use omnitrace_events::{Event, Nanos, Sample, Sink, Task};
+use omnitrace_sampling::{Observation, now};
+use rustix::time::Timespec;
+use std::collections::BTreeSet;
+use std::sync::mpsc;
+
+const LONGEST_SLEEP: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+/// With the sampler's and our own sleep, a trace on disk lacks less than a second.
+const FLUSH_INTERVAL_NS: u64 = 500_000_000;
+/// Looking for dead threads takes a system call for each, so with many it is done less often.
+const ROLL_CALL_NS_PER_THREAD: u64 = 50_000;
+
+pub enum Message {
+    Observed(Vec<Observation>),
+    Reported(Report),
+    /// The program ended at this time, and everything about it has been sent.
+    Finish(Nanos),
+}
+
+pub struct Pump {
+    pub drain: Drain,
+    pub doorbell: Doorbell,
+    pub sinks: Sinks,
+    pub tasks: Tasks,
+    /// Whether perf tells us of threads and programs. If not, we have to look.
+    pub has_perf: bool,
+    pub expects_joins: bool,
+    pub lost_samples: u64,
+}
+
+/// What is left when the pump has stopped.
+pub struct Pumped {
+    pub sinks: Sinks,
+    pub processes: u64,
+    pub threads: u64,
+    pub blocks: Vec<Block>,
+}
+
+impl Pump {
+    pub fn run(mut self, inbox: &mpsc::Receiver<Message>) -> Pumped {
+        let (mut last_flush, mut roll_call_due) = (now(), now());
+        let mut early = None;
+        loop {
+            for message in early.take().into_iter().chain(inbox.try_iter().take(64)) {
+                match message {
+                    Message::Observed(observations) => self.observe(observations),
+                    Message::Reported(report) => self.hear(report),
+                    Message::Finish(time) => return self.finish(time),
+                }
+            }
+            self.collect();
+            let is_busy = self.drain.read(&mut self.sinks);
+            let time = now();
+            if time >= roll_call_due {
+                roll_call_due = Nanos(time.0 + self.call_the_roll());
+            }
+            if time.since(last_flush) >= FLUSH_INTERVAL_NS {
+                if !self.has_perf {
+                    self.tasks.refresh_names(&mut self.sinks);
+                }
+                self.sinks.flush(time);
+                last_flush = time;
+            }
+            if !is_busy {
+                self.doorbell.sleep(LONGEST_SLEEP, || {
+                    early = inbox.try_recv().ok();
+                    early.is_some()
+                });
+            }
+        }
+    }
+
+    fn collect(&mut self) {
+        self.drain.collect(&mut self.sinks, |task, sinks| self.tasks.introduce(task, sinks));
+    }
+
+    fn end_thread(&mut self, task: Task, time: Nanos) {
+        if self.drain.end_thread(task, time, &mut self.sinks) {
+            self.tasks.end(task, &mut self.sinks);
+        }
+    }
+
+    /// Ends the threads that perf did not tell us about, and says when to do so again.
+    fn call_the_roll(&mut self) -> u64 {
+        let (dead, time) = (self.tasks.find_dead(self.has_perf), now());
+        self.collect();
+        dead.into_iter().for_each(|task| self.end_thread(task, time));
+        (self.tasks.all().len() as u64 * ROLL_CALL_NS_PER_THREAD).max(if self.has_perf {
+            1_000_000_000
+        } else {
+            10_000_000
+        })
+    }
+
+    fn observe(&mut self, observations: Vec<Observation>) {
+        // A thread announces its chunks before it dies.
+        self.collect();
+        for observation in observations {
+            let (tasks, sinks) = (&mut self.tasks, &mut self.sinks);
+            match observation {
+                Observation::Started { task, parent } => tasks.started(task, parent, sinks),
+                Observation::Renamed { task, name } => tasks.rename(task, name, sinks),
+                Observation::Executed { pid, name, time } => {
+                    self.drain.end_frames_before(Task::main_thread(pid), time, sinks);
+                    tasks.executed(pid, name, sinks);
+                    tasks.count_join(pid, self.expects_joins.into(), sinks);
+                }
+                Observation::Loaded { pid, file_name } => tasks.complete_name(pid, file_name, sinks),
+                Observation::Ended { task, time } => self.end_thread(task, time),
+                Observation::Sample { task, time, weight_ns, stack } => {
+                    tasks.introduce(task, sinks);
+                    sinks.accept(Event::Sample(Sample { task, time, weight_ns, stack: &stack }));
+                }
+                Observation::Reading(reading) if reading.pid.is_none_or(|pid| tasks.has_process(pid)) => {
+                    sinks.accept(Event::Reading(reading))
+                }
+                Observation::Reading(_) => {}
+                Observation::Lost(records) => self.lost_samples += records,
+            }
+        }
+    }
+
+    fn hear(&mut self, report: Report) {
+        match report {
+            Report::Joined { pid, .. } if self.has_perf => self.tasks.count_join(pid, -1, &mut self.sinks),
+            Report::Joined { pid, time } => {
+                self.collect();
+                self.drain.end_frames_before(Task::main_thread(pid), time, &mut self.sinks);
+                self.tasks.look_at_new_program(pid, &mut self.sinks);
+            }
+            Report::Note(text) => self.sinks.note(&text),
+        }
+    }
+
+    fn finish(mut self, time: Nanos) -> Pumped {
+        self.drain.close();
+        self.collect();
+        let survivors: BTreeSet<_> =
+            self.tasks.all().into_iter().filter(|&task| is_running(task)).map(|task| task.pid).collect();
+        for task in self.tasks.all() {
+            self.drain.finish(task, time, &mut self.sinks);
+            self.tasks.end(task, &mut self.sinks);
+        }
+        let losses = self.drain.losses();
+        let unjoined: Vec<_> = self.tasks.unjoined.keys().take(5).map(String::as_str).collect();
+        let unjoined = format!(
+            "processes could not be given probes, only samples ({}): they are static or setuid, or lost LD_PRELOAD or OMNITRACE_RECORDER",
+            unjoined.join(", ")
+        );
+        for (label, amount, what) in [
+            (
+                "Lost",
+                losses.records,
+                "probe records found no buffer: there were more live threads than buffers, or a vfork child made them",
+            ),
+            ("Lost", losses.damaged_records, "probe records were damaged: the program wrote over the shared buffers"),
+            ("Lost", self.lost_samples, "samples or thread events were dropped by the kernel; a lower frequency helps"),
+            (
+                "Skipped",
+                losses.processes.into(),
+                "processes were forked into another pid namespace, where probes are off",
+            ),
+            ("Skipped", self.tasks.unjoined.values().sum(), &unjoined),
+            (
+                "Cut short",
+                survivors.len() as u64,
+                "processes outlived the program, and were recorded only until it ended",
+            ),
+        ] {
+            if amount > 0 {
+                self.sinks.note(&format!("{label}: {} {what}.", count(amount)));
+            }
+        }
+        Pumped {
+            processes: self.tasks.process_count,
+            threads: self.tasks.thread_count,
+            blocks: self.drain.blocks(),
+            sinks: self.sinks,
+        }
+    }
+}
+
+/// A zombie has no mappings.
+fn is_running(task: Task) -> bool {
+    is_alive(task) && std::fs::read_link(format!("/proc/{}/task/{}/exe", task.pid, task.tid)).is_ok()
+}

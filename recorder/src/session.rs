@@ -1,0 +1,259 @@
+//! One recording, from the checks before the launch to the summary.
+
+use crate::drain::{Clock, Doorbell, Drain, SharedMemory};
+use crate::launch::{Program, Supervisor};
+use crate::output::{OVERVIEW, OutputFolder};
+use crate::plans::{Lists, PlanSource, Registry, Service};
+use crate::pump::{Message, Pump, Pumped};
+use crate::sinks::{Sinks, write_overview};
+use crate::summary::Summary;
+use crate::tasks::Tasks;
+use crate::{cache, coverage};
+use anyhow::{Context, Result};
+use omnitrace_analysis::{bytes, count};
+use omnitrace_events::{Nanos, handshake};
+use omnitrace_perfetto::TraceWriter;
+use omnitrace_sampling::perf::Rings;
+use omnitrace_sampling::{Observer, now};
+use omnitrace_settings::{self as settings, Mode, Settings};
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+
+/// How many batches may wait for the pump. Beyond that the sampler waits, and the kernel counts what it drops.
+const INBOX_MESSAGES: usize = 1024;
+
+/// What it takes to run probes.
+pub struct Probes {
+    /// The bytes of the library to preload.
+    pub runtime: &'static [u8],
+    pub source: PlanSource,
+}
+
+/// Runs the program to its end and records it. It must be called before any thread is started.
+pub fn record(program: &Program, settings: &Settings, probes: Option<Probes>) -> Result<ExitStatus> {
+    program.check_runnable()?;
+    let mut supervisor = Supervisor::new().context("cannot set up the handling of signals")?;
+    let mut command = Command::new(&program.path);
+    command.arg0(&program.words[0]).args(&program.words[1..]);
+    let mut session =
+        Session::prepare(settings, program.name(), probes.map(|probes| preload(probes, &mut command)).transpose()?)?;
+    if program.gains_privileges() {
+        session.notes.push("The program is setuid or has capabilities, so the kernel lets us neither probe nor sample it; trace a copy of its file.".into());
+    }
+    let rings = Rings::open(session.sampling_hz());
+    let start = now();
+    let pid = supervisor.launch(&mut command).with_context(|| format!("cannot run {}", program.path.display()))?;
+    // From here on, whatever goes wrong with us, the program runs on and decides our exit status.
+    let recording = session
+        .start(pid, start, rings)
+        .inspect_err(|error| eprintln!("omnitrace: the program runs untraced: {error:#}"));
+    let status = supervisor.wait(pid).context("cannot wait for the program")?;
+    if let Ok(recording) = recording {
+        recording.finish(Some(status));
+    }
+    Ok(status)
+}
+
+fn joined(first: Option<OsString>, second: &OsStr) -> OsString {
+    [first.as_deref().filter(|first| !first.is_empty()), Some(second)]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join(":".as_ref())
+}
+
+fn preload(probes: Probes, command: &mut Command) -> Result<(Service, PlanSource)> {
+    let service = Service::listen().context("cannot open a socket for the program to reach the recorder")?;
+    command.env(handshake::VARIABLE, service.address());
+    command.env("LD_PRELOAD", joined(env::var_os("LD_PRELOAD"), cache::runtime_library(probes.runtime)?.as_os_str()));
+    // AddressSanitizer refuses to start behind another library, lest that one replace `malloc`. Ours does not.
+    command.env("ASAN_OPTIONS", joined(env::var_os("ASAN_OPTIONS"), "verify_asan_link_order=0".as_ref()));
+    Ok((service, probes.source))
+}
+
+/// Everything that can fail is made before the program starts.
+pub(crate) struct Session<'a> {
+    settings: &'a Settings,
+    name: String,
+    folder: OutputFolder,
+    trace: tempfile::NamedTempFile,
+    memory: &'static SharedMemory,
+    clock: Clock,
+    probes: Option<(Service, PlanSource)>,
+    pub notes: Vec<String>,
+}
+
+pub(crate) struct Recording<'a> {
+    settings: &'a Settings,
+    name: String,
+    folder: OutputFolder,
+    trace: PathBuf,
+    start: Nanos,
+    source: Option<Arc<PlanSource>>,
+    registry: Arc<Registry>,
+    observer: Observer,
+    inbox: mpsc::SyncSender<Message>,
+    doorbell: Doorbell,
+    pump: JoinHandle<Pumped>,
+}
+
+impl<'a> Session<'a> {
+    pub fn prepare(settings: &'a Settings, name: &OsStr, probes: Option<(Service, PlanSource)>) -> Result<Self> {
+        let is_tsc = settings.clock == settings::Clock::Tsc
+            || settings.clock == settings::Clock::Auto && Clock::kernel_trusts_tsc();
+        let memory = SharedMemory::create(!is_tsc)
+            .context("cannot make the buffers that the program records into; raise `ulimit -v` and `ulimit -f`")?;
+        let folder = OutputFolder::create(settings, name)?;
+        let (trace, name) = (folder.reserve_trace()?, name.to_string_lossy().into_owned());
+        Ok(Self { settings, name, folder, trace, memory, clock: Clock::new(is_tsc), probes, notes: Vec::new() })
+    }
+
+    pub fn sampling_hz(&self) -> Option<f64> {
+        (self.settings.use_sampling && self.settings.mode != Mode::Coverage).then_some(self.settings.sampling_freq.0)
+    }
+
+    /// Starts the threads that record the process `pid`, which has been running since `start`.
+    pub fn start(mut self, pid: u32, start: Nanos, rings: Result<Rings>) -> Result<Recording<'a>> {
+        let settings = self.settings;
+        if let (Err(error), Some(_)) = (&rings, self.sampling_hz()) {
+            self.notes.push(format!("There are no stack samples: {error:#}."));
+        }
+        let (inbox, messages) = mpsc::sync_channel(INBOX_MESSAGES);
+        let (doorbell, registry) = (Doorbell(self.memory), Arc::<Registry>::default());
+        let drain = Drain::new(self.memory, self.clock, Arc::clone(&registry), !settings.exact);
+
+        let (has_perf, expects_joins) = (rings.is_ok(), self.probes.is_some());
+        let metrics_hz = settings.use_process_sampling.then_some(settings.process_sampling_freq.0);
+        let sender = inbox.clone();
+        let options = omnitrace_sampling::Options { pid, rings: rings.ok(), metrics_hz };
+        let observer =
+            Observer::spawn(options, move |observations| drop(sender.send(Message::Observed(observations))))?;
+        let source = self.probes.map(|(service, source)| -> Result<_> {
+            let (source, sender) = (Arc::new(source), inbox.clone());
+            let report = move |report| drop(sender.send(Message::Reported(report)));
+            service.serve(self.memory, Arc::clone(&source), Arc::clone(&registry), observer.handle.clone(), report)?;
+            Ok(source)
+        });
+        let source = source.transpose()?;
+
+        let (file, trace, aside) = self.folder.name_trace(self.trace, settings.use_pid.then_some(pid))?;
+        self.notes.extend(aside.map(|aside| format!("An earlier run's files were moved to {}.", aside.display())));
+        let mut sinks = Sinks::new(TraceWriter::new(file)?, (!settings.exact).then_some(settings.slice_budget.into()));
+        self.notes.iter().for_each(|note| sinks.note(note));
+        let mut tasks = Tasks::default();
+        tasks.introduce_program(pid, &self.name, &mut sinks);
+        let pump = Pump { drain, doorbell, sinks, tasks, has_perf, expects_joins, lost_samples: 0 };
+        let pump = std::thread::Builder::new().name("pump".into()).spawn(move || pump.run(&messages))?;
+        Ok(Recording {
+            settings,
+            name: self.name,
+            folder: self.folder,
+            trace,
+            start,
+            source,
+            registry,
+            observer,
+            inbox,
+            doorbell,
+            pump,
+        })
+    }
+}
+
+impl Recording<'_> {
+    /// Completes the files and prints the summary. Without a status, the program is still running.
+    pub fn finish(self, status: Option<ExitStatus>) {
+        let end = now();
+        self.observer.finish();
+        let _ = self.inbox.send(Message::Finish(end));
+        self.doorbell.ring();
+        let Ok(Pumped { mut sinks, processes, threads, blocks }) = self.pump.join() else {
+            return eprintln!("omnitrace: the recorder failed; {} has the run up to that point", self.trace.display());
+        };
+        let lists = self
+            .source
+            .as_ref()
+            .filter(|source| source.is_planning())
+            .map(|source| (Lists::new(self.settings, &self.folder.path), source));
+        if self.source.is_some() {
+            sinks.note(&describe_probes(&self.registry, lists.as_ref().map(|(lists, _)| &*lists.folder)));
+        }
+        let written = sinks.finish();
+
+        let mut results = Vec::new();
+        results.extend(
+            lists
+                .and_then(|(lists, source)| lists.write(&source.take_inventories()).err())
+                .map(|error| format!("Error: {error:#}.")),
+        );
+        if !blocks.is_empty() {
+            results.extend(
+                coverage::write(blocks, &self.folder.path)
+                    .unwrap_or_else(|error| vec![format!("Error: cannot write the coverage: {error}.")]),
+            );
+        }
+        let (trace, slices) = (self.trace.display(), count(written.slices));
+        results.push(match &written.trace_bytes {
+            Ok(size) => format!("Trace: {trace} ({}, {slices} slices)", bytes(*size)),
+            Err(error) => {
+                format!("Lost: the end of the trace, as writing failed: {error}. What came before is in {trace}")
+            }
+        });
+        let mut file_to_open = self.trace.clone();
+        let budget = self.settings.slice_budget.into();
+        if written.slices > budget && !self.settings.exact && written.trace_bytes.is_ok() {
+            let overview = self.folder.path.join(OVERVIEW);
+            results.push(match write_overview(&self.trace, &overview, budget) {
+                Ok(size) => {
+                    file_to_open.clone_from(&overview);
+                    format!(
+                        "That is more than a browser opens with ease, so there is also {} ({})",
+                        overview.display(),
+                        bytes(size)
+                    )
+                }
+                Err(error) => format!("Error: cannot write {}: {error:#}.", overview.display()),
+            });
+        }
+        let (program, elapsed_ns, profile) = (&self.name, end.since(self.start), &written.profile);
+        let summary = Summary {
+            program,
+            status,
+            elapsed_ns,
+            processes,
+            threads,
+            profile,
+            results: &results,
+            file_to_open: &file_to_open,
+            trace: &self.trace,
+        };
+        // In one piece, so that the summaries of several ranks do not mix. A closed stream changes nothing.
+        let mut text = Vec::new();
+        let _ = summary.write(&mut text).and_then(|()| std::io::stderr().write_all(&text));
+    }
+}
+
+fn describe_probes(registry: &Registry, lists: Option<&Path>) -> String {
+    let plans = registry.all();
+    if plans.is_empty() {
+        return "Nothing had probes, so no calls were timed; `omnitrace-instrument -- PROGRAM` times them.".into();
+    }
+    let sum = |figure: fn(&omnitrace_events::plan::Header) -> u32| {
+        count(plans.iter().map(|loaded| u64::from(figure(loaded.plan().header))).sum())
+    };
+    let reasons = lists.map_or("`omnitrace-instrument` listed".into(), |folder| {
+        format!("{} has", folder.join("excluded.txt").display())
+    });
+    format!(
+        "Probed: {} functions. Skipped: {} by the selection and {} as unsafe to patch; {reasons} the reasons.",
+        sum(|header| header.probed),
+        sum(|header| header.unselected),
+        sum(|header| header.unsafe_to_probe),
+    )
+}

@@ -1,0 +1,68 @@
+//! Bounds what waits for the file system.
+//!
+//! While that is merely slower than we are, we wait for it. Once it stalls, the program must not be made to wait
+//! too, so new slices are dropped, and counted, until it recovers.
+
+use omnitrace_events::{Edge, Event, Sink, Track, Turn};
+use omnitrace_perfetto::TraceWriter;
+use rustc_hash::FxHashMap;
+use std::time::{Duration, Instant};
+
+const MOST_WAITING_BYTES: usize = 96 << 20;
+/// A file system that takes nothing for this long has stalled.
+const STALL: Duration = Duration::from_millis(500);
+
+pub struct Backpressure {
+    pub writer: TraceWriter,
+    pub dropped_slices: u64,
+    is_stalled: bool,
+    /// How deep each track is inside a dropped slice.
+    dropped_depths: FxHashMap<Track, usize>,
+}
+
+impl Backpressure {
+    pub fn new(writer: TraceWriter) -> Self {
+        Self { writer, dropped_slices: 0, is_stalled: false, dropped_depths: FxHashMap::default() }
+    }
+
+    fn wait_for_room(&mut self) {
+        self.is_stalled &= self.writer.waiting_bytes() > MOST_WAITING_BYTES / 2;
+        if !self.is_stalled && self.writer.waiting_bytes() > MOST_WAITING_BYTES {
+            let (start, waiting) = (Instant::now(), self.writer.waiting_bytes());
+            while self.writer.waiting_bytes() >= waiting && !self.is_stalled {
+                std::thread::sleep(Duration::from_millis(1));
+                self.is_stalled = start.elapsed() > STALL;
+            }
+        }
+    }
+
+    fn drop_new_slices(&mut self, track: Track, edges: &[Edge]) -> Vec<Edge> {
+        let mut depth = self.dropped_depths.remove(&track).unwrap_or(0);
+        let is_kept = |edge: &&Edge| {
+            let is_dropped = depth > 0 || self.is_stalled && edge.turn == Turn::Begin;
+            if is_dropped && edge.turn == Turn::Begin {
+                depth += 1;
+                self.dropped_slices += 1;
+            } else if is_dropped {
+                depth -= 1;
+            }
+            !is_dropped
+        };
+        let kept = edges.iter().filter(is_kept).copied().collect();
+        self.dropped_depths.extend((depth > 0).then_some((track, depth)));
+        kept
+    }
+}
+
+impl Sink for Backpressure {
+    fn accept(&mut self, event: Event<'_>) {
+        if let Event::Slices { track, edges } = event {
+            self.wait_for_room();
+            if self.is_stalled || self.dropped_depths.contains_key(&track) {
+                let edges = &self.drop_new_slices(track, edges);
+                return self.writer.accept(Event::Slices { track, edges });
+            }
+        }
+        self.writer.accept(event);
+    }
+}

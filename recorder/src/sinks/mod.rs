@@ -1,0 +1,114 @@
+//! Where the event stream goes. The profile gets every call; the timeline gets what `volume` lets through.
+
+mod backpressure;
+mod overview;
+mod volume;
+
+pub use overview::write_overview;
+
+use backpressure::Backpressure;
+use omnitrace_analysis::{FlatProfile, Profiler, SampleSlices, count, duration};
+use omnitrace_events::{Event, Nanos, Sink};
+use omnitrace_perfetto::TraceWriter;
+use std::io;
+use volume::Volume;
+
+pub struct Sinks {
+    profiler: Profiler,
+    sample_slices: SampleSlices,
+    /// `None` in an exact run.
+    volume: Option<Volume>,
+    timeline: Backpressure,
+    profile: FlatProfile,
+}
+
+pub struct Written {
+    pub profile: FlatProfile,
+    pub slices: u64,
+    pub trace_bytes: io::Result<u64>,
+}
+
+impl Sinks {
+    /// Without a budget for slices, every one is kept.
+    pub fn new(writer: TraceWriter, slice_budget: Option<u64>) -> Self {
+        let (profiler, sample_slices, profile) = Default::default();
+        Self {
+            profiler,
+            sample_slices,
+            volume: slice_budget.map(Volume::new),
+            timeline: Backpressure::new(writer),
+            profile,
+        }
+    }
+
+    pub fn note(&mut self, text: &str) {
+        if !self.profile.notes.iter().any(|known| known == text) {
+            self.accept(Event::Note { time: omnitrace_sampling::now(), text });
+        }
+    }
+
+    /// Sends everything up to `now` on its way to the disk.
+    pub fn flush(&mut self, now: Nanos) {
+        if let Some(volume) = &mut self.volume {
+            volume.thinner.pass_long_ones(now, &mut self.timeline);
+        }
+        self.send_totals();
+        self.timeline.accept(Event::Flush);
+    }
+
+    fn send_totals(&mut self) {
+        let totals = self.profiler.take_totals();
+        self.accept(Event::Totals(&totals));
+    }
+
+    /// Every thread must have ended.
+    pub fn finish(mut self) -> Written {
+        let throttled = self.profile.throttled_count() as u64;
+        if throttled > 0 {
+            self.note(&format!(
+                "Throttled: {} functions were called so often that their probes were taken out. Their figures are lower \
+                 bounds, marked >, and the rest of their time is in their callers and the samples. --exact keeps them.",
+                count(throttled)
+            ));
+        }
+        if let Some((left_out, threshold_ns)) = self
+            .volume
+            .as_ref()
+            .map(|volume| (volume.thinner.left_out, volume.highest_threshold_ns))
+            .filter(|&(left_out, _)| left_out > 0)
+        {
+            let (left_out, threshold) = (count(left_out), duration(threshold_ns));
+            self.note(&format!("Thinned: {left_out} calls shorter than {threshold} are in the profile but not on the timeline. --exact keeps them."));
+        }
+        if self.timeline.dropped_slices > 0 {
+            let dropped = count(self.timeline.dropped_slices);
+            self.note(&format!(
+                "Lost: {dropped} slices are in the profile but not on the timeline, because the file system stalled."
+            ));
+        }
+        self.send_totals();
+        self.timeline.accept(Event::End);
+        Written {
+            profile: self.profile,
+            slices: self.timeline.writer.slice_count(),
+            trace_bytes: self.timeline.writer.finish(),
+        }
+    }
+}
+
+impl Sink for Sinks {
+    fn accept(&mut self, event: Event<'_>) {
+        self.profiler.accept(event);
+        self.profile.accept(event);
+        match (event, &mut self.volume) {
+            (Event::Slices { track, edges }, Some(volume)) => return volume.admit(track, edges, &mut self.timeline),
+            (Event::Sample(sample), _) => self.sample_slices.add(&sample, &mut self.timeline),
+            (Event::ThreadEnd(task), volume) => {
+                self.sample_slices.end_thread(task, &mut self.timeline);
+                volume.iter_mut().for_each(|volume| volume.thinner.end_thread(task));
+            }
+            _ => {}
+        }
+        self.timeline.accept(event);
+    }
+}

@@ -1,0 +1,17 @@
+//! Writes a trace again, fitted to the slice budget.
+
+use anyhow::Result;
+use omnitrace_analysis::Census;
+use omnitrace_perfetto::{Scope, TraceWriter, read};
+use std::fs::File;
+use std::path::Path;
+
+/// Returns the overview's size.
+pub fn write_overview(trace: &Path, overview: &Path, slice_budget: u64) -> Result<u64> {
+    let mut census = Census::default();
+    read(File::open(trace)?, Scope::Everything, &mut census)?;
+    let mut writer = TraceWriter::new(File::create(overview)?)?;
+    // Notes are slices too, to Perfetto.
+    read(File::open(trace)?, Scope::Everything, &mut census.fit(slice_budget * 49 / 50, &mut writer))?;
+    Ok(writer.finish()?)
+}

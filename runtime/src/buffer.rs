@@ -1,0 +1,132 @@
+//! The probe's slow path: getting a thread its next chunk.
+
+use crate::process::{self, PROCESS};
+use crate::x86_64::probe::{Cursor, reserve, thread_state};
+use crate::x86_64::{read_tsc, with_signals_blocked};
+use crate::{modules, unwinding};
+use core::cell::Cell;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicU32, AtomicU64};
+use omnitrace_events::Ticks;
+use omnitrace_events::arena::{Arena, Header};
+use omnitrace_events::record::{Record, Tag};
+use rustix::thread::futex;
+use rustix::time::{ClockId, Timespec, clock_gettime};
+
+/// A sleeping recorder is woken once in this many chunks: rarely enough to cost nothing, and soon enough that the
+/// records are still in the cache.
+const CHUNKS_PER_WAKE: u32 = 32;
+
+/// How often a waiting thread looks whether the recorder is still there.
+const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+
+/// Signal handlers on the same thread use it too, hence the atomics.
+#[repr(C)]
+pub struct ThreadState {
+    /// First, as the probe routine expects.
+    pub cursor: AtomicU64,
+    stream: AtomicU32,
+    tid: AtomicU32,
+    pub unwind_record: Cell<unwinding::Record>,
+}
+
+impl ThreadState {
+    pub fn forget_stream(&self) {
+        self.cursor.store(0, Relaxed);
+        self.stream.store(0, Relaxed);
+    }
+}
+
+enum Refill {
+    Done,
+    NoneFree,
+    Never,
+}
+
+/// Writes the record that the probe routine could not.
+pub extern "C" fn record(tag: u32, stack: u64) {
+    let Some(arena) = process::recording() else { return };
+    write(arena, None, stack, Tag(tag));
+    modules::throttle(arena.header);
+}
+
+fn now(header: &Header) -> Ticks {
+    if header.use_kernel_clock.load(Relaxed) == 0 {
+        return Ticks(read_tsc());
+    }
+    let time = clock_gettime(ClockId::Boottime);
+    Ticks(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+}
+
+fn write(arena: Arena<'static>, time: Option<Ticks>, stack: u64, tag: Tag) {
+    let (state, header) = (thread_state(), arena.header);
+    let mut waiting_since = None;
+    loop {
+        if let Some(slot) = reserve(state) {
+            return slot.write(Record { ticks: time.unwrap_or_else(|| now(header)), stack, tag });
+        }
+        match with_signals_blocked(|| refill(arena, state)) {
+            Refill::Done if time.is_none() && waiting_since.is_some() => {
+                // One byte down the stack, the wait nests inside whatever frame this probe belongs to.
+                write(arena, waiting_since.take(), stack - 1, Tag::new(Tag::WAIT_ID, Tag::ENTRY));
+                write(arena, Some(now(header)), stack - 1, Tag::new(Tag::WAIT_ID, Tag::EXIT));
+            }
+            Refill::Done => {}
+            Refill::NoneFree => {
+                waiting_since.get_or_insert_with(|| now(header));
+                wake_recorder(header);
+                let _ = futex::wait(&header.chunk_wanted, futex::Flags::empty(), 1, Some(&PATIENCE));
+            }
+            Refill::Never => {
+                header.lost_records.fetch_add(1, Relaxed);
+                return;
+            }
+        }
+    }
+}
+
+fn refill(arena: Arena<'static>, state: &ThreadState) -> Refill {
+    let header = arena.header;
+    if Cursor(state.cursor.load(Relaxed)).slot().is_some() {
+        // A signal handler was here first.
+        return Refill::Done;
+    }
+    // Left to count on, a cursor without a chunk would come to look valid.
+    state.cursor.store(0, Relaxed);
+    if header.recorder_is_gone() {
+        process::turn_off();
+        return Refill::Never;
+    }
+    let pid = PROCESS.pid.load(Relaxed);
+    if state.stream.load(Relaxed) == 0 {
+        if process::current_pid() != pid {
+            // A `vfork` child borrows this thread's state. A stream under its id would end while the thread goes on.
+            return Refill::Never;
+        }
+        state.tid.store(rustix::thread::gettid().as_raw_pid() as u32, Relaxed);
+        state.stream.store(header.last_stream.fetch_add(1, Relaxed) + 1, Relaxed);
+    }
+    let chunk = header.free.pop(arena.labels).or_else(|| {
+        header.chunk_wanted.store(1, SeqCst);
+        header.free.pop(arena.labels)
+    });
+    let Some(chunk) = chunk else {
+        return if header.exhausted.load(Relaxed) == 0 { Refill::NoneFree } else { Refill::Never };
+    };
+    let label = &arena.labels[chunk as usize];
+    label.stream.store(state.stream.load(Relaxed), Relaxed);
+    label.pid.store(pid, Relaxed);
+    label.tid.store(state.tid.load(Relaxed), Relaxed);
+    header.announced.push(arena.labels, chunk);
+    state.cursor.store(Cursor::over(&arena.chunks[chunk as usize]).0, Relaxed);
+    if (header.chunks_taken.fetch_add(1, Relaxed) + 1).is_multiple_of(CHUNKS_PER_WAKE) {
+        wake_recorder(header);
+    }
+    Refill::Done
+}
+
+fn wake_recorder(header: &Header) {
+    if header.recorder_asleep.swap(0, SeqCst) == 1 {
+        let _ = futex::wake(&header.recorder_asleep, futex::Flags::empty(), 1);
+    }
+}

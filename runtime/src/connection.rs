@@ -1,0 +1,98 @@
+//! The process's side of the conversation that [`omnitrace_events::handshake`] describes.
+
+use crate::loader::{self, LinkMap};
+use crate::{modules, patching, process};
+use bytemuck::Pod;
+use core::cell::UnsafeCell;
+use core::mem::MaybeUninit;
+use omnitrace_events::handshake::{self, Hello, Module, Outcome, PlanOffer};
+use rustix::fd::OwnedFd;
+use rustix::io::{IoSliceMut, retry_on_intr};
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags,
+    SocketType,
+};
+
+#[derive(Clone)]
+struct Recorder {
+    pid: i32,
+    address: SocketAddrUnix,
+    token: u64,
+}
+
+impl Recorder {
+    fn from_environment() -> Option<Self> {
+        let mut fields = core::str::from_utf8(loader::variable(handshake::VARIABLE)?).ok()?.split(':');
+        Some(Self {
+            pid: fields.next()?.parse().ok()?,
+            address: SocketAddrUnix::new_abstract_name(fields.next()?.as_bytes()).ok()?,
+            token: fields.next()?.parse().ok()?,
+        })
+    }
+}
+
+/// Kept from start-up, because programs clear and overwrite their environment.
+struct Remembered(UnsafeCell<Option<Recorder>>);
+
+// SAFETY: it is only used from the loader's callback, which the loader serialises.
+unsafe impl Sync for Remembered {}
+
+static RECORDER: Remembered = Remembered(UnsafeCell::new(None));
+
+/// It is closed again before the loader returns to the program.
+pub struct Connection(OwnedFd);
+
+impl Connection {
+    pub fn open(is_new_image: bool, sees_dlopen: bool) -> Option<Self> {
+        // SAFETY: see `Remembered`.
+        let recorder = unsafe { &mut *RECORDER.0.get() };
+        if is_new_image {
+            *recorder = Recorder::from_environment();
+        }
+        let recorder = recorder.as_ref()?;
+        let socket = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None).ok()?;
+        retry_on_intr(|| net::connect(&socket, &recorder.address)).ok()?;
+        // Once the recorder is gone anyone can take its socket's name, and we run the code that we are sent.
+        if net::sockopt::socket_peercred(&socket).ok()?.pid.as_raw_pid() != recorder.pid {
+            return None;
+        }
+        let connection = Self(socket);
+        connection.send(Hello {
+            token: recorder.token,
+            is_new_image: is_new_image.into(),
+            sees_dlopen: sees_dlopen.into(),
+        })?;
+        if is_new_image {
+            let (offer, file) = connection.receive()?;
+            process::join(file, offer).ok()?;
+        }
+        Some(connection)
+    }
+
+    /// Names the files that [`modules::update`] found new, and applies the plans that come back.
+    pub fn probe_new_files(self, files: impl Iterator<Item = &'static LinkMap> + Clone) -> Option<()> {
+        for module in modules::new_ones().chain([Module::END]) {
+            self.send(module)?;
+        }
+        loop {
+            let (offer, file) = self.receive::<PlanOffer>()?;
+            let loaded = files.clone().find(|loaded| loaded.dynamic as u64 == offer.module.dynamic)?;
+            let applied = patching::apply(&file, offer, loaded.bias).map(|probes| modules::adopt(offer.module, probes));
+            self.send(applied.err().unwrap_or(Outcome::APPLIED))?;
+        }
+    }
+
+    fn send(&self, message: impl Pod) -> Option<()> {
+        retry_on_intr(|| net::send(&self.0, bytemuck::bytes_of(&message), SendFlags::NOSIGNAL)).ok().map(drop)
+    }
+
+    fn receive<T: Pod>(&self) -> Option<(T, OwnedFd)> {
+        let mut message = T::zeroed();
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let buffers = &mut [IoSliceMut::new(bytemuck::bytes_of_mut(&mut message))];
+        let received = retry_on_intr(|| net::recvmsg(&self.0, buffers, &mut control, RecvFlags::CMSG_CLOEXEC)).ok()?;
+        let RecvAncillaryMessage::ScmRights(mut files) = control.drain().next()? else { return None };
+        (received.bytes == size_of::<T>()).then_some((message, files.next()?))
+    }
+}

@@ -1,0 +1,123 @@
+//! Learns from the dynamic loader of every file that it maps or unmaps, before that file's constructors run.
+//!
+//! The loader calls an empty function at those moments, for debuggers to break on. We put a jump there. Wrapping
+//! `dlopen` instead would change whose `RUNPATH` is searched, and before glibc 2.35 `LD_AUDIT` slows every call
+//! between libraries.
+
+use crate::connection::Connection;
+use crate::x86_64::{self, imports};
+use crate::{modules, process, unwinding};
+use core::ffi::{CStr, c_char};
+use core::iter::successors;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+use omnitrace_events::plan::PAGE;
+use rustix::mm::{self, MprotectFlags};
+
+/// The public start of glibc's `struct link_map`.
+#[repr(C)]
+pub struct LinkMap {
+    pub bias: usize,
+    name: *const c_char,
+    pub dynamic: *const [u64; 2],
+    next: Option<&'static LinkMap>,
+}
+
+/// glibc's `struct r_debug_extended`.
+#[repr(C)]
+struct Namespace {
+    version: i32,
+    first: Option<&'static LinkMap>,
+    breakpoint: usize,
+    state: i32,
+    loader_base: usize,
+    /// Only there from version 2.
+    next: *const Namespace,
+}
+
+const CONSISTENT: i32 = 0;
+
+static HOOKED: AtomicBool = AtomicBool::new(false);
+static STARTED: AtomicBool = AtomicBool::new(false);
+
+/// The loader's lists. They hold still while it is calling us.
+fn namespaces() -> impl Iterator<Item = *const Namespace> + Clone {
+    let valid = |namespace: *const Namespace| (!namespace.is_null()).then_some(namespace);
+    // SAFETY: the pointers are the loader's, and `next` is read only in the versions that have it.
+    let next =
+        move |&namespace: &*const Namespace| unsafe { valid(((*namespace).version >= 2).then(|| (*namespace).next)?) };
+    successors(valid(imports::loader_state() as *const Namespace), next)
+}
+
+fn loaded_files() -> impl Iterator<Item = &'static LinkMap> + Clone {
+    // SAFETY: see `namespaces`.
+    let files = namespaces().flat_map(|namespace| successors(unsafe { (*namespace).first }, |file| file.next));
+    files.filter(|file| !file.dynamic.is_null())
+}
+
+/// Runs during relocation: there is no thread-local storage yet, and no other thread.
+pub extern "C" fn hook() {
+    // SAFETY: see `namespaces`.
+    let Some(at) = namespaces().next().map(|first| unsafe { (*first).breakpoint }).filter(|&at| at != 0) else {
+        return;
+    };
+    let Some(jump) = x86_64::jump(at, on_change as *const () as usize) else { return };
+    let (page, len) = ((at & !(PAGE - 1)) as *mut _, at % PAGE + jump.len());
+    let code = MprotectFlags::READ | MprotectFlags::EXEC;
+    // SAFETY: `at` is a function in the loader's code, and we overwrite only its `ret` and its padding.
+    unsafe {
+        if x86_64::is_empty_function(&*(at as *const _)) && mm::mprotect(page, len, code | MprotectFlags::WRITE).is_ok()
+        {
+            (at as *mut [u8; 5]).write(jump);
+            let _ = mm::mprotect(page, len, code);
+            HOOKED.store(true, Relaxed);
+        }
+    }
+}
+
+/// Our constructor. Without the hook, this is our first and only look at what is loaded.
+pub extern "C" fn construct() {
+    if !STARTED.load(Relaxed) {
+        on_change();
+    }
+    if process::arena().is_some() {
+        process::join_after_fork();
+    }
+}
+
+/// The loader calls this, under its lock, before and after it changes its lists.
+pub extern "C" fn on_change() {
+    // SAFETY: see `namespaces`.
+    if namespaces().any(|namespace| unsafe { (*namespace).state } != CONSISTENT) {
+        // Files are about to be unmapped, perhaps: keep throttling out of them.
+        return modules::hold();
+    }
+    let is_new_image = !STARTED.swap(true, Relaxed);
+    let mut connection = None;
+    if is_new_image {
+        connection = Connection::open(true, HOOKED.load(Relaxed));
+    }
+    modules::hold();
+    let has_new_files = modules::update(loaded_files());
+    unwinding::find_real_lookup(loaded_files());
+    if has_new_files && !is_new_image && process::recording().is_some() {
+        connection = Connection::open(false, true);
+    }
+    if let Some(connection) = connection {
+        connection.probe_new_files(loaded_files());
+    }
+    modules::release();
+}
+
+/// A variable of the environment that the process started with. `getenv` does not work this early.
+pub fn variable(name: &str) -> Option<&'static [u8]> {
+    // SAFETY: the first stack holds `argc`, the arguments, a null, the environment and a null.
+    unsafe {
+        let count = *(imports::stack_end_variable() as *const *const usize).as_ref()?;
+        let first = count.add(*count + 2).cast::<*const c_char>();
+        let entries = (0..).map(|index| *first.add(index)).take_while(|entry| !entry.is_null());
+        entries
+            .map(|entry| CStr::from_ptr(entry).to_bytes())
+            .find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+    }
+}

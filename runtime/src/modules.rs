@@ -1,0 +1,136 @@
+//! The files that are loaded now, and their probes.
+
+use crate::loader::LinkMap;
+use crate::patching::Probes;
+use crate::process::{self, PROCESS};
+use crate::x86_64::with_signals_blocked;
+use core::cell::UnsafeCell;
+use core::mem::MaybeUninit;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use omnitrace_events::arena::Header;
+use omnitrace_events::handshake::Module;
+
+/// The kernel's default limit on mappings runs out first. Entries never move, so unwinders can read them unlocked.
+const CAPACITY: usize = 1 << 14;
+
+struct Entry {
+    /// Zero in a vacant entry.
+    dynamic: AtomicU64,
+    is_new: AtomicBool,
+    is_listed: AtomicBool,
+    has_probes: AtomicBool,
+    probes: UnsafeCell<MaybeUninit<Probes>>,
+}
+
+// SAFETY: `probes` is written only by the loader's callback, and only while `has_probes` keeps readers away.
+unsafe impl Sync for Entry {}
+
+impl Entry {
+    fn probes(&self) -> Option<&Probes> {
+        // SAFETY: the flag is set after the value is written. It is cleared when the file is unloaded, by which time
+        // no thread is in the file's code.
+        self.has_probes.load(Acquire).then(|| unsafe { (*self.probes.get()).assume_init_ref() })
+    }
+}
+
+// SAFETY: all zeroes is a vacant entry.
+static ENTRIES: [Entry; CAPACITY] = unsafe { core::mem::zeroed() };
+static USED: AtomicUsize = AtomicUsize::new(0);
+static HELD_BY_LOADER: AtomicBool = AtomicBool::new(false);
+/// How much of the recorder's list of throttled functions has been carried out.
+static THROTTLED: AtomicU32 = AtomicU32::new(0);
+
+fn entries() -> &'static [Entry] {
+    &ENTRIES[..USED.load(Acquire)]
+}
+
+pub fn all_probes() -> impl Iterator<Item = &'static Probes> {
+    entries().iter().filter_map(Entry::probes)
+}
+
+/// Keeps throttling out until [`release`]. Only for the loader's callback, which may call it again meanwhile.
+pub fn hold() {
+    if !HELD_BY_LOADER.swap(true, Relaxed) {
+        while PROCESS.patching.swap(true, Acquire) {
+            rustix::thread::sched_yield();
+        }
+    }
+}
+
+pub fn release() {
+    HELD_BY_LOADER.store(false, Relaxed);
+    PROCESS.patching.store(false, Release);
+}
+
+/// Brings the entries in line with the loader's list, and says whether any file is new.
+pub fn update(files: impl Iterator<Item = &'static LinkMap>) -> bool {
+    let mut any_new = false;
+    // The loader keeps its order, so each search ends at once if it starts after the last find.
+    let mut next = 0;
+    for file in files {
+        let position = |dynamic: u64, from: usize| {
+            (from..entries().len()).chain(0..from).find(|&index| entries()[index].dynamic.load(Relaxed) == dynamic)
+        };
+        let known = position(file.dynamic as u64, next);
+        let Some(index) = known.or_else(|| position(0, 0)).or_else(grow) else { break };
+        let entry = &entries()[index];
+        entry.dynamic.store(file.dynamic as u64, Relaxed);
+        // The loader itself is listed in every namespace.
+        if !entry.is_listed.swap(true, Relaxed) {
+            entry.is_new.store(known.is_none(), Relaxed);
+        }
+        any_new |= known.is_none();
+        next = index + 1;
+    }
+    for entry in entries().iter().filter(|entry| !entry.is_listed.swap(false, Relaxed)) {
+        if let Some(&probes) = entry.probes() {
+            entry.has_probes.store(false, Release);
+            // SAFETY: the file is gone, and with it every way into its trampolines.
+            unsafe { probes.unmap() };
+        }
+        entry.dynamic.store(0, Relaxed);
+        entry.is_new.store(false, Relaxed);
+    }
+    any_new
+}
+
+fn grow() -> Option<usize> {
+    USED.try_update(Release, Relaxed, |used| (used < CAPACITY).then_some(used + 1)).ok()
+}
+
+pub fn new_ones() -> impl Iterator<Item = Module> {
+    entries()
+        .iter()
+        .filter(|entry| entry.is_new.load(Relaxed))
+        .map(|entry| Module { dynamic: entry.dynamic.load(Relaxed) })
+}
+
+pub fn adopt(module: Module, probes: Probes) {
+    if let Some(arena) = process::arena() {
+        probes.take_out(&arena.header.throttled[..THROTTLED.load(Relaxed) as usize]);
+    }
+    if let Some(entry) = entries().iter().find(|entry| entry.dynamic.load(Relaxed) == module.dynamic) {
+        // SAFETY: see `Entry`.
+        unsafe { (*entry.probes.get()).write(probes) };
+        entry.has_probes.store(true, Release);
+    }
+}
+
+/// Takes out the probes of the functions that the recorder has throttled since the last look.
+pub fn throttle(header: &Header) {
+    let count = header.throttled_count.load(Acquire);
+    if count <= THROTTLED.load(Relaxed) {
+        return;
+    }
+    with_signals_blocked(|| {
+        if PROCESS.patching.swap(true, Acquire) {
+            return;
+        }
+        if let Some(ids) = header.throttled.get(THROTTLED.load(Relaxed) as usize..count as usize) {
+            all_probes().for_each(|probes| probes.take_out(ids));
+            THROTTLED.store(count, Relaxed);
+        }
+        PROCESS.patching.store(false, Release);
+    });
+}

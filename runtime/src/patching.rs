@@ -1,0 +1,162 @@
+//! Applies a plan to a loaded file, and takes single functions' probes out again.
+
+use crate::x86_64::{SKIP_PROBE, probe, replace_live_code};
+use core::ptr::null_mut;
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
+use omnitrace_events::LoadedAddress;
+use omnitrace_events::handshake::{Outcome, PlanOffer};
+use omnitrace_events::plan::{PAGE, Patch, Plan, add_to_u32};
+use rustix::fd::OwnedFd;
+use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
+
+const RUNNABLE: MprotectFlags = MprotectFlags::READ.union(MprotectFlags::EXEC);
+/// Code stays runnable while we write to it, as other threads may be in it.
+const WRITABLE: MprotectFlags = RUNNABLE.union(MprotectFlags::WRITE);
+
+/// A plan in force.
+#[derive(Clone, Copy)]
+pub struct Probes {
+    plan: Plan<'static>,
+    /// Where offset 0 of the plan is in this process.
+    text: usize,
+    trampolines: usize,
+    first_id: u32,
+}
+
+/// Runs before any code of the file does.
+pub fn apply(file: &OwnedFd, offer: PlanOffer, bias: usize) -> Result<Probes, Outcome> {
+    let len = offer.bytes as usize;
+    // SAFETY: a new mapping of a file that the recorder has sealed.
+    let bytes = unsafe {
+        let start = mm::mmap(null_mut(), len, ProtFlags::READ, MapFlags::PRIVATE, file, 0);
+        core::slice::from_raw_parts(start.map_err(|_| Outcome::NO_ROOM)?.cast::<u8>(), len)
+    };
+    let probes = Plan::parse(bytes).map_err(|_| Outcome::CODE_DIFFERS).and_then(|plan| {
+        let text = bias.wrapping_add(plan.header.text_start as usize);
+        // SAFETY: the recorder has checked that the patches lie in the loaded file's code.
+        let is_as_planned = |patch: &Patch| unsafe { *code_under(text, patch) == patch.old[..patch.len.into()] };
+        if !plan.patches.iter().all(is_as_planned) {
+            return Err(Outcome::CODE_DIFFERS);
+        }
+        let trampolines = map_within_reach(file, &plan, text).ok_or(Outcome::NO_ROOM)?;
+        let probes = Probes { plan, text, trampolines, first_id: offer.first_id as u32 };
+        // SAFETY: nothing runs the file's code or the new trampolines yet.
+        unsafe { probes.connect() }.map(|()| probes).ok_or(Outcome::DENIED)
+    });
+    if probes.is_err() {
+        // SAFETY: nothing refers to the mapping any more.
+        let _ = unsafe { mm::munmap(bytes.as_ptr().cast_mut().cast(), len) };
+    }
+    probes
+}
+
+fn code_under(text: usize, patch: &Patch) -> *mut [u8] {
+    core::ptr::slice_from_raw_parts_mut((text + patch.offset as usize) as *mut u8, patch.len.into())
+}
+
+/// Maps the trampolines where 32-bit displacements reach between them and the file.
+fn map_within_reach(file: &OwnedFd, plan: &Plan<'_>, text: usize) -> Option<usize> {
+    const REACH: usize = (1 << 31) - (1 << 20);
+    const STRIDE: usize = 1 << 20;
+    let len = plan.code.len().next_multiple_of(PAGE);
+    let [low, high] = plan.header.reach.map(|offset| text.wrapping_add_signed(offset as isize) & !(PAGE - 1));
+    let allowed = high.saturating_sub(REACH).max(STRIDE)..(low + REACH).checked_sub(len)?;
+    // The kernel's own choice suits libraries. For executables try just below, then as far above as can be, which
+    // leaves the heap its room.
+    let below = (allowed.start..low.saturating_sub(len + STRIDE)).rev().step_by(STRIDE).map(|at| at & !(PAGE - 1));
+    let above = (high..allowed.end).rev().step_by(STRIDE).map(|at| at & !(PAGE - 1));
+    [0].into_iter().chain(below).chain(above).find_map(|hint| {
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: without `MAP_FIXED` nothing is replaced, and we unmap only what we just mapped.
+        unsafe {
+            let at = mm::mmap(hint as *mut _, len, access, MapFlags::PRIVATE, file, plan.code_at as u64).ok()?;
+            if allowed.contains(&at.addr()) {
+                return Some(at.expose_provenance());
+            }
+            let _ = mm::munmap(at, len);
+        }
+        None
+    })
+}
+
+impl Probes {
+    /// Sets the access to the trampolines and to the file's code.
+    fn protect(&self, access: MprotectFlags) -> Option<()> {
+        let segments =
+            self.plan.segments.iter().map(|segment| (self.text + segment.offset as usize, segment.len as usize));
+        let mut ranges = [(self.trampolines, self.plan.code.len())].into_iter().chain(segments);
+        // SAFETY: these pages hold read-only code, and stay readable and runnable.
+        ranges.try_for_each(|(start, len)| unsafe { mm::mprotect(start as *mut _, len, access) }.ok())
+    }
+
+    fn while_writable(&self, write: impl FnOnce()) -> Option<()> {
+        let written = self.protect(WRITABLE).map(|()| write());
+        self.protect(RUNNABLE);
+        written
+    }
+
+    /// # Safety
+    /// No thread is in the file's code or in the trampolines.
+    unsafe fn connect(&self) -> Option<()> {
+        let distance = self.trampolines.wrapping_sub(self.text) as u32;
+        // SAFETY: both are writable for now, and ours alone by the caller's word.
+        self.while_writable(|| unsafe {
+            let code = core::slice::from_raw_parts_mut(self.trampolines as *mut u8, self.plan.code.len());
+            code[..8].copy_from_slice(&probe::routine_address().to_le_bytes());
+            for &position in self.plan.fixups {
+                add_to_u32(&mut code[position as usize..], distance.wrapping_neg());
+            }
+            for patch in self.plan.patches {
+                let code = &mut *code_under(self.text, patch);
+                code.copy_from_slice(&patch.new[..code.len()]);
+                if patch.flags & Patch::LEAVES_FILE != 0 {
+                    add_to_u32(&mut code[usize::from(patch.len) - 4..], distance);
+                }
+            }
+        })
+    }
+
+    /// Silences the probes of those `ids` that are ours, while threads may be running them.
+    ///
+    /// Every step is one store that is right on its own: each probe becomes a jump over itself, and where the planner
+    /// allows it the original code comes back as well. A thread that is in a trampoline finishes there.
+    pub fn take_out(&self, ids: &[AtomicU32]) {
+        let function = |id: u32| Some((id, self.plan.functions.get(id.wrapping_sub(self.first_id) as usize)?));
+        let mut functions = ids.iter().filter_map(|id| function(id.load(Relaxed))).peekable();
+        if functions.peek().is_none() {
+            return;
+        }
+        // SAFETY: the pages are writable for now, and the caller holds the lock on patching.
+        self.while_writable(|| unsafe {
+            for (id, function) in functions {
+                let probes = self.plan.probes(self.plan.rows_of(function));
+                for position in probes.filter(|&position| self.plan.tag(position).id() == id) {
+                    replace_live_code((self.trampolines + position as usize) as *mut u8, &SKIP_PROBE);
+                }
+                for patch in self.plan.patches_of(function).iter().filter(|patch| patch.flags & Patch::REMOVABLE != 0) {
+                    replace_live_code(code_under(self.text, patch).cast(), &patch.old[..patch.len.into()]);
+                }
+            }
+        });
+    }
+
+    /// For an address in the trampolines: the instruction that it stands for, and what to add to the stack pointer.
+    pub fn origin(&self, address: LoadedAddress) -> Option<(LoadedAddress, i64)> {
+        let position = (address.0 as usize).wrapping_sub(self.trampolines);
+        let origin = self.plan.origin(u32::try_from(position).ok().filter(|_| position < self.plan.code.len())?)?;
+        let bias = (self.text as u64).wrapping_sub(self.plan.header.text_start);
+        Some((LoadedAddress(origin.address.0.wrapping_add(bias)), origin.stack_shift))
+    }
+
+    /// # Safety
+    /// The file has been unloaded, and no copy of `self` is used again.
+    pub unsafe fn unmap(self) {
+        // SAFETY: both mappings are the ones that `apply` made.
+        unsafe {
+            let _ = mm::munmap(self.trampolines as *mut _, self.plan.code.len());
+            let tables = core::ptr::from_ref(self.plan.header).cast_mut().cast();
+            let _ = mm::munmap(tables, self.plan.code_at + self.plan.code.len());
+        }
+    }
+}

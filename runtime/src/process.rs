@@ -1,0 +1,122 @@
+//! This process's place in the recording, and what `fork` does to it.
+
+use crate::x86_64::probe::{Cursor, thread_state};
+use crate::x86_64::{imports, with_signals_blocked};
+use core::ptr::null_mut;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
+use omnitrace_events::arena::Arena;
+use omnitrace_events::handshake::ArenaOffer;
+use rustix::fd::OwnedFd;
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+
+/// A child of `fork` that has not recorded anything yet.
+const FORKED: u32 = 0;
+const JOINED: u32 = 1;
+pub const OFF: u32 = 2;
+
+/// The kernel zeroes this page in a child, however it was forked, so no child writes to its parent's chunks.
+#[repr(C, align(4096))]
+pub struct Process {
+    /// [`Cursor::STEP`] while probes may take their fast path, else zero.
+    step: AtomicU64,
+    pub phase: AtomicU32,
+    pub pid: AtomicU32,
+    /// Held by whoever changes code or the list of modules.
+    pub patching: AtomicBool,
+}
+
+pub static PROCESS: Process = Process {
+    step: AtomicU64::new(0),
+    phase: AtomicU32::new(FORKED),
+    pid: AtomicU32::new(0),
+    patching: AtomicBool::new(false),
+};
+
+static ARENA: AtomicPtr<u8> = AtomicPtr::new(null_mut());
+static ARENA_CHUNKS: AtomicU32 = AtomicU32::new(0);
+static PID_NAMESPACE: AtomicU64 = AtomicU64::new(0);
+
+pub fn arena() -> Option<Arena<'static>> {
+    let base = ARENA.load(Acquire);
+    // SAFETY: `join` stored a mapping of that size, which is never unmapped.
+    (!base.is_null()).then(|| unsafe { Arena::at(base, ARENA_CHUNKS.load(Relaxed) as usize) })
+}
+
+pub fn current_pid() -> u32 {
+    rustix::process::getpid().as_raw_pid() as u32
+}
+
+fn pid_namespace() -> Option<u64> {
+    rustix::fs::stat(c"/proc/self/ns/pid").ok().map(|namespace| namespace.st_ino)
+}
+
+/// Maps the arena. It runs once for each image, before the first probe can fire.
+pub fn join(file: OwnedFd, offer: ArenaOffer) -> rustix::io::Result<()> {
+    let read_write = ProtFlags::READ | ProtFlags::WRITE;
+    let bytes = Arena::bytes_for(offer.chunks as usize);
+    let page = (&raw const PROCESS).cast_mut().cast();
+    // SAFETY: the arena is a new mapping. `PROCESS` fills its page, and all zeroes is a valid state for it; it is
+    // mapped anew because only anonymous memory can be wiped.
+    let base = unsafe {
+        mm::mmap_anonymous(page, size_of::<Process>(), read_write, MapFlags::PRIVATE | MapFlags::FIXED)?;
+        mm::madvise(page, size_of::<Process>(), Advice::LinuxWipeOnFork)?;
+        let base = mm::mmap(null_mut(), bytes, read_write, MapFlags::SHARED, file, 0)?;
+        mm::madvise(base, bytes, Advice::LinuxDontDump)?;
+        base
+    };
+    PID_NAMESPACE.store(pid_namespace().unwrap_or(0), Relaxed);
+    ARENA_CHUNKS.store(offer.chunks, Relaxed);
+    ARENA.store(base.cast(), Release);
+    start();
+    Ok(())
+}
+
+fn start() {
+    PROCESS.pid.store(current_pid(), Relaxed);
+    PROCESS.phase.store(JOINED, Release);
+    if arena().is_some_and(|arena| arena.header.use_kernel_clock.load(Relaxed) == 0) {
+        PROCESS.step.store(Cursor::STEP, Release);
+    }
+}
+
+/// The arena, if probes are to record. A forked child joins here, on its first record.
+pub fn recording() -> Option<Arena<'static>> {
+    let arena = arena()?;
+    if PROCESS.phase.load(Acquire) == FORKED {
+        with_signals_blocked(after_fork);
+    }
+    (PROCESS.phase.load(Acquire) == JOINED).then_some(arena)
+}
+
+/// Runs on the thread that forked, which alone has a cursor into the parent's chunks.
+fn after_fork() {
+    let Some(arena) = arena().filter(|_| PROCESS.phase.load(Acquire) == FORKED) else { return };
+    thread_state().forget_stream();
+    if pid_namespace().is_some_and(|namespace| namespace != PID_NAMESPACE.load(Relaxed)) {
+        // Our ids would name other processes to the recorder.
+        arena.header.lost_processes.fetch_add(1, Relaxed);
+        return turn_off();
+    }
+    start();
+}
+
+/// Has children of the C library's `fork` join at once, before they can start threads or `vfork`.
+pub fn join_after_fork() {
+    type Handler = Option<extern "C" fn()>;
+    type Register = Option<unsafe extern "C" fn(Handler, Handler, Handler, usize) -> i32>;
+    extern "C" fn in_child() {
+        recording();
+    }
+    // SAFETY: that is the signature of `__register_atfork`, and the address is that function's or null.
+    unsafe {
+        if let Some(register) = core::mem::transmute::<usize, Register>(imports::register_at_fork()) {
+            register(None, None, Some(in_child), 0);
+        }
+    }
+}
+
+pub fn turn_off() {
+    PROCESS.phase.store(OFF, Release);
+    PROCESS.step.store(0, Release);
+}

@@ -1,0 +1,76 @@
+//! Lets the program's own unwinder pass through trampolines: for a backtrace or an exception from a signal handler,
+//! and for asynchronous cancellation.
+//!
+//! libgcc asks `_Unwind_Find_FDE` for each frame's rules. For a trampoline we make up rules that say "a signal frame,
+//! which interrupted the original instruction". From there the file's own rules and handlers apply.
+
+use crate::loader::LinkMap;
+use crate::x86_64::probe::thread_state;
+use crate::{dynamic_symbols, modules};
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+use omnitrace_events::LoadedAddress;
+
+type Lookup = unsafe extern "C" fn(usize, *mut [usize; 3]) -> *const u8;
+
+/// A common information entry and the frame description that follows it.
+pub type Record = [u8; 64];
+const DESCRIPTION_AT: usize = 16;
+
+static REAL_LOOKUP: AtomicUsize = AtomicUsize::new(0);
+
+pub fn find_real_lookup(files: impl Iterator<Item = &'static LinkMap>) {
+    // The address of `_Unwind_Find_FDE` is whichever definition comes first, so ours is told by its neighbour.
+    let mut others = files.filter(|file| dynamic_symbols::find(file, c"omnitrace_runtime_marker").is_none());
+    REAL_LOOKUP.store(others.find_map(|file| dynamic_symbols::find(file, c"_Unwind_Find_FDE")).unwrap_or(0), Relaxed);
+}
+
+#[unsafe(no_mangle)]
+static omnitrace_runtime_marker: u8 = 0;
+
+fn record(address: usize, origin: LoadedAddress, stack_shift: i64) -> Record {
+    const RSP: u8 = 7;
+    const RIP: u8 = 16;
+    // libgcc tells frames apart by their frame address, so ours is one that no real frame has: 4 above the stack.
+    let frame_offset = stack_shift + 4;
+    let fields: [&[u8]; 9] = [
+        // Length, id, version, augmentation, both alignment factors, return register, padding.
+        &[12, 0, 0, 0, 0, 0, 0, 0, 1, b'S', 0, 1, 1, RIP, 0, 0],
+        // Length, and the distance back to the common entry.
+        &[44, 0, 0, 0, 20, 0, 0, 0],
+        &address.to_le_bytes(),
+        &1u64.to_le_bytes(),
+        // DW_CFA_def_cfa_sf
+        &[0x12, RSP, frame_offset as u8 | 0x80, (frame_offset >> 7) as u8 & 0x7f],
+        // DW_CFA_val_offset_sf, with -4
+        &[0x15, RSP, 0x7c],
+        // DW_CFA_val_expression, with DW_OP_const8u
+        &[0x16, RIP, 9, 0x0e],
+        &origin.0.to_le_bytes(),
+        // DW_CFA_nop
+        &[0; 5],
+    ];
+    let mut record = [0; 64];
+    record.iter_mut().zip(fields.into_iter().flatten()).for_each(|(to, from)| *to = *from);
+    record
+}
+
+/// # Safety
+/// `bases` points to libgcc's `struct dwarf_eh_bases`.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _Unwind_Find_FDE(address: usize, bases: *mut [usize; 3]) -> *const u8 {
+    if let Some((origin, stack_shift)) =
+        modules::all_probes().find_map(|probes| probes.origin(LoadedAddress(address as u64)))
+    {
+        let place = &thread_state().unwind_record;
+        place.set(record(address, origin, stack_shift));
+        // SAFETY: by the caller's word.
+        unsafe { bases.write([0, 0, address]) };
+        return place.as_ptr().cast::<u8>().wrapping_add(DESCRIPTION_AT);
+    }
+    // SAFETY: the address is null or another definition of this very function.
+    unsafe {
+        let real = core::mem::transmute::<usize, Option<Lookup>>(REAL_LOOKUP.load(Relaxed));
+        real.map_or(core::ptr::null(), |real| real(address, bases))
+    }
+}

@@ -1,0 +1,128 @@
+//! What code each process has where.
+
+use crate::module::Module;
+use crate::{Mapping, memory_maps};
+use omnitrace_elf::MappedFile;
+use omnitrace_events::plan::Plan;
+use omnitrace_events::{LinkAddress, LoadedAddress};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::SystemTime;
+
+/// Past this many files, those that no process has mapped are forgotten.
+const MOST_IDLE_FILES: usize = 1024;
+
+/// Tells the sampler that mappings of `path` hold trampolines, so that it can charge their time to the real code.
+pub struct Trampolines {
+    /// As the kernel shows it.
+    pub path: PathBuf,
+    pub plan: MappedFile,
+    /// The file that they belong to.
+    pub original_path: PathBuf,
+}
+
+#[derive(Clone)]
+enum Code {
+    /// The offset leads from loaded addresses to link addresses.
+    File(Rc<Module>, u64),
+    /// The offset leads from loaded addresses to offsets in the plan's file.
+    Trampolines(Rc<Module>, Rc<MappedFile>, u64),
+}
+
+/// The original instruction that an address stands for.
+pub struct Instruction<'a> {
+    pub module: &'a Module,
+    pub address: LinkAddress,
+    /// `Some` in a trampoline: what to add to the stack pointer.
+    pub stack_shift: Option<i64>,
+}
+
+/// Mappings by their start, with their end.
+#[derive(Clone, Default)]
+pub struct AddressSpace(BTreeMap<LoadedAddress, (LoadedAddress, Code)>);
+
+impl AddressSpace {
+    pub fn instruction(&self, address: LoadedAddress) -> Option<Instruction<'_>> {
+        let (_, (_, code)) = self.0.range(..=address).next_back().filter(|(_, (end, _))| address < *end)?;
+        Some(match code {
+            Code::File(module, offset) => {
+                Instruction { module, address: LinkAddress(address.0.wrapping_add(*offset)), stack_shift: None }
+            }
+            Code::Trampolines(module, plan, offset) => {
+                let plan = Plan::parse(plan).ok()?;
+                let origin = plan.origin(address.0.wrapping_add(*offset).checked_sub(plan.code_at as u64)? as u32)?;
+                Instruction { module, address: origin.address, stack_shift: Some(origin.stack_shift) }
+            }
+        })
+    }
+
+    /// The kernel reports no unmapping, so a new mapping is what ends the old ones under it.
+    pub fn map(&mut self, mapped: &Mapping, files: &mut Files) {
+        let (start, end) = (mapped.addresses.start, mapped.addresses.end);
+        let covered = self.0.range(..end).rev().take_while(|(_, (old_end, _))| *old_end > start);
+        for (old_start, (old_end, code)) in
+            covered.map(|(&start, mapping)| (start, mapping.clone())).collect::<Vec<_>>()
+        {
+            self.0.remove(&old_start);
+            self.0.extend((old_start < start).then(|| (old_start, (start, code.clone()))));
+            self.0.extend((old_end > end).then_some((end, (old_end, code))));
+        }
+        let to_file_offset = mapped.offset.wrapping_sub(start.0);
+        let code = if let Some((module, plan)) = files.trampolines.get(&mapped.path) {
+            Code::Trampolines(Rc::clone(module), Rc::clone(plan), to_file_offset)
+        } else {
+            let module = files.module(&mapped.path);
+            let offset = to_file_offset
+                .wrapping_add(module.link_offset(mapped.offset..mapped.offset.saturating_add(end.0 - start.0)));
+            Code::File(module, offset)
+        };
+        self.0.insert(start, (end, code));
+    }
+}
+
+/// The files that any process has mapped. Each is read once.
+#[derive(Default)]
+pub struct Files {
+    /// With the time at which the file was last changed.
+    modules: FxHashMap<PathBuf, (Option<SystemTime>, Rc<Module>)>,
+    trampolines: FxHashMap<PathBuf, (Rc<Module>, Rc<MappedFile>)>,
+}
+
+impl Files {
+    pub fn add_trampolines(&mut self, new: Trampolines) {
+        let module = self.module(&new.original_path);
+        self.trampolines.insert(new.path, (module, Rc::new(new.plan)));
+    }
+
+    fn module(&mut self, path: &Path) -> Rc<Module> {
+        let changed = path.metadata().and_then(|metadata| metadata.modified()).ok();
+        if let Some((_, module)) = self.modules.get(path).filter(|(known, _)| changed.is_none() || *known == changed) {
+            return Rc::clone(module);
+        }
+        if self.modules.len().is_multiple_of(MOST_IDLE_FILES) {
+            self.modules.retain(|_, (_, module)| Rc::strong_count(module) > 1);
+        }
+        let module = Rc::new(match path == Path::new("[vdso]") {
+            true => Module::new(path, own_vdso()),
+            false => Module::new(path, changed.and_then(|_| MappedFile::open(path).ok())),
+        });
+        self.modules.insert(path.to_owned(), (changed, Rc::clone(&module)));
+        module
+    }
+}
+
+/// The kernel gives every 64-bit process the same one.
+fn own_vdso() -> Option<Vec<u8>> {
+    let addresses = memory_maps(std::process::id())
+        .ok()?
+        .into_iter()
+        .find(|mapping| mapping.path == Path::new("[vdso]"))?
+        .addresses;
+    let (start, end) = (addresses.start.0, addresses.end.0);
+    let mut bytes = vec![0; (end - start) as usize];
+    std::fs::File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, start).ok()?;
+    Some(bytes)
+}

@@ -1,0 +1,85 @@
+//! The records of an event that was opened with our attributes; see `perf_event_open(2)`.
+
+use crate::Mapping;
+use crate::x86_64::{Registers, registers_from_perf};
+use bytemuck::{Pod, pod_read_unaligned};
+use omnitrace_events::{LoadedAddress, Nanos, Task};
+use perf_event_open_sys::bindings::*;
+use std::ffi::{CStr, OsStr};
+use std::os::unix::ffi::OsStrExt;
+
+pub enum Record<'a> {
+    /// `stack` starts at the stack pointer.
+    Sample {
+        task: Task,
+        registers: Registers,
+        stack: &'a [u8],
+    },
+    Mapped {
+        pid: u32,
+        mapping: Mapping,
+    },
+    Named {
+        task: Task,
+        name: &'a [u8],
+        by_exec: bool,
+    },
+    Started {
+        task: Task,
+        parent: Task,
+    },
+    Ended(Task),
+    Lost(u64),
+}
+
+fn take<T: Pod>(bytes: &mut &[u8]) -> Option<T> {
+    bytes.split_off(..size_of::<T>()).map(pod_read_unaligned)
+}
+
+fn take_task(bytes: &mut &[u8]) -> Option<Task> {
+    take::<[u32; 2]>(bytes).map(|[pid, tid]| Task { pid, tid })
+}
+
+fn text(bytes: &[u8]) -> Option<&[u8]> {
+    CStr::from_bytes_until_nul(bytes).ok().map(CStr::to_bytes)
+}
+
+/// In a sample it follows the task; every other record ends with it.
+pub fn time(record: &[u8]) -> Nanos {
+    let at = if take(&mut &*record) == Some(PERF_RECORD_SAMPLE) { 16 } else { record.len() - 8 };
+    Nanos(pod_read_unaligned(&record[at..at + 8]))
+}
+
+#[allow(non_upper_case_globals, reason = "the kernel's own spelling")]
+pub fn parse(mut record: &[u8]) -> Option<Record<'_>> {
+    let bytes = &mut record;
+    let (kind, [flags, _len]) = (take::<u32>(bytes)?, take::<[u16; 2]>(bytes)?);
+    Some(match kind {
+        PERF_RECORD_SAMPLE => {
+            let (task, [_time, abi]) = (take_task(bytes)?, take::<[u64; 2]>(bytes)?);
+            let registers = registers_from_perf(take(bytes).filter(|_| abi != u64::from(PERF_SAMPLE_REGS_ABI_NONE))?);
+            let room = take::<u64>(bytes)?;
+            let stack = bytes.split_off(..room as usize)?;
+            Record::Sample { task, registers, stack: stack.get(..take::<u64>(bytes).unwrap_or(0) as usize)? }
+        }
+        PERF_RECORD_MMAP2 => {
+            let (task, [start, len, offset, _device, _inode, _generation, _access]) =
+                (take_task(bytes)?, take::<[u64; 7]>(bytes)?);
+            let (addresses, path) =
+                (LoadedAddress(start)..LoadedAddress(start + len), OsStr::from_bytes(text(bytes)?).into());
+            Record::Mapped { pid: task.pid, mapping: Mapping { addresses, offset, path, is_code: true } }
+        }
+        PERF_RECORD_COMM => Record::Named {
+            task: take_task(bytes)?,
+            name: text(bytes)?,
+            by_exec: u32::from(flags) & PERF_RECORD_MISC_COMM_EXEC != 0,
+        },
+        PERF_RECORD_FORK | PERF_RECORD_EXIT => {
+            let [pid, parent_pid, tid, parent_tid] = take::<[u32; 4]>(bytes)?;
+            let (task, parent) = (Task { pid, tid }, Task { pid: parent_pid, tid: parent_tid });
+            if kind == PERF_RECORD_FORK { Record::Started { task, parent } } else { Record::Ended(task) }
+        }
+        PERF_RECORD_LOST => Record::Lost(take::<[u64; 2]>(bytes)?[1]),
+        _ => return None,
+    })
+}

@@ -1,0 +1,173 @@
+//! Every setting, once.
+
+use crate::Tool::{self, Instrument, Report, Run, Sample};
+use crate::value::*;
+use regex::Regex;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+pub const VARIABLE_PREFIX: &str = "OMNITRACE_";
+
+pub struct Flag {
+    pub tools: &'static [Tool],
+    pub long: &'static str,
+    /// Without its dash. It may have two letters, or none.
+    pub short: &'static str,
+}
+
+pub struct Entry {
+    pub name: &'static str,
+    pub section: &'static str,
+    pub help: &'static str,
+    /// Without the prefix. The first that is set counts.
+    pub variables: &'static [&'static str],
+    pub flags: &'static [Flag],
+    /// Empty if it has none.
+    pub default: &'static str,
+    pub arity: Arity,
+    pub shape: &'static str,
+    pub split: fn(OsString) -> Vec<OsString>,
+    pub set: fn(&mut Settings, &[OsString]) -> Result<(), String>,
+}
+
+impl Entry {
+    pub fn flag(&self, tool: Tool) -> Option<&'static Flag> {
+        self.flags.iter().find(|flag| flag.tools.contains(&tool))
+    }
+}
+
+macro_rules! settings {
+    ($([$section:literal] $(
+        $(#[doc = $help:literal])+
+        $name:ident: $type:ty $(= $default:literal)?, [$($variable:literal),*], $($tools:tt $long:literal $short:literal),+;
+    )+)+) => {
+        #[derive(Clone, Debug)]
+        pub struct Settings {
+            $($($(#[doc = $help])+ pub $name: $type,)+)+
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($($name: settings!(@default $($default)?),)+)+ }
+            }
+        }
+
+        pub static TABLE: &[Entry] = &[$($(Entry {
+            name: stringify!($name),
+            section: $section,
+            help: concat!($($help),+).trim_ascii(),
+            variables: &[$($variable),*],
+            flags: &[$(Flag { tools: &$tools, long: $long, short: $short }),+],
+            default: concat!($($default)?),
+            arity: <$type>::ARITY,
+            shape: <$type>::SHAPE,
+            split: <$type as Value>::split,
+            set: |settings, words| <$type>::parse_all(words).map(|value| settings.$name = value),
+        },)+)+];
+    };
+    (@default) => { Default::default() };
+    (@default $default:literal) => { Value::parse($default.as_ref()).expect("defaults are valid") };
+}
+
+const RECORDERS: [Tool; 3] = [Run, Sample, Instrument];
+
+settings! {
+    ["Rewriting"]
+    /// Write a copy of the file with the probes in it, and run nothing. Without FILE: `./NAME`, or `NAME.inst` for a
+    /// program in this folder and `instrumented/NAME` for a library.
+    rewritten: Option<Output>, [], [Instrument] "output" "o";
+
+    ["Output"]
+    /// The folder for the results. `%tag%` stands for the program's name.
+    output_path: PathBuf = "omnitrace-%tag%-output", ["OUTPUT_PATH"], [Run, Sample] "output" "o", [Instrument] "output-path" "";
+    /// Put each run in a subfolder named after its start.
+    time_output: bool = "on", ["TIME_OUTPUT"], RECORDERS "time-output" "";
+    /// Put the process id in the trace's name.
+    use_pid: bool = "on", ["USE_PID"], RECORDERS "use-pid" "";
+
+    ["Recording"]
+    /// Record every call: no throttling, no thinning and no overview, whatever that costs.
+    exact: bool = "off", ["EXACT"], RECORDERS "exact" "";
+    /// The most slices that the file to open should have. A larger trace gets an `overview.proto` beside it.
+    slice_budget: u32 = "5000000", ["SLICE_BUDGET"], RECORDERS "slice-budget" "";
+    /// The probes' clock. `auto` takes the TSC unless the kernel does not trust it.
+    clock: Clock = "auto", ["CLOCK"], [Run, Instrument] "clock" "";
+
+    ["Sampling"]
+    /// Take stack samples.
+    use_sampling: bool = "on", ["USE_SAMPLING"], RECORDERS "use-sampling" "";
+    /// Stack samples for each second of a thread's CPU time.
+    sampling_freq: Frequency = "300", ["SAMPLING_FREQ"],
+        [Run] "sampling-freq" "f", [Sample] "freq" "f", [Instrument] "sampling-freq" "";
+    /// Record each process's use of CPU and memory.
+    use_process_sampling: bool = "on", ["USE_PROCESS_SAMPLING"], [Run, Sample] "host" "H", [Instrument] "host" "";
+    /// How often that is read.
+    process_sampling_freq: Frequency = "50", ["PROCESS_SAMPLING_FREQ"], RECORDERS "process-freq" "";
+
+    ["Selection"]
+    /// Leave out functions with fewer instructions; 0 takes every function. Without a limit, only those with fewer
+    /// than 64 instructions, no loop and no call are left out.
+    min_instructions: Option<u32>, ["MIN_INSTRUCTIONS", "DEFAULT_MIN_INSTRUCTIONS"], [Instrument] "min-instructions" "i";
+    /// Leave out functions with fewer bytes.
+    min_address_range: Option<u32>, [], [Instrument] "min-address-range" "r";
+    /// The limit on instructions for functions with a loop, if it differs.
+    min_instructions_loop: Option<u32>, [], [Instrument] "min-instructions-loop" "";
+    /// The limit on bytes for functions with a loop, if it differs.
+    min_address_range_loop: Option<u32>, [], [Instrument] "min-address-range-loop" "";
+    /// Take these functions whatever their size, and never throttle them.
+    function_include: Vec<Regex>, ["REGEX_INCLUDE"], [Instrument] "function-include" "I";
+    /// Leave out these functions.
+    function_exclude: Vec<Regex>, ["REGEX_EXCLUDE"], [Instrument] "function-exclude" "E";
+    /// Take these functions and no others, and never throttle them.
+    function_restrict: Vec<Regex>, ["REGEX_RESTRICT"], [Instrument] "function-restrict" "R";
+    /// Also take these libraries, and every function of these source files.
+    module_include: Vec<Regex>, ["REGEX_MODULE_INCLUDE"], [Instrument] "module-include" "MI";
+    /// Leave out these libraries or source files.
+    module_exclude: Vec<Regex>, ["REGEX_MODULE_EXCLUDE"], [Instrument] "module-exclude" "ME";
+    /// Take these libraries or source files and no others.
+    module_restrict: Vec<Regex>, ["REGEX_MODULE_RESTRICT"], [Instrument] "module-restrict" "MR";
+    /// Take the functions that call one of these.
+    caller_include: Vec<Regex>, ["REGEX_CALLER_INCLUDE"], [Instrument] "caller-include" "";
+    /// Leave out functions with such an instruction, in Intel syntax.
+    instruction_exclude: Vec<Regex>, [], [Instrument] "instruction-exclude" "";
+    /// Take the functions that call through a pointer, whatever their size.
+    dynamic_callsites: bool = "off", [], [Instrument] "dynamic-callsites" "";
+    /// Take only functions with one of these linkages.
+    linkage: Vec<Linkage>, [], [Instrument] "linkage" "";
+    /// Take only functions with one of these visibilities.
+    visibility: Vec<Visibility>, [], [Instrument] "visibility" "";
+    /// `sampling` times only the main function; `coverage` times nothing and counts what ran.
+    mode: Mode = "trace", [], [Instrument] "mode" "M";
+    /// The function that `--mode sampling` times.
+    main_function: String = "main", [], [Instrument] "main-function" "m";
+    /// Also time the outermost loops of the chosen functions.
+    instrument_loops: bool = "off", [], [Instrument] "instrument-loops" "l";
+    /// Count which functions or basic blocks ran, into `coverage.txt` and `coverage.json`.
+    coverage: Coverage = "none", [], [Instrument] "coverage" "";
+    /// What to add to the functions' names.
+    label: Vec<LabelPart>, [], [Instrument] "label" "";
+
+    ["Listing the selection"]
+    /// Only choose the functions and write the lists under `instrumentation/`.
+    simulate: bool = "off", [], [Instrument] "simulate" "";
+    /// Print every function.
+    print_available: Option<Listing>, [], [Instrument] "print-available" "";
+    /// Print the functions that get probes.
+    print_instrumented: Option<Listing>, [], [Instrument] "print-instrumented" "";
+    /// Print the functions that get none, each with the reason.
+    print_excluded: Option<Listing>, [], [Instrument] "print-excluded" "";
+    /// Print the functions whose code overlaps.
+    print_overlapping: Option<Listing>, [], [Instrument] "print-overlapping" "";
+    /// Print the functions that are counted for coverage.
+    print_coverage: Option<Listing>, [], [Instrument] "print-coverage" "";
+    /// The formats of the lists under `instrumentation/`; txt and json unless given.
+    print_format: Vec<Format>, [], [Instrument] "print-format" "";
+    /// Another folder to put `instrumentation/` in.
+    print_dir: Option<PathBuf>, [], [Instrument] "print-dir" "";
+    /// Put each function's instructions in those lists.
+    print_instructions: bool = "off", [], [Instrument] "print-instructions" "";
+
+    ["Reports"]
+    /// Tables to read, or a row for each name with every figure.
+    format: ReportFormat = "text", [], [Report] "format" "";
+}

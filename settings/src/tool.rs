@@ -1,0 +1,56 @@
+//! The executables.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tool {
+    Run,
+    Sample,
+    Instrument,
+    Report,
+}
+
+impl Tool {
+    pub const ALL: [Self; 4] = [Self::Run, Self::Sample, Self::Instrument, Self::Report];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Run => "omnitrace-run",
+            Self::Sample => "omnitrace-sample",
+            Self::Instrument => "omnitrace-instrument",
+            Self::Report => "omnitrace-report",
+        }
+    }
+
+    pub(crate) fn about(self) -> &'static str {
+        match self {
+            Self::Run => {
+                "Runs a program and records its probes, stack samples and process metrics in one Perfetto trace."
+            }
+            Self::Sample => "Runs a program and records its stack samples and process metrics in one Perfetto trace.",
+            Self::Instrument => {
+                "Puts entry and exit probes in a program: in memory as it runs, or with -o in a copy of its file."
+            }
+            Self::Report => "Prints the flat profile of a recorded run.",
+        }
+    }
+
+    pub(crate) fn operand(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Report => ("DIR", "An output folder, whose newest run is read, or a trace"),
+            _ => ("PROGRAM", "The program and its arguments"),
+        }
+    }
+
+    pub(crate) fn examples(self) -> &'static str {
+        match self {
+            Self::Run => "  omnitrace-run -- ./app.inst input.dat\n  omnitrace-run --exact -o results -- ./app.inst",
+            Self::Sample => "  omnitrace-sample ./app input.dat\n  omnitrace-sample -f 1000 -o results ./app",
+            Self::Instrument => {
+                "  omnitrace-instrument -- ./app input.dat\n  omnitrace-instrument -MI liblammps -- lmp -in melt.in\n  \
+                 omnitrace-instrument -o app.inst -- ./app\n  omnitrace-instrument --simulate --print-excluded functions -- ./app"
+            }
+            Self::Report => {
+                "  omnitrace-report omnitrace-app-output\n  omnitrace-report --format csv results > profile.csv"
+            }
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! The types that settings have, and how their text is read.
+
+use regex::Regex;
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// How many words a flag takes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Arity {
+    /// None, or a word for on or off.
+    Switch,
+    /// None or one.
+    Optional,
+    One,
+    /// Up to the next flag, and more each time that the flag is repeated.
+    Many,
+}
+
+pub trait Value: Sized {
+    const ARITY: Arity = Arity::One;
+    /// What the word looks like, for the help.
+    const SHAPE: &'static str;
+
+    /// An error says what was expected. A flag without a word gives an empty one.
+    fn parse(word: &OsStr) -> Result<Self, String>;
+
+    fn parse_all(words: &[OsString]) -> Result<Self, String> {
+        Self::parse(words.last().map_or(OsStr::new(""), |word| word))
+    }
+
+    /// The words that a variable's value stands for.
+    fn split(text: OsString) -> Vec<OsString> {
+        vec![text]
+    }
+}
+
+fn text(word: &OsStr) -> String {
+    word.to_string_lossy().trim().to_ascii_lowercase()
+}
+
+impl Value for bool {
+    const ARITY: Arity = Arity::Switch;
+    const SHAPE: &'static str = "on|off";
+
+    fn parse(word: &OsStr) -> Result<Self, String> {
+        match &*text(word) {
+            "" | "on" | "true" | "yes" | "y" | "t" => Ok(true),
+            "off" | "false" | "no" | "n" | "f" => Ok(false),
+            other => other.parse::<u64>().map(|number| number != 0).map_err(|_| "on or off".to_owned()),
+        }
+    }
+}
+
+impl Value for u32 {
+    const SHAPE: &'static str = "N";
+
+    fn parse(word: &OsStr) -> Result<Self, String> {
+        text(word).parse().map_err(|_| format!("a whole number from 0 to {}", u32::MAX))
+    }
+}
+
+impl Value for String {
+    const SHAPE: &'static str = "TEXT";
+
+    fn parse(word: &OsStr) -> Result<Self, String> {
+        word.to_str().map(str::to_owned).ok_or_else(|| "text in UTF-8".to_owned())
+    }
+}
+
+impl Value for PathBuf {
+    const SHAPE: &'static str = "PATH";
+
+    fn parse(word: &OsStr) -> Result<Self, String> {
+        if word.is_empty() { Err("a path".to_owned()) } else { Ok(word.into()) }
+    }
+}
+
+impl Value for Regex {
+    const SHAPE: &'static str = "REGEX";
+
+    fn parse(word: &OsStr) -> Result<Self, String> {
+        Regex::new(&String::parse(word)?).map_err(|error| format!("a regular expression\n{error}"))
+    }
+}
+
+impl<T: Value> Value for Option<T> {
+    const ARITY: Arity = T::ARITY;
+    const SHAPE: &'static str = T::SHAPE;
+
+    fn parse(word: &OsStr) -> Result<Self, String> {
+        T::parse(word).map(Some)
+    }
+}
+
+impl<T: Value> Value for Vec<T> {
+    const ARITY: Arity = Arity::Many;
+    const SHAPE: &'static str = T::SHAPE;
+
+    fn parse(word: &OsStr) -> Result<Self, String> {
+        T::parse(word).map(|value| vec![value])
+    }
+
+    fn parse_all(words: &[OsString]) -> Result<Self, String> {
+        words.iter().filter(|word| !word.is_empty()).map(|word| T::parse(word)).collect()
+    }
+
+    fn split(text: OsString) -> Vec<OsString> {
+        T::split(text)
+    }
+}
+
+/// Times a second.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Frequency(pub f64);
+
+impl Value for Frequency {
+    const SHAPE: &'static str = "HZ";
+
+    fn parse(word: &OsStr) -> Result<Self, String> {
+        let hz = text(word).parse().ok().filter(|hz| (0.01..=50_000.0).contains(hz));
+        hz.map(Self).ok_or_else(|| "a frequency from 0.01 to 50000".to_owned())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Seconds(pub Duration);
+
+impl Value for Seconds {
+    const SHAPE: &'static str = "SECONDS";
+
+    fn parse(word: &OsStr) -> Result<Self, String> {
+        let seconds = text(word).parse().ok().filter(|seconds| (0.0..1e9).contains(seconds));
+        seconds.map(|seconds| Self(Duration::from_secs_f64(seconds))).ok_or_else(|| "a number of seconds".to_owned())
+    }
+}
+
+/// Where a rewritten file goes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Output {
+    /// Under a name made from the input's.
+    Default,
+    Path(PathBuf),
+}
+
+impl Value for Output {
+    const ARITY: Arity = Arity::Optional;
+    const SHAPE: &'static str = "FILE";
+
+    fn parse(word: &OsStr) -> Result<Self, String> {
+        Ok(if word.is_empty() { Self::Default } else { Self::Path(word.into()) })
+    }
+}
+
+/// Defines a setting that is one of a few words. With `bare`, its flag may stand alone for that choice.
+macro_rules! choice {
+    ($(#[$doc:meta])* $name:ident { $first:ident = $first_word:literal $(, $variant:ident = $word:literal)* } $(bare $bare:ident)?) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $name { $first, $($variant),* }
+
+        impl $name {
+            pub fn word(self) -> &'static str {
+                match self { Self::$first => $first_word, $(Self::$variant => $word),* }
+            }
+        }
+
+        impl Value for $name {
+            $(const ARITY: Arity = { let _ = Self::$bare; Arity::Optional };)?
+            const SHAPE: &'static str = concat!($first_word $(, "|", $word)*);
+
+            fn parse(word: &OsStr) -> Result<Self, String> {
+                match &*text(word) {
+                    $first_word => Ok(Self::$first),
+                    $($word => Ok(Self::$variant),)*
+                    $("" => Ok(Self::$bare),)?
+                    _ => Err(format!("one of {}", Self::SHAPE.replace('|', ", "))),
+                }
+            }
+
+            fn split(text: OsString) -> Vec<OsString> {
+                text.to_string_lossy().split([' ', ',', ';']).filter(|word| !word.is_empty()).map(OsString::from).collect()
+            }
+        }
+    };
+}
+
+choice!(Clock { Auto = "auto", Tsc = "tsc", Kernel = "kernel" });
+choice!(Mode { Trace = "trace", Sampling = "sampling", Coverage = "coverage" });
+choice!(Coverage { None = "none", Function = "function", BasicBlock = "basic_block" } bare Function);
+choice!(LabelPart { File = "file", Line = "line", Return = "return", Arguments = "args" });
+choice!(Linkage { Global = "global", Local = "local", Weak = "weak", Unique = "unique" });
+choice!(Visibility { Default = "default", Hidden = "hidden", Protected = "protected", Internal = "internal" });
+choice!(
+    /// What a `--print-*` flag lists. A `+` adds the whole label.
+    Listing { Modules = "modules", Functions = "functions", Labels = "functions+", Pairs = "pair", LabelledPairs = "pair+" }
+);
+choice!(Format { Text = "txt", Json = "json", Xml = "xml" });
+choice!(ReportFormat { Text = "text", Csv = "csv" });

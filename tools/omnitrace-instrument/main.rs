@@ -1,0 +1,63 @@
+//! Puts probes in a program: in memory as it runs, or in a copy of its file.
+
+mod lists;
+mod rewrite;
+
+use anyhow::{Context, Result, ensure};
+use omnitrace_elf::{Image, MappedFile};
+use omnitrace_recorder::{PlanSource, Probes, Program, end_like, record};
+use omnitrace_settings::{Invocation, Tool};
+use std::path::Path;
+
+fn main() -> std::process::ExitCode {
+    omnitrace::run_tool(Tool::Instrument, instrument)
+}
+
+fn instrument(Invocation { settings, mut operands }: Invocation) -> Result<()> {
+    // A file to read needs no `./`, as one to run does.
+    let is_read_only =
+        settings.rewritten.is_some() || settings.simulate || operands[0].to_string_lossy().contains(".so");
+    if is_read_only && Path::new(&operands[0]).is_file() {
+        operands[0] = Path::new(".").join(&operands[0]).into();
+    }
+    let program = Program::find(operands)?;
+    if let Some(output) = &settings.rewritten {
+        return rewrite::rewrite(&program.path, output, &settings);
+    }
+    let is_library = check(&program).with_context(|| format!("cannot instrument {}", program.path.display()))?;
+    let source = PlanSource::planning(&settings);
+    if settings.simulate || is_library {
+        source.rehearse(&program.path)?;
+        let inventories = source.take_inventories();
+        lists::print(&inventories, &settings)?;
+        return lists::write(&inventories, &settings, program.name());
+    }
+    if lists::any_to_print(&settings) {
+        print_before_running()?;
+    }
+    end_like(record(&program, &settings, Some(Probes { runtime: omnitrace::RUNTIME, source }))?)
+}
+
+/// Refuses what cannot take probes, and says whether the file is a library. For a script, its interpreter takes them.
+fn check(program: &Program) -> Result<bool> {
+    let file = MappedFile::open(&program.path)?;
+    ensure!(
+        !program.gains_privileges(),
+        "it is setuid or has capabilities, so the loader will not load the library that runs the probes; trace a copy of the file, which has neither"
+    );
+    if file.starts_with(b"#!") {
+        return Ok(false);
+    }
+    let image = Image::parse(&file)?;
+    omnitrace_instrument::check_supported(&image).map(|()| !image.is_executable())
+}
+
+/// In a process of its own, because planning starts threads and a recording must begin without any.
+fn print_before_running() -> Result<()> {
+    let mut simulation = std::process::Command::new("/proc/self/exe");
+    let status = simulation.arg("--simulate").args(std::env::args_os().skip(1)).status()?;
+    if !status.success() {
+        end_like(status);
+    }
+    Ok(())
+}
