@@ -12,50 +12,56 @@ struct Row {
     sums: Sums,
 }
 
+/// The row of the time in which no slice is open. It is never reported.
+const IDLE: u32 = 0;
+
 #[derive(Default)]
 struct ThreadProfile {
-    /// Indices into `rows`, plus one.
+    /// Indices into `rows`.
     row_of: NameTable<u32>,
     rows: Vec<Row>,
+    /// Rows too. Its bottom is [`IDLE`], and what is above `depth` means nothing.
     stack: Vec<u32>,
+    depth: usize,
     time: Nanos,
     has_changed: bool,
 }
 
 impl ThreadProfile {
-    #[inline]
     fn row(&mut self, name: Name) -> usize {
         let known = self.row_of.entry(name);
-        if *known == 0 {
-            self.rows.push(Row { name, open: 0, sums: Sums::default() });
-            *known = self.rows.len() as u32;
+        if *known == IDLE {
+            self.rows.resize(self.rows.len().max(1) + 1, Row { name, open: 0, sums: Sums::default() });
+            *known = self.rows.len() as u32 - 1;
         }
-        *known as usize - 1
+        *known as usize
     }
 
-    fn add_edges(&mut self, edges: &[Edge]) {
-        let mut previous = self.time;
-        for edge in edges {
-            let elapsed = edge.time.since(previous);
-            previous = edge.time;
-            if edge.turn == Turn::Begin {
-                if let Some(&caller) = self.stack.last() {
-                    self.rows[caller as usize].sums.self_ns += elapsed;
-                }
-                let index = self.row(edge.name);
-                self.stack.push(index as u32);
-                let row = &mut self.rows[index];
-                row.sums.calls += 1;
-                row.sums.total_ns = row.sums.total_ns.wrapping_sub(if row.open == 0 { edge.time.0 } else { 0 });
-                row.open += 1;
-            } else if let Some(index) = self.stack.pop() {
-                let row = &mut self.rows[index as usize];
-                row.open -= 1;
-                row.sums.self_ns += elapsed;
-                row.sums.total_ns = row.sums.total_ns.wrapping_add(if row.open == 0 { edge.time.0 } else { 0 });
+    /// It has no branch on the kind of edge, which a varied call tree would make unpredictable.
+    fn add_edges(&mut self, mut edges: &[Edge]) {
+        while let Some(first) = edges.first() {
+            self.row(first.name);
+            self.stack.resize(self.stack.len().max(self.depth + edges.len() + 1), IDLE);
+            let (row_of, rows, stack) = (self.row_of.as_slice(), &mut self.rows[..], &mut self.stack[..]);
+            let (mut previous, mut depth) = (self.time, self.depth);
+            while let [edge, rest @ ..] = edges {
+                let Some(&index) = row_of.get(edge.name.index()).filter(|&&index| index != IDLE) else { break };
+                let is_begin = edge.turn == Turn::Begin;
+                let running = &mut rows[stack[depth] as usize].sums;
+                running.self_ns = running.self_ns.wrapping_add(edge.time.0.wrapping_sub(previous.0));
+                stack[depth + 1] = index;
+                let row = &mut rows[index as usize];
+                let step = if is_begin { 1 } else { -1 };
+                // Opening takes the time off the total, and closing adds it.
+                let is_outermost = row.open == u32::from(!is_begin);
+                let change = (edge.time.0 as i64).wrapping_mul(-step * i64::from(is_outermost));
+                row.sums.total_ns = row.sums.total_ns.wrapping_add_signed(change);
+                row.sums.calls += u64::from(is_begin);
+                row.open = row.open.wrapping_add_signed(step as i32);
+                (previous, depth, edges) = (edge.time, depth.wrapping_add_signed(step as isize), rest);
             }
+            (self.time, self.depth) = (previous, depth);
         }
-        self.time = previous;
     }
 
     fn add_sample(&mut self, sample: &Sample<'_>) {
@@ -78,7 +84,7 @@ impl ThreadProfile {
         if !std::mem::take(&mut self.has_changed) {
             return;
         }
-        for row in &mut self.rows {
+        for row in self.rows.iter_mut().skip(1) {
             let so_far = if row.open == 0 { 0 } else { self.time.0 };
             let sums = Sums { total_ns: row.sums.total_ns.wrapping_add(so_far), ..row.sums };
             row.sums = Sums { total_ns: so_far.wrapping_neg(), ..Sums::default() };

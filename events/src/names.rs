@@ -123,6 +123,11 @@ impl<T: Clone + Default> NameTable<T> {
         &mut self.0[name.index()]
     }
 
+    /// By [`Name::index`], as far as there are entries.
+    pub fn as_slice(&self) -> &[T] {
+        &self.0
+    }
+
     #[cold]
     fn grow(&mut self, name: Name) {
         self.0.resize(name.index() + 1, T::default());

@@ -5,7 +5,6 @@
 //! trampolines. Every 32-bit displacement between the two is stored as if both started at the same address.
 
 use crate::LinkAddress;
-use crate::record::Tag;
 use bytemuck::{Pod, Zeroable};
 use core::ops::Range;
 
@@ -13,17 +12,11 @@ pub const MAGIC: [u8; 8] = *b"OMNIPLAN";
 pub const VERSION: u32 = 1;
 pub const PAGE: usize = 4096;
 
-/// The trampolines start with the address of the runtime's probe routine, which every probe calls through.
-pub const ROUTINE_POINTER_BYTES: usize = 16;
-
-/// A probe is `lea rsp, [rsp - 128]; push tag; call [routine]`. The routine's `ret` undoes the first two.
-pub mod probe {
-    pub const RED_ZONE: i32 = 128;
-    pub const PUSH_AT: u32 = 5;
-    pub const TAG_AT: u32 = 6;
-    pub const CALL_AT: u32 = 10;
-    pub const BYTES: u32 = 16;
-}
+/// The trampolines' first page is data that a forked child finds zeroed. It starts with the *gate*: where each
+/// thread has its cursor, counted from the thread pointer, or zero if probes must take the slow path.
+pub const GATE_AT: usize = 0;
+/// The address of the runtime's slow path, with which the code starts.
+pub const SLOW_PATH_AT: usize = PAGE;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -41,11 +34,11 @@ pub struct Header {
     pub unsafe_to_probe: u32,
     pub functions: u32,
     pub patches: u32,
+    pub probes: u32,
     pub fixups: u32,
     pub rows: u32,
     pub name_bytes: u32,
     pub code_bytes: u32,
-    pub flags: u32,
 }
 
 /// Whole pages of read-only code. Every patch lies in one segment.
@@ -70,8 +63,7 @@ pub struct Function {
     /// Its symbol, as a range of the names. Empty in a stripped file.
     pub name: [u32; 2],
     pub patches: [u32; 2],
-    /// A range of rows that holds its probes, and perhaps those of others.
-    pub rows: [u32; 2],
+    pub probes: [u32; 2],
     pub flags: u32,
 }
 
@@ -102,6 +94,16 @@ impl Patch {
     pub const REMOVABLE: u16 = 2;
 }
 
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Probe {
+    pub position: u32,
+    /// How far into the probe its tag is.
+    pub tag_at: u16,
+    /// Short enough for a two-byte jump to skip it.
+    pub len: u16,
+}
+
 /// What the trampoline code from `position` to the next row stands for.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -118,16 +120,20 @@ impl Row {
     pub const COPY: u16 = 0;
     /// Our own instructions, run when the original code would be at `offset`.
     pub const GLUE: u16 = 1;
-    /// Glue that is exactly one probe.
+    /// Glue that is a probe.
     pub const PROBE: u16 = 2;
+    /// The routine that probes call. It stands for nothing, and has a return address above what it has pushed.
+    pub const ROUTINE: u16 = 3;
 }
 
 /// Where a thread that is in a trampoline would be without us.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Origin {
-    pub address: LinkAddress,
+    /// `None` in the probes' routine, which goes back to the address on top of the stack.
+    pub address: Option<LinkAddress>,
     /// Add this to the stack pointer.
     pub stack_shift: i64,
+    pub is_probe: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -142,6 +148,7 @@ pub struct Plan<'a> {
     pub segments: &'a [Segment],
     pub functions: &'a [Function],
     pub patches: &'a [Patch],
+    pub probes: &'a [Probe],
     /// Positions of the displacements that lead from the trampolines to the file.
     pub fixups: &'a [u32],
     pub rows: &'a [Row],
@@ -174,29 +181,34 @@ impl<'a> Plan<'a> {
         let segments = take(rest, header.segments)?;
         let functions = take(rest, header.functions)?;
         let patches = take(rest, header.patches)?;
+        let probes = take(rest, header.probes)?;
         let fixups = take(rest, header.fixups)?;
         let rows = take(rest, header.rows)?;
         let names = take(rest, header.name_bytes)?;
         let code_at = (bytes.len() - rest.len()).next_multiple_of(PAGE);
         let code = bytes.get(code_at..code_at + header.code_bytes as usize).ok_or(PlanError::Damaged)?;
-        Ok(Self { header, segments, functions, patches, fixups, rows, names, code, code_at })
+        Ok(Self { header, segments, functions, patches, probes, fixups, rows, names, code, code_at })
     }
 
     /// Makes sure that every table entry points inside what it refers to.
     pub fn check(&self) -> Result<(), PlanError> {
-        let in_code = |position: u32, len: u32| position as usize + len as usize <= self.code.len();
-        let sound = self.code.len() >= ROUTINE_POINTER_BYTES
+        let in_code =
+            |position: u32, len: u32| position as usize >= PAGE && position as usize + len as usize <= self.code.len();
+        let sound = self.code.len() >= SLOW_PATH_AT + 8
             && self.functions.iter().all(|function| {
                 self.names.get(span(function.name)).is_some()
                     && self.patches.get(span(function.patches)).is_some()
-                    && self.rows.get(span(function.rows)).is_some()
+                    && self.probes.get(span(function.probes)).is_some()
             })
             && self.patches.iter().all(|patch| {
                 let shortest = if patch.flags & Patch::LEAVES_FILE != 0 { 4 } else { 1 };
                 (shortest..=6).contains(&patch.len) && self.segments.iter().any(|segment| segment.holds(patch))
             })
             && self.fixups.iter().all(|&position| in_code(position, 4))
-            && self.probes(self.rows).all(|position| in_code(position, probe::BYTES));
+            && self.probes.iter().all(|probe| {
+                (u32::from(probe.tag_at) + 4..128).contains(&probe.len.into())
+                    && in_code(probe.position, probe.len.into())
+            });
         if sound { Ok(()) } else { Err(PlanError::Damaged) }
     }
 
@@ -212,33 +224,18 @@ impl<'a> Plan<'a> {
         &self.patches[span(function.patches)]
     }
 
-    pub fn rows_of(&self, function: &Function) -> &'a [Row] {
-        &self.rows[span(function.rows)]
-    }
-
-    /// The positions of the probes among `rows`.
-    pub fn probes(&self, rows: &'a [Row]) -> impl Iterator<Item = u32> + use<'a> {
-        rows.iter().filter(|row| row.kind == Row::PROBE).map(|row| row.position)
-    }
-
-    /// The tag of the probe at `position`.
-    pub fn tag(&self, position: u32) -> Tag {
-        Tag(bytemuck::pod_read_unaligned(&self.code[(position + probe::TAG_AT) as usize..][..4]))
+    pub fn probes_of(&self, function: &Function) -> &'a [Probe] {
+        &self.probes[span(function.probes)]
     }
 
     /// Translates the instruction that covers `position`.
     pub fn origin(&self, position: u32) -> Option<Origin> {
         let row = self.rows[..self.rows.partition_point(|row| row.position <= position)].last()?;
-        let into = position.checked_sub(row.position)?;
-        let (further, pushed) = match row.kind {
-            Row::COPY => (into, 0),
-            Row::PROBE if into >= probe::CALL_AT => (0, probe::RED_ZONE + 8),
-            Row::PROBE if into >= probe::PUSH_AT => (0, probe::RED_ZONE),
-            _ => (0, 0),
-        };
+        let further = if row.kind == Row::COPY { position.checked_sub(row.position)? } else { 0 };
         Some(Origin {
-            address: self.address(i64::from(row.offset) + i64::from(further)),
-            stack_shift: i64::from(row.stack_shift) + i64::from(pushed),
+            address: (row.kind != Row::ROUTINE).then(|| self.address(i64::from(row.offset) + i64::from(further))),
+            stack_shift: row.stack_shift.into(),
+            is_probe: row.kind >= Row::PROBE,
         })
     }
 }

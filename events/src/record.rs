@@ -51,6 +51,29 @@ impl Record {
     pub const TICK_BITS: u32 = 48;
 }
 
+/// A thread's place in its chunk: the next slot's address in the upper 48 bits, and below them a count up to zero.
+/// So one `xadd`, which a signal cannot split, both reserves a slot and tells by the count's sign whether there was
+/// one. Zero means no chunk.
+#[derive(Clone, Copy)]
+pub struct Cursor(pub u64);
+
+impl Cursor {
+    pub const COUNT_BITS: u32 = 16;
+    /// What one reservation adds.
+    pub const STEP: u64 = (size_of::<Slot>() as u64) << Self::COUNT_BITS | 1;
+
+    pub fn over(slots: &[Slot]) -> Self {
+        Self(
+            (slots.as_ptr().expose_provenance() as u64) << Self::COUNT_BITS
+                | u64::from((slots.len() as u16).wrapping_neg()),
+        )
+    }
+
+    pub fn slot(self) -> Option<*const Slot> {
+        ((self.0 as i16) < 0).then(|| core::ptr::with_exposed_provenance((self.0 >> Self::COUNT_BITS) as usize))
+    }
+}
+
 /// A record's place in shared memory: 48 bits of time, 48 of stack pointer, then the tag, which commits it.
 #[repr(C, align(16))]
 #[derive(Default)]

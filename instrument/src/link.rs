@@ -4,12 +4,13 @@ use crate::analysis::Analysis;
 use crate::piece::{Piece, PiecePatch};
 use crate::sites::Subject;
 use crate::x86_64::emit::{ALIGNMENT, INT3};
+use crate::x86_64::probe::{ROUTINE_AT, routine};
 use anyhow::{Result, ensure};
 use bytemuck::cast_slice;
 use object::read::elf::ProgramHeader;
 use object::{LittleEndian as Le, elf};
 use omnitrace_elf::Image;
-use omnitrace_events::plan::{self, Function, Header, PAGE, Patch, Row, Segment, add_to_u32, probe};
+use omnitrace_events::plan::{self, Function, Header, PAGE, Patch, Probe, Row, Segment, add_to_u32};
 use omnitrace_events::record::Tag;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -46,34 +47,36 @@ pub fn link(
     let offset = |address: u64| address.wrapping_sub(text_start) as i64;
     let mut reach = 0..segments.iter().map(|segment| offset(segment.end)).max().unwrap_or(0);
 
-    let (mut code, mut functions, mut names) = (vec![0; plan::ROUTINE_POINTER_BYTES], Vec::new(), Vec::new());
+    let (mut code, mut functions, mut names) = (vec![0; ROUTINE_AT], Vec::new(), Vec::new());
     let (mut fixups, mut rows, mut patches, mut redirections) =
         (Vec::new(), Vec::new(), Vec::new(), FxHashMap::default());
-    for piece in pieces {
+    let mut probes = Vec::new();
+    for mut piece in [routine()].into_iter().chain(pieces) {
         code.resize(code.len().next_multiple_of(ALIGNMENT), INT3);
-        let (base, first_subject, first_row) = (code.len() as u32, functions.len(), rows.len() as u32);
+        let (base, first_subject) = (code.len() as u32, functions.len());
+        piece.to_start.iter().for_each(|&at| add_to_u32(&mut piece.code[at as usize..], base.wrapping_neg()));
+        piece.probes.iter().for_each(|probe| {
+            add_to_u32(&mut piece.code[probe.tag_at as usize..], Tag::new(first_subject as u32, 0).0)
+        });
         code.extend(&piece.code);
-        for row in &piece.rows {
-            let position = base + row.position;
-            rows.push(Row {
-                position,
-                offset: offset(row.address) as i32,
-                kind: row.kind,
-                stack_shift: row.stack_shift,
-            });
-            if row.kind == Row::PROBE {
-                add_to_u32(&mut code[(position + probe::TAG_AT) as usize..], Tag::new(first_subject as u32, 0).0);
-                add_to_u32(
-                    &mut code[(position + probe::BYTES - 4) as usize..],
-                    (position + probe::BYTES).wrapping_neg(),
-                );
-            }
-        }
-        for subject in &piece.subjects {
-            let name_start = names.len() as u32;
+        rows.extend(piece.rows.iter().map(|row| Row {
+            position: base + row.position,
+            offset: offset(row.address) as i32,
+            kind: row.kind,
+            stack_shift: row.stack_shift,
+        }));
+        piece.probes.sort_by_key(|probe| probe.subject);
+        // Every subject has a probe.
+        for (subject, own) in piece.subjects.iter().zip(piece.probes.chunk_by(|a, b| a.subject == b.subject)) {
+            let (name_start, first_probe) = (names.len() as u32, probes.len() as u32);
             let flags = describe(subject, &mut names);
-            let (name, rows) = ([name_start, names.len() as u32], [first_row, rows.len() as u32]);
-            functions.push(Function { offset: offset(subject.address) as u32, name, patches: [0; 2], rows, flags });
+            probes.extend(own.iter().map(|it| Probe {
+                position: base + it.position,
+                tag_at: (it.tag_at - it.position) as u16,
+                len: (it.end - it.position) as u16,
+            }));
+            let (name, probes) = ([name_start, names.len() as u32], [first_probe, probes.len() as u32]);
+            functions.push(Function { offset: offset(subject.address) as u32, name, patches: [0; 2], probes, flags });
         }
         fixups.extend(piece.fixups.into_iter().map(|fixup| (base, fixup)));
         patches.extend(piece.patches.into_iter().map(|patch| PiecePatch {
@@ -121,12 +124,12 @@ pub fn link(
         segments: segments.len() as u32,
         text_start,
         reach: [reach.start, reach.end],
-        flags: 0,
         probed: tally.probed,
         unselected: tally.unselected,
         unsafe_to_probe: tally.unsafe_to_probe,
         functions: functions.len() as u32,
         patches: patches.len() as u32,
+        probes: probes.len() as u32,
         fixups: fixup_positions.len() as u32,
         rows: rows.len() as u32,
         name_bytes: names.len() as u32,
@@ -136,6 +139,7 @@ pub fn link(
         cast_slice(&segments),
         cast_slice(&functions),
         cast_slice(&patches),
+        cast_slice(&probes),
         cast_slice(&fixup_positions),
         cast_slice(&rows),
         &names[..],

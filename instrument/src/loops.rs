@@ -58,7 +58,7 @@ pub fn outermost(listing: &Listing, function: Range<usize>, marks: &Marks) -> Ve
             }
         }
     }
-    let mut loops: Vec<_> = loops.into_iter().flatten().collect();
+    let mut loops: Vec<_> = loops.into_iter().flatten().filter(|found| !found.edges.is_empty()).collect();
     loops.sort_by_key(|found| found.lines[0]);
     loops
 }

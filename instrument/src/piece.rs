@@ -27,6 +27,14 @@ impl PiecePatch {
     }
 }
 
+pub struct PieceProbe {
+    pub position: u32,
+    pub tag_at: u32,
+    pub end: u32,
+    pub subject: usize,
+}
+
+#[derive(Clone, Copy)]
 pub struct PieceRow {
     pub position: u32,
     pub address: u64,
@@ -47,6 +55,9 @@ pub struct Piece {
     pub subjects: Vec<Subject>,
     pub code: Vec<u8>,
     pub fixups: Vec<Fixup>,
+    /// The positions of displacements that are right only if the piece is first in the plan.
+    pub to_start: Vec<u32>,
+    pub probes: Vec<PieceProbe>,
     pub rows: Vec<PieceRow>,
     pub patches: Vec<PiecePatch>,
     pub redirections: Vec<Redirection>,

@@ -17,6 +17,9 @@ use omnitrace_events::plan::Function;
 use rayon::prelude::*;
 use std::ops::Range;
 
+/// Every process pays for the trampolines' size, in memory and at start-up, so larger files get compact probes.
+const MOST_INLINED_FUNCTIONS: usize = 16_000;
+
 /// What became of a function.
 type Verdict = Result<Wish, Reason>;
 
@@ -72,7 +75,8 @@ pub fn plan(input: &Input<'_>, selection: &Selection, progress: &dyn Fn(&'static
     let wishes: Vec<_> = candidates.par_iter().zip(&defects).map(decide).collect();
 
     progress("placing probes");
-    let (pieces, verdicts) = Placer { analysis: &analysis, defects: &defects, wishes: &wishes }.place_all();
+    let may_inline = wishes.iter().flatten().count() <= MOST_INLINED_FUNCTIONS;
+    let (pieces, verdicts) = Placer { may_inline, analysis: &analysis, defects: &defects, wishes: &wishes }.place_all();
     let count = |is_so: fn(Reason) -> bool| verdicts.iter().filter(|verdict| verdict.is_err_and(is_so)).count() as u32;
     let tally = Tally {
         probed: verdicts.iter().flatten().count() as u32,
@@ -127,6 +131,7 @@ fn describe(
 }
 
 struct Placer<'a> {
+    may_inline: bool,
     analysis: &'a Analysis<'a>,
     defects: &'a [Option<Reason>],
     wishes: &'a [Verdict],
@@ -183,6 +188,6 @@ impl Placer<'_> {
             verdicts[index - first] =
                 self.wishes[index].and_then(|wish| sites.add(index, lines.clone(), wish, has_failed).map(|()| wish));
         }
-        emit(sites)
+        emit(sites, self.may_inline)
     }
 }

@@ -2,8 +2,10 @@
 //!
 //! A general compressor spends its time looking for matches: zlib's fastest level takes three times as long as the
 //! probes that made the data. Slice packets need no search, since each is a known [`Phrase`] and a few bytes. They
-//! never exist uncompressed, which makes this faster even than writing them out plain. The Huffman codes come from
-//! the counts of earlier streams, so one pass is enough.
+//! never exist uncompressed, which makes this faster even than writing them out plain.
+//!
+//! Now and then a short stream is a *lesson*, whose symbols are counted for the Huffman codes of the streams after
+//! it. Between lessons the codes stand still, so the bits of a whole packet can be kept as a [`Shortcut`].
 
 use crate::huffman::{self, Code};
 
@@ -12,25 +14,77 @@ const END_OF_BLOCK: usize = 256;
 const SYMBOLS: usize = 273;
 const DISTANCE_SYMBOLS: usize = 30;
 const WINDOW: u64 = 32768;
-pub const LONGEST_PHRASE: usize = 34;
+const LONGEST_PHRASE: usize = 31;
+/// Shortcuts reach this far back.
+const NEAR: usize = 512;
 
-/// The room for one stream's output. Callers finish a stream well before, by [`Deflater::plain_bytes`].
-pub const CAPACITY: usize = 1 << 20;
+/// When a stream is full, by what it inflates to. Perfetto asks for less than 512 KB.
+const STREAM_BYTES: usize = 440 << 10;
+const LESSON_BYTES: usize = 32 << 10;
+const STREAMS_PER_LESSON: u32 = 32;
+/// How much a caller may write to a full stream before it finishes it.
+pub const OVERRUN_BYTES: usize = 64 << 10;
+/// No byte takes more than two in the output.
+const CAPACITY: usize = 1 << 20;
+const _: () = assert!(2 * (STREAM_BYTES + OVERRUN_BYTES) + 1024 < CAPACITY);
+
+/// Some bits to send. By default there are more than can be, which marks them as not worked out yet.
+#[derive(Clone, Copy)]
+#[repr(C, align(8))]
+struct Bits {
+    value: u32,
+    len: u32,
+}
+
+impl Default for Bits {
+    fn default() -> Self {
+        Self { value: 0, len: 64 }
+    }
+}
+
+impl Bits {
+    fn new(value: u64, len: u32) -> Self {
+        if len <= 32 { Self { value: value as u32, len } } else { Self::default() }
+    }
+}
+
+/// What some bytes add to the two halves of Adler-32.
+#[derive(Clone, Copy, Default)]
+struct Checksum {
+    sum: u32,
+    weighted_sum: u32,
+}
+
+impl Checksum {
+    fn extended(self, bytes: &[u8]) -> Self {
+        bytes.iter().fold(self, |Self { sum, weighted_sum }, &byte| {
+            let sum = sum + u32::from(byte);
+            Self { sum, weighted_sum: weighted_sum + sum }
+        })
+    }
+}
 
 /// Bytes that have been written and can be repeated.
 #[derive(Clone, Copy, Default)]
 pub struct Phrase {
     position: u64,
-    /// What the bytes add to the two halves of the checksum.
-    sum: u32,
-    weighted_sum: u32,
-    symbol: u16,
+    checksum: Checksum,
     len: u8,
-    extra: u8,
-    extra_len: u8,
 }
 
-/// The state that changes with every byte, apart so that it can live in registers.
+/// A phrase and the bytes after it, ready to be written again with any ending.
+#[derive(Clone, Copy, Default)]
+#[repr(align(32))]
+pub struct Shortcut {
+    tail: Bits,
+    checksum: Checksum,
+    /// Where the phrase is in the caller's list, and where its length's row starts in [`Tables::repetitions`].
+    phrase: u32,
+    row: u32,
+    len: u32,
+}
+
+/// The state that changes with every byte.
 #[derive(Clone, Copy, Default)]
 struct Cursor {
     bits: u64,
@@ -43,193 +97,228 @@ struct Cursor {
     weighted_sum: u64,
 }
 
+impl Cursor {
+    /// Takes up to 56 bits.
+    #[inline(always)]
+    fn put(&mut self, bits: u64, len: u32, output: &mut Output) {
+        self.bits |= bits << self.bit_count;
+        self.bit_count += len;
+        output[self.written % CAPACITY..][..8].copy_from_slice(&self.bits.to_le_bytes());
+        self.written += self.bit_count as usize / 8;
+        self.bits >>= self.bit_count & 56;
+        self.bit_count &= 7;
+    }
+
+    #[inline(always)]
+    fn account_for(&mut self, len: u32, checksum: Checksum) {
+        self.position += u64::from(len);
+        self.weighted_sum += self.sum * u64::from(len) + u64::from(checksum.weighted_sum);
+        self.sum += u64::from(checksum.sum);
+    }
+}
+
 struct Tables {
     codes: [Code; SYMBOLS],
     distance_codes: [Code; DISTANCE_SYMBOLS],
     counts: [u32; SYMBOLS],
     distance_counts: [u32; DISTANCE_SYMBOLS],
-    output: [u8; CAPACITY + 8],
+    /// The bits for each length and near distance that has occurred.
+    repetitions: [Bits; (LONGEST_PHRASE + 1) * NEAR],
 }
+
+type Output = [u8; CAPACITY + 8];
 
 pub struct Deflater {
     cursor: Cursor,
     tables: Box<Tables>,
+    output: Box<Output>,
     stream_start: u64,
+    streams: u32,
+    /// Goes up with each change of the codes, which ends the use of every earlier shortcut.
+    pub edition: u32,
 }
 
-/// Writes to a [`Deflater`] until dropped.
-pub struct Pen<'a> {
+/// Writes by shortcuts. It is apart from the [`Deflater`] so that its state can live in registers.
+pub struct QuickPen<'a> {
     cursor: Cursor,
-    home: &'a mut Cursor,
-    tables: &'a mut Tables,
+    tables: &'a Tables,
+    output: &'a mut Output,
 }
 
-impl Drop for Pen<'_> {
+impl QuickPen<'_> {
+    /// Writes the shortcut's bytes and `ending`, unless that takes the long way.
     #[inline(always)]
-    fn drop(&mut self) {
-        *self.home = self.cursor;
-    }
-}
-
-impl Pen<'_> {
-    #[inline(always)]
-    fn put(&mut self, bits: u64, len: u32) {
-        self.cursor.bits |= bits << self.cursor.bit_count;
-        self.cursor.bit_count += len;
-    }
-
-    /// Leaves at most 7 bits pending, so that 56 more fit.
-    #[inline(always)]
-    pub fn settle(&mut self) {
-        let cursor = &mut self.cursor;
-        self.tables.output[cursor.written..cursor.written + 8].copy_from_slice(&cursor.bits.to_le_bytes());
-        cursor.written += cursor.bit_count as usize / 8;
-        cursor.bits >>= cursor.bit_count & 56;
-        cursor.bit_count &= 7;
-    }
-
-    #[inline(always)]
-    fn symbol(&mut self, symbol: usize) {
-        let code = self.tables.codes[symbol];
-        self.tables.counts[symbol] += 1;
-        self.put(code.bits.into(), code.len.into());
-    }
-
-    /// Three of these may follow each other before [`Pen::settle`].
-    #[inline(always)]
-    pub fn byte(&mut self, byte: u8) {
-        self.symbol(byte.into());
-        self.cursor.position += 1;
-        self.cursor.sum += u64::from(byte);
-        self.cursor.weighted_sum += self.cursor.sum;
-    }
-
-    #[inline(always)]
-    pub fn bytes(&mut self, bytes: &[u8]) {
-        for &byte in bytes {
-            self.byte(byte);
-            self.settle();
-        }
-    }
-
-    /// Writes from 3 to [`LONGEST_PHRASE`] bytes and returns them as a phrase.
-    #[inline(always)]
-    pub fn spell(&mut self, bytes: &[u8]) -> Phrase {
-        let phrase = Phrase::new(bytes, self.cursor.position);
-        self.bytes(bytes);
-        phrase
-    }
-
-    /// Writes the phrase again, unless it is too far back or was never spelt.
-    #[inline(always)]
-    pub fn repeat(&mut self, phrase: &mut Phrase) -> bool {
-        let distance = self.cursor.position - phrase.position;
-        if distance > WINDOW {
+    pub fn write<const N: usize>(&mut self, shortcut: &Shortcut, phrases: &mut [Phrase], ending: [u8; N]) -> bool {
+        let Some(phrase) = phrases.get_mut(shortcut.phrase as usize) else { return false };
+        let distance = (self.cursor.position - phrase.position) as usize;
+        if distance >= NEAR {
             return false;
         }
-        self.symbol(phrase.symbol.into());
-        self.put(phrase.extra.into(), phrase.extra_len.into());
-        // Distances come in pairs of symbols for each power of two. A phrase's own length keeps this above 1.
-        let offset = distance as u32 - 1;
-        let extra_len = (offset | 2).ilog2() - 1;
-        let symbol = (2 * extra_len + (offset >> extra_len)) as usize;
-        let code = self.tables.distance_codes[symbol];
-        self.tables.distance_counts[symbol] += 1;
-        let extra = u64::from(offset & ((1 << extra_len) - 1));
-        self.put(u64::from(code.bits) | extra << code.len, u32::from(code.len) + extra_len);
-        self.settle();
-
-        let cursor = &mut self.cursor;
-        phrase.position = cursor.position;
-        cursor.position += u64::from(phrase.len);
-        cursor.weighted_sum += cursor.sum * u64::from(phrase.len) + u64::from(phrase.weighted_sum);
-        cursor.sum += u64::from(phrase.sum);
-        true
-    }
-}
-
-impl Phrase {
-    fn new(bytes: &[u8], position: u64) -> Self {
-        assert!((3..=LONGEST_PHRASE).contains(&bytes.len()));
-        let (sum, weighted_sum) = bytes
-            .iter()
-            .fold((0, 0), |(sum, weighted), &byte| (sum + u32::from(byte), weighted + sum + u32::from(byte)));
-        // Lengths come in fours of symbols for each power of two.
-        let offset = bytes.len() as u8 - 3;
-        let extra_len = (offset | 4).ilog2() as u8 - 2;
-        let symbol = 257 + u16::from(4 * extra_len + (offset >> extra_len));
-        Self {
-            position,
-            sum,
-            weighted_sum,
-            symbol,
-            len: bytes.len() as u8,
-            extra: offset & ((1 << extra_len) - 1),
-            extra_len,
+        let head = self.tables.repetitions[(shortcut.row as usize + distance) % self.tables.repetitions.len()];
+        let mut bits = u64::from(head.value) | u64::from(shortcut.tail.value).wrapping_shl(head.len);
+        let mut len = head.len + shortcut.tail.len;
+        for code in ending.map(|byte| self.tables.codes[usize::from(byte)]) {
+            bits |= u64::from(code.bits).wrapping_shl(len);
+            len += u32::from(code.len);
         }
+        if len > 56 {
+            return false;
+        }
+        phrase.position = self.cursor.position;
+        self.cursor.put(bits, len, self.output);
+        self.cursor.account_for(shortcut.len + N as u32, shortcut.checksum.extended(&ending));
+        true
     }
 }
 
 impl Deflater {
     pub fn new() -> Self {
-        let mut tables = Box::new(Tables {
-            codes: [Code::default(); SYMBOLS],
-            distance_codes: [Code::default(); DISTANCE_SYMBOLS],
-            counts: [4; SYMBOLS],
-            distance_counts: [4; DISTANCE_SYMBOLS],
-            output: [0; CAPACITY + 8],
-        });
-        // Until there are counts: about half of all symbols are repetitions of short phrases.
-        tables.counts[257 + 6..257 + 10].fill(200);
-        let mut deflater = Self { cursor: Cursor::default(), tables, stream_start: 0 };
+        let mut counts = [1; SYMBOLS];
+        // Until the first lesson is over: about half of all symbols are repetitions of short phrases.
+        counts[257 + 6..257 + 10].fill(50);
+        let (codes, distance_codes) = ([Code::default(); SYMBOLS], [Code::default(); DISTANCE_SYMBOLS]);
+        let repetitions = [Bits::default(); (LONGEST_PHRASE + 1) * NEAR];
+        let tables =
+            Box::new(Tables { codes, distance_codes, counts, distance_counts: [1; DISTANCE_SYMBOLS], repetitions });
+        let output = vec![0; size_of::<Output>()].try_into().expect("it has that size");
+        let mut deflater = Self { cursor: Cursor::default(), tables, output, stream_start: 0, streams: 0, edition: 0 };
+        deflater.learn();
         deflater.start();
         deflater
     }
 
-    #[inline(always)]
-    pub fn pen(&mut self) -> Pen<'_> {
-        Pen { cursor: self.cursor, home: &mut self.cursor, tables: &mut self.tables }
+    fn is_lesson(&self) -> bool {
+        self.streams.is_multiple_of(STREAMS_PER_LESSON)
     }
 
-    /// How much the stream inflates to. No byte takes more than two in the output.
+    /// How much the stream inflates to.
     pub fn plain_bytes(&self) -> usize {
         (self.cursor.position - self.stream_start) as usize
     }
 
-    fn start(&mut self) {
+    pub fn is_full(&self) -> bool {
+        self.plain_bytes() > if self.is_lesson() { LESSON_BYTES } else { STREAM_BYTES }
+    }
+
+    fn put(&mut self, bits: u64, len: u32) {
+        self.cursor.put(bits, len, &mut self.output);
+    }
+
+    fn counted_code(&mut self, symbol: usize) -> Code {
+        self.tables.counts[symbol] += u32::from(self.is_lesson());
+        self.tables.codes[symbol]
+    }
+
+    pub fn bytes(&mut self, bytes: &[u8]) {
+        for &byte in bytes {
+            let code = self.counted_code(byte.into());
+            self.put(code.bits.into(), code.len.into());
+            self.cursor.account_for(1, Checksum::default().extended(&[byte]));
+        }
+    }
+
+    /// Writes from 3 to [`LONGEST_PHRASE`] bytes and returns them as a phrase.
+    pub fn spell(&mut self, bytes: &[u8]) -> Phrase {
+        assert!((3..=LONGEST_PHRASE).contains(&bytes.len()));
+        let position = self.cursor.position;
+        self.bytes(bytes);
+        Phrase { position, checksum: Checksum::default().extended(bytes), len: bytes.len() as u8 }
+    }
+
+    /// Writes the phrase again, unless it is too far back or was never spelt.
+    pub fn repeat(&mut self, phrase: &mut Phrase) -> bool {
+        let distance = self.cursor.position - phrase.position;
+        if distance > WINDOW {
+            return false;
+        }
+        // For each power of two, lengths have four symbols and distances two. Extra bits tell the rest.
+        let split = |offset: u32, steps: u32| {
+            let extra_len = (offset | steps).ilog2() - steps.ilog2();
+            (
+                (steps * extra_len + (offset >> extra_len)) as usize,
+                u64::from(offset) & ((1 << extra_len) - 1),
+                extra_len,
+            )
+        };
+        let (length, back) = (split(u32::from(phrase.len) - 3, 4), split(distance as u32 - 1, 2));
+        self.tables.distance_counts[back.0] += u32::from(self.is_lesson());
+        let (mut bits, mut len) = (0, 0);
+        for (code, (_, extra, extra_len)) in
+            [(self.counted_code(257 + length.0), length), (self.tables.distance_codes[back.0], back)]
+        {
+            bits |= (u64::from(code.bits) | extra << code.len) << len;
+            len += u32::from(code.len) + extra_len;
+        }
+        if distance < NEAR as u64 {
+            self.tables.repetitions[usize::from(phrase.len) * NEAR + distance as usize] = Bits::new(bits, len);
+        }
+        self.put(bits, len);
+        phrase.position = self.cursor.position;
+        self.cursor.account_for(phrase.len.into(), phrase.checksum);
+        true
+    }
+
+    /// For the phrase at `index` followed by up to four bytes. It holds until [`Deflater::edition`] changes.
+    pub fn shortcut(&self, phrases: &[Phrase], index: usize, tail: &[u8]) -> Shortcut {
+        let phrase = phrases[index];
+        let codes = tail.iter().map(|&byte| self.tables.codes[usize::from(byte)]);
+        let (bits, len) =
+            codes.fold((0, 0), |(bits, len), code| (bits | u64::from(code.bits) << len, len + u32::from(code.len)));
+        Shortcut {
+            tail: Bits::new(bits, len),
+            checksum: phrase.checksum.extended(tail),
+            phrase: index as u32,
+            row: u32::from(phrase.len) * NEAR as u32,
+            len: u32::from(phrase.len) + tail.len() as u32,
+        }
+    }
+
+    /// Runs `write` with a pen, unless this is a lesson, in which every symbol has to be counted.
+    #[inline(always)]
+    pub fn quickly(&mut self, write: impl FnOnce(&mut QuickPen<'_>)) {
+        if !self.is_lesson() {
+            let mut pen = QuickPen { cursor: self.cursor, tables: &self.tables, output: &mut self.output };
+            write(&mut pen);
+            self.cursor = pen.cursor;
+        }
+    }
+
+    fn learn(&mut self) {
         let tables = &mut *self.tables;
         tables.codes = huffman::codes(&tables.counts);
         tables.distance_codes = huffman::codes(&tables.distance_counts);
         tables.counts.iter_mut().chain(&mut tables.distance_counts).for_each(|count| *count /= 2);
-        let lengths: Vec<_> = tables.codes.iter().chain(&tables.distance_codes).map(|code| code.len).collect();
+        tables.repetitions.fill(Bits::default());
+        self.edition += 1;
+    }
+
+    fn start(&mut self) {
         self.stream_start = self.cursor.position + WINDOW + 1;
         self.cursor = Cursor { position: self.stream_start, sum: 1, ..Cursor::default() };
-
-        let mut pen = self.pen();
         // The zlib header; the last block, with its own codes; how many codes of each of the three kinds follow.
         let header =
             [(0x0178, 16), (0b101, 3), (SYMBOLS as u64 - 257, 5), (DISTANCE_SYMBOLS as u64 - 1, 5), (19 - 4, 4)];
         // The code for the code lengths: none for the three that repeat, and four bits for each of the sixteen others.
         let length_code = (0..19).map(|place| (if place < 3 { 0 } else { 4 }, 3));
-        let lengths = lengths.into_iter().map(|len| (u64::from(len.reverse_bits() >> 4), 4));
-        for (bits, len) in header.into_iter().chain(length_code).chain(lengths) {
-            pen.put(bits, len);
-            pen.settle();
-        }
+        let codes = self.tables.codes.into_iter().chain(self.tables.distance_codes);
+        let lengths = codes.map(|code| (u64::from(code.len.reverse_bits() >> 4), 4));
+        header.into_iter().chain(length_code).chain(lengths).for_each(|(bits, len)| self.put(bits, len));
     }
 
     /// Ends the stream, hands it to `take`, and starts the next.
     pub fn finish<T>(&mut self, take: impl FnOnce(&[u8]) -> T) -> T {
         const MODULUS: u64 = 65521;
-        let mut pen = self.pen();
-        pen.symbol(END_OF_BLOCK);
-        pen.put(0, pen.cursor.bit_count.wrapping_neg() % 8);
-        pen.settle();
-        let checksum = ((pen.cursor.weighted_sum % MODULUS) << 16) as u32 | (pen.cursor.sum % MODULUS) as u32;
-        pen.put(checksum.swap_bytes().into(), 32);
-        pen.settle();
-        drop(pen);
-        let taken = take(&self.tables.output[..self.cursor.written]);
+        assert!(self.plain_bytes() <= STREAM_BYTES + OVERRUN_BYTES);
+        let end = self.counted_code(END_OF_BLOCK);
+        self.put(end.bits.into(), end.len.into());
+        self.put(0, self.cursor.bit_count.wrapping_neg() % 8);
+        let checksum = ((self.cursor.weighted_sum % MODULUS) << 16) as u32 | (self.cursor.sum % MODULUS) as u32;
+        self.put(checksum.swap_bytes().into(), 32);
+        let taken = take(&self.output[..self.cursor.written]);
+        if self.is_lesson() {
+            self.learn();
+        }
+        self.streams = self.streams.wrapping_add(1);
         self.start();
         taken
     }
@@ -246,27 +335,32 @@ mod tests {
         let mut deflater = Deflater::new();
         let texts: Vec<Vec<u8>> = (3..=LONGEST_PHRASE).map(|len| (0..len).map(|_| random.u8(..)).collect()).collect();
         let mut phrases = vec![Phrase::default(); texts.len()];
-        for round in 0..60 {
+        let mut by_shortcut = 0;
+        for round in 0..3 * STREAMS_PER_LESSON as usize {
             let mut plain = Vec::new();
-            let mut pen = deflater.pen();
             // Skewed choices give long codes and far distances, and the next round's data does not fit them.
             let skew = [1, 3, 12][round % 3];
             for _ in 0..random.usize(0..9000) {
                 let choice = (random.f64().powi(skew) * texts.len() as f64) as usize;
-                if !pen.repeat(&mut phrases[choice]) {
-                    phrases[choice] = pen.spell(&texts[choice]);
-                }
                 let tail: Vec<_> =
-                    (0..random.usize(0..=3)).map(|_| (random.f64().powi(skew * skew) * 256.0) as u8).collect();
-                tail.iter().for_each(|&byte| pen.byte(byte));
-                pen.settle();
+                    (0..random.usize(1..=4)).map(|_| (random.f64().powi(skew * skew) * 256.0) as u8).collect();
+                let (shortcut, mut is_written) = (deflater.shortcut(&phrases, choice, &tail[..tail.len() - 1]), false);
+                deflater.quickly(|pen| is_written = pen.write(&shortcut, &mut phrases, [tail[tail.len() - 1]]));
+                if is_written {
+                    by_shortcut += 1;
+                } else {
+                    if !deflater.repeat(&mut phrases[choice]) {
+                        phrases[choice] = deflater.spell(&texts[choice]);
+                    }
+                    deflater.bytes(&tail);
+                }
                 plain.extend(texts[choice].iter().chain(&tail));
             }
-            drop(pen);
             assert_eq!(deflater.plain_bytes(), plain.len());
             let mut inflated = Vec::new();
             deflater.finish(|stream| flate2::read::ZlibDecoder::new(stream).read_to_end(&mut inflated)).unwrap();
             assert!(inflated == plain, "round {round}");
         }
+        assert!(by_shortcut > 100_000, "{by_shortcut}");
     }
 }

@@ -9,7 +9,7 @@
 //! ```
 
 use crate::LEVELS_PER_TRACK;
-use crate::deflate::{Pen, Phrase};
+use crate::deflate::{Deflater, OVERRUN_BYTES, Phrase, Shortcut};
 use crate::messages::*;
 use omnitrace_events::{Edge, Name, NameTable, Nanos, Turn};
 use prost::encoding::{decode_varint, encode_varint, encoded_len_varint};
@@ -26,10 +26,10 @@ const TIMESTAMP_KEY: u8 = 8 << 3;
 pub const UNWOUND: &str = "unwound";
 pub const UNFINISHED: &str = "unfinished";
 
-/// Names and times of up to three bytes take the fast path.
-const FAST_LIMIT: u64 = 1 << 21;
-/// The longest packet of the fast path.
-pub const LONGEST_FAST_PACKET: usize = 32;
+/// Names and times of up to three bytes follow a phrase; longer ones take a general packet.
+const PLAIN_LIMIT: u64 = 1 << 21;
+/// The most edges to write before a look at whether the deflater is full.
+pub const EDGES_PER_STEP: usize = OVERRUN_BYTES / 32;
 
 /// How one sequence knows a name. Both ids count from 1.
 #[derive(Clone, Copy, Default)]
@@ -46,29 +46,12 @@ pub struct Sequence {
     ids: NameTable<Ids>,
     name_count: u32,
     categories: Vec<&'static str>,
-    /// By category, then by the sizes of the name and of the time. Those of category 0 end slices.
-    phrases: Vec<[Phrase; 16]>,
-}
-
-/// Writes a number below [`FAST_LIMIT`].
-#[inline(always)]
-fn varint(pen: &mut Pen<'_>, value: u32) {
-    if value < 1 << 7 {
-        pen.byte(value as u8);
-    } else {
-        pen.byte(value as u8 | 0x80);
-        if value < 1 << 14 {
-            pen.byte((value >> 7) as u8);
-        } else {
-            pen.byte((value >> 7) as u8 | 0x80);
-            pen.byte((value >> 14) as u8);
-        }
-    }
-}
-
-#[inline(always)]
-fn size(value: u32) -> usize {
-    1 + usize::from(value >= 1 << 7) + usize::from(value >= 1 << 14)
+    /// Sixteen for each category, by the sizes of the name and of the time. Those of category 0 end slices.
+    phrases: Vec<Phrase>,
+    /// By name id, with 0 for an end, and by whether the time takes two bytes.
+    shortcuts: Vec<[Shortcut; 2]>,
+    /// The deflater's edition that the shortcuts are for.
+    edition: u32,
 }
 
 /// All of a packet that comes before its name, or for an end, before its time.
@@ -97,7 +80,9 @@ impl Sequence {
             ids: NameTable::default(),
             name_count: 0,
             categories: Vec::new(),
-            phrases: vec![Default::default()],
+            phrases: vec![Phrase::default(); 16],
+            shortcuts: vec![Default::default()],
+            edition: 0,
         }
     }
 
@@ -107,60 +92,94 @@ impl Sequence {
             let category = name.category();
             let index = self.categories.iter().position(|&known| known == category).unwrap_or_else(|| {
                 self.categories.push(category);
-                self.phrases.push(Default::default());
+                self.phrases.extend([Phrase::default(); 16]);
                 interned.categories.push(InternedText { id: self.categories.len() as u64, text: category.to_owned() });
                 self.categories.len() - 1
             });
             self.name_count += 1;
+            self.shortcuts.push(Default::default());
             interned.event_names.push(InternedText { id: self.name_count.into(), text: name.text().to_owned() });
             *self.ids.entry(name) = Ids { name: self.name_count, category: index as u32 + 1 };
         }
         *self.ids.entry(name)
     }
 
-    /// Writes edges until one needs more than the fast path has, and returns how many that was.
-    pub fn write_plain(&mut self, edges: &[Edge], mut pen: Pen<'_>) -> usize {
-        let (mut time, mut depth) = (self.time.0, self.depth);
+    /// Writes edges until one needs a general packet or a name, and returns how many that was.
+    pub fn write_plain(&mut self, edges: &[Edge], deflater: &mut Deflater) -> usize {
+        if std::mem::replace(&mut self.edition, deflater.edition) != deflater.edition {
+            self.shortcuts.fill(Default::default());
+        }
         let mut written = 0;
-        for edge in edges {
-            let delta = edge.time.0.wrapping_sub(time);
-            if delta >= FAST_LIMIT {
-                break;
+        loop {
+            written += self.write_by_shortcuts(&edges[written..], deflater);
+            if !edges.get(written).is_some_and(|&edge| self.write_one(edge, deflater)) {
+                return written;
             }
-            let (delta, time_size) = (delta as u32, size(delta as u32));
-            if edge.turn == Turn::Begin {
-                let ids = *self.ids.entry(edge.name);
-                if !(1..FAST_LIMIT as u32).contains(&ids.name) || depth >= LEVELS_PER_TRACK {
-                    break;
-                }
-                let phrase = &mut self.phrases[ids.category as usize][size(ids.name) * 4 + time_size];
-                if !pen.repeat(phrase) {
-                    *phrase = pen.spell(&lead(self.id, ids.category, size(ids.name), time_size));
-                }
-                varint(&mut pen, ids.name);
-                pen.settle();
-                pen.byte(TIMESTAMP_KEY);
-                if time_size == 3 {
-                    pen.settle();
-                }
-                depth += 1;
-            } else {
-                if edge.turn != Turn::End || !(1..=LEVELS_PER_TRACK).contains(&depth) {
-                    break;
-                }
-                let phrase = &mut self.phrases[0][time_size];
-                if !pen.repeat(phrase) {
-                    *phrase = pen.spell(&lead(self.id, 0, 0, time_size));
-                }
-                depth -= 1;
-            }
-            varint(&mut pen, delta);
-            pen.settle();
-            time = edge.time.0;
             written += 1;
         }
+    }
+
+    /// It has no branch on the kind of edge, which a varied call tree would make unpredictable.
+    #[inline(never)]
+    fn write_by_shortcuts(&mut self, edges: &[Edge], deflater: &mut Deflater) -> usize {
+        let (mut time, mut depth, mut rest) = (self.time.0, self.depth, edges);
+        let (ids, shortcuts, phrases) = (self.ids.as_slice(), &self.shortcuts[..], &mut self.phrases[..]);
+        deflater.quickly(|pen| {
+            while let [edge, after @ ..] = rest {
+                let new_depth = (depth + 1).wrapping_sub(2 * edge.turn as usize);
+                let Some(&Ids { name, .. }) = ids.get(edge.name.index()).filter(|ids| ids.name != 0) else { break };
+                let index = std::hint::select_unpredictable(edge.turn == Turn::Begin, name as usize, 0);
+                let Some([short, long]) = shortcuts
+                    .get(index)
+                    .filter(|_| new_depth < LEVELS_PER_TRACK && matches!(edge.turn, Turn::Begin | Turn::End))
+                else {
+                    break;
+                };
+                let is_written = match edge.time.0.wrapping_sub(time) {
+                    delta @ ..0x80 => pen.write(short, phrases, [delta as u8]),
+                    delta @ ..0x4000 => pen.write(long, phrases, [delta as u8 | 0x80, (delta >> 7) as u8]),
+                    _ => false,
+                };
+                if !is_written {
+                    break;
+                }
+                (time, depth, rest) = (edge.time.0, new_depth, after);
+            }
+        });
         (self.time, self.depth) = (Nanos(time), depth);
-        written
+        edges.len() - rest.len()
+    }
+
+    fn write_one(&mut self, edge: Edge, deflater: &mut Deflater) -> bool {
+        let delta = edge.time.0.wrapping_sub(self.time.0);
+        let (ids, depth) = match edge.turn {
+            Turn::Begin if self.ids.entry(edge.name).name != 0 => (*self.ids.entry(edge.name), self.depth + 1),
+            Turn::End if self.depth > 0 => (Ids::default(), self.depth - 1),
+            _ => return false,
+        };
+        if delta.max(ids.name.into()) >= PLAIN_LIMIT || depth.max(self.depth) > LEVELS_PER_TRACK {
+            return false;
+        }
+        let mut buffer = [0; 8];
+        let mut room = &mut buffer[..];
+        if ids.name != 0 {
+            encode_varint(ids.name.into(), &mut room);
+            encode_varint(TIMESTAMP_KEY.into(), &mut room);
+        }
+        let tail_len = 8 - room.len();
+        encode_varint(delta, &mut room);
+        let (name_size, time_size) = (tail_len.saturating_sub(1), 8 - room.len() - tail_len);
+
+        let index = ids.category as usize * 16 + name_size * 4 + time_size;
+        if !deflater.repeat(&mut self.phrases[index]) {
+            self.phrases[index] = deflater.spell(&lead(self.id, ids.category, name_size, time_size));
+        }
+        deflater.bytes(&buffer[..tail_len + time_size]);
+        if let Some(shortcut) = self.shortcuts[ids.name as usize].get_mut(time_size - 1) {
+            *shortcut = deflater.shortcut(&self.phrases, index, &buffer[..tail_len]);
+        }
+        (self.time, self.depth) = (edge.time, depth);
+        true
     }
 
     /// The packet for any edge, on `track` if that is not zero. A begin's name must have been interned.
@@ -203,7 +222,7 @@ pub struct PlainPacket {
     pub delta: u64,
 }
 
-/// Reads a packet of the fast path without the cost of a general decoder. `None` for any other.
+/// Reads such a packet without the cost of a general decoder. `None` for any other.
 #[inline]
 pub fn parse_plain(mut bytes: &[u8]) -> Option<PlainPacket> {
     fn field(bytes: &mut &[u8], key: u8) -> Option<u64> {

@@ -4,24 +4,20 @@
 //! first, because it defines the tracks and names that the slices refer to.
 
 use crate::LEVELS_PER_TRACK;
-use crate::deflate::{self, Deflater};
+use crate::deflate::Deflater;
 use crate::file::{Block, FileThread, append_packet, wrap_compressed};
 use crate::ledger::LedgerEncoder;
 use crate::messages::*;
 use crate::sample_packets::SampleEncoder;
-use crate::slice_packets::{LONGEST_FAST_PACKET, Sequence};
+use crate::slice_packets::{EDGES_PER_STEP, Sequence};
 use omnitrace_events::{Edge, Event, Name, Nanos, Reading, Sample, Sink, Task, Track, Turn, category};
 use prost::Message;
 use rustc_hash::FxHashMap;
 use std::fs::File;
 use std::io;
 
-/// How much one compressed packet inflates to, at most; Perfetto asks for less than 512 KB.
+/// How much of the other packets is compressed together.
 const BLOCK_BYTES: usize = 440 << 10;
-/// The deflater learns from each block for the next, so the first is short.
-const FIRST_BLOCK_BYTES: usize = 32 << 10;
-const EDGES_PER_STEP: usize = 1024;
-const _: () = assert!(2 * (BLOCK_BYTES + EDGES_PER_STEP * LONGEST_FAST_PACKET + 1024) < deflate::CAPACITY);
 
 /// The sequence of everything but slices. Its times are absolute.
 const GENERAL_SEQUENCE: u32 = 1;
@@ -62,7 +58,6 @@ pub struct TraceWriter {
 struct Packets {
     general: Vec<u8>,
     slices: Deflater,
-    block_bytes: usize,
     last_uuid: u64,
     file: FileThread,
 }
@@ -93,13 +88,12 @@ impl Packets {
     fn add_after_slices(&mut self, packet: &Packet) {
         let mut bytes = Vec::new();
         append_packet(packet, &mut bytes);
-        self.slices.pen().bytes(&bytes);
+        self.slices.bytes(&bytes);
         self.send_if_full();
     }
 
     fn send_if_full(&mut self) {
-        if self.slices.plain_bytes() > self.block_bytes {
-            self.block_bytes = BLOCK_BYTES;
+        if self.slices.is_full() {
             self.send_all();
         }
     }
@@ -125,13 +119,7 @@ fn descriptor(task: Task, name: &str) -> Option<ThreadDescriptor> {
 impl TraceWriter {
     pub fn new(file: File) -> io::Result<Self> {
         let file = FileThread::spawn(file)?;
-        let mut packets = Packets {
-            general: Vec::new(),
-            slices: Deflater::new(),
-            block_bytes: FIRST_BLOCK_BYTES,
-            last_uuid: 0,
-            file,
-        };
+        let mut packets = Packets { general: Vec::new(), slices: Deflater::new(), last_uuid: 0, file };
         packets.add(Packet { sequence_flags: STATE_CLEARED, ..Default::default() });
         Ok(Self {
             packets,
@@ -235,7 +223,7 @@ impl TraceWriter {
         let (depth_before, edge_count) = (lane.sequence.depth, edges.len());
         while !edges.is_empty() {
             let step = &edges[..edges.len().min(EDGES_PER_STEP)];
-            let mut written = lane.sequence.write_plain(step, self.packets.slices.pen());
+            let mut written = lane.sequence.write_plain(step, &mut self.packets.slices);
             self.packets.send_if_full();
             if let Some(&edge) = step.get(written) {
                 written += usize::from(lane.write_unusual(edge, &mut self.packets));

@@ -1,7 +1,7 @@
 //! The probe's slow path: getting a thread its next chunk.
 
 use crate::process::{self, PROCESS};
-use crate::x86_64::probe::{Cursor, reserve, thread_state};
+use crate::x86_64::probe::{reserve, thread_state};
 use crate::x86_64::{read_tsc, with_signals_blocked};
 use crate::{modules, unwinding};
 use core::cell::Cell;
@@ -9,7 +9,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 use omnitrace_events::Ticks;
 use omnitrace_events::arena::{Arena, Header};
-use omnitrace_events::record::{Record, Tag};
+use omnitrace_events::record::{Cursor, Record, Tag};
 use rustix::thread::futex;
 use rustix::time::{ClockId, Timespec, clock_gettime};
 
@@ -23,7 +23,7 @@ const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 /// Signal handlers on the same thread use it too, hence the atomics.
 #[repr(C)]
 pub struct ThreadState {
-    /// First, as the probe routine expects.
+    /// First, as probes expect.
     pub cursor: AtomicU64,
     stream: AtomicU32,
     tid: AtomicU32,
@@ -43,7 +43,7 @@ enum Refill {
     Never,
 }
 
-/// Writes the record that the probe routine could not.
+/// Writes the record that a probe could not.
 pub extern "C" fn record(tag: u32, stack: u64) {
     let Some(arena) = process::recording() else { return };
     write(arena, None, stack, Tag(tag));

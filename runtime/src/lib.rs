@@ -5,8 +5,8 @@
 //! which leaves `errno` alone. It links no C library.
 //!
 //! The way in: the loader's relocation runs [`loader::hook`]; the loader then calls [`loader::on_change`] before any
-//! constructor runs, which has [`connection`] fetch plans and [`patching`] apply them. From then on probes call
-//! [`x86_64::probe`], which turns to [`buffer`] when a chunk is full.
+//! constructor runs, which has [`connection`] fetch plans and [`patching`] apply them. From then on probes write
+//! their records themselves, and turn to [`buffer`] when a chunk is full.
 
 #![no_std]
 

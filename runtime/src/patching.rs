@@ -1,12 +1,13 @@
 //! Applies a plan to a loaded file, and takes single functions' probes out again.
 
-use crate::x86_64::{SKIP_PROBE, probe, replace_live_code};
+use crate::process;
+use crate::x86_64::{probe, replace_live_code, skip};
 use core::ptr::null_mut;
-use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU32, AtomicUsize};
 use omnitrace_events::LoadedAddress;
 use omnitrace_events::handshake::{Outcome, PlanOffer};
-use omnitrace_events::plan::{PAGE, Patch, Plan, add_to_u32};
+use omnitrace_events::plan::{GATE_AT, PAGE, Patch, Plan, SLOW_PATH_AT, add_to_u32};
 use rustix::fd::OwnedFd;
 use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 
@@ -81,11 +82,20 @@ fn map_within_reach(file: &OwnedFd, plan: &Plan<'_>, text: usize) -> Option<usiz
 }
 
 impl Probes {
+    /// Lets the probes write their records themselves, if they can read the clock themselves.
+    pub fn open_gate(&self) {
+        if process::arena().is_some_and(|arena| arena.header.use_kernel_clock.load(Relaxed) == 0) {
+            // SAFETY: the gate's page is writable for as long as the plan is in force.
+            unsafe { AtomicUsize::from_ptr((self.trampolines + GATE_AT) as *mut _) }
+                .store(probe::thread_state_offset(), Relaxed);
+        }
+    }
+
     /// Sets the access to the trampolines and to the file's code.
     fn protect(&self, access: MprotectFlags) -> Option<()> {
         let segments =
             self.plan.segments.iter().map(|segment| (self.text + segment.offset as usize, segment.len as usize));
-        let mut ranges = [(self.trampolines, self.plan.code.len())].into_iter().chain(segments);
+        let mut ranges = [(self.trampolines + PAGE, self.plan.code.len() - PAGE)].into_iter().chain(segments);
         // SAFETY: these pages hold read-only code, and stay readable and runnable.
         ranges.try_for_each(|(start, len)| unsafe { mm::mprotect(start as *mut _, len, access) }.ok())
     }
@@ -99,11 +109,14 @@ impl Probes {
     /// # Safety
     /// No thread is in the file's code or in the trampolines.
     unsafe fn connect(&self) -> Option<()> {
+        // SAFETY: the page is the first of our own mapping, and holds only zeroes.
+        unsafe { process::make_wiped_by_fork(self.trampolines) }.ok()?;
+        self.open_gate();
         let distance = self.trampolines.wrapping_sub(self.text) as u32;
         // SAFETY: both are writable for now, and ours alone by the caller's word.
         self.while_writable(|| unsafe {
             let code = core::slice::from_raw_parts_mut(self.trampolines as *mut u8, self.plan.code.len());
-            code[..8].copy_from_slice(&probe::routine_address().to_le_bytes());
+            code[SLOW_PATH_AT..][..8].copy_from_slice(&probe::slow_path_address().to_le_bytes());
             for &position in self.plan.fixups {
                 add_to_u32(&mut code[position as usize..], distance.wrapping_neg());
             }
@@ -122,17 +135,16 @@ impl Probes {
     /// Every step is one store that is right on its own: each probe becomes a jump over itself, and where the planner
     /// allows it the original code comes back as well. A thread that is in a trampoline finishes there.
     pub fn take_out(&self, ids: &[AtomicU32]) {
-        let function = |id: u32| Some((id, self.plan.functions.get(id.wrapping_sub(self.first_id) as usize)?));
+        let function = |id: u32| self.plan.functions.get(id.wrapping_sub(self.first_id) as usize);
         let mut functions = ids.iter().filter_map(|id| function(id.load(Relaxed))).peekable();
         if functions.peek().is_none() {
             return;
         }
         // SAFETY: the pages are writable for now, and the caller holds the lock on patching.
         self.while_writable(|| unsafe {
-            for (id, function) in functions {
-                let probes = self.plan.probes(self.plan.rows_of(function));
-                for position in probes.filter(|&position| self.plan.tag(position).id() == id) {
-                    replace_live_code((self.trampolines + position as usize) as *mut u8, &SKIP_PROBE);
+            for function in functions {
+                for probe in self.plan.probes_of(function) {
+                    replace_live_code((self.trampolines + probe.position as usize) as *mut u8, &skip(probe.len));
                 }
                 for patch in self.plan.patches_of(function).iter().filter(|patch| patch.flags & Patch::REMOVABLE != 0) {
                     replace_live_code(code_under(self.text, patch).cast(), &patch.old[..patch.len.into()]);
@@ -141,12 +153,12 @@ impl Probes {
         });
     }
 
-    /// For an address in the trampolines: the instruction that it stands for, and what to add to the stack pointer.
-    pub fn origin(&self, address: LoadedAddress) -> Option<(LoadedAddress, i64)> {
+    /// For an address in the trampolines: the instruction that it stands for if any, and what to add to the stack pointer.
+    pub fn origin(&self, address: LoadedAddress) -> Option<(Option<LoadedAddress>, i64)> {
         let position = (address.0 as usize).wrapping_sub(self.trampolines);
         let origin = self.plan.origin(u32::try_from(position).ok().filter(|_| position < self.plan.code.len())?)?;
         let bias = (self.text as u64).wrapping_sub(self.plan.header.text_start);
-        Some((LoadedAddress(origin.address.0.wrapping_add(bias)), origin.stack_shift))
+        Some((origin.address.map(|address| LoadedAddress(address.0.wrapping_add(bias))), origin.stack_shift))
     }
 
     /// # Safety

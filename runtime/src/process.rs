@@ -1,12 +1,15 @@
 //! This process's place in the recording, and what `fork` does to it.
 
-use crate::x86_64::probe::{Cursor, thread_state};
+use crate::modules;
+use crate::patching::Probes;
+use crate::x86_64::probe::thread_state;
 use crate::x86_64::{imports, with_signals_blocked};
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use omnitrace_events::arena::Arena;
 use omnitrace_events::handshake::ArenaOffer;
+use omnitrace_events::plan::PAGE;
 use rustix::fd::OwnedFd;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
@@ -18,20 +21,14 @@ pub const OFF: u32 = 2;
 /// The kernel zeroes this page in a child, however it was forked, so no child writes to its parent's chunks.
 #[repr(C, align(4096))]
 pub struct Process {
-    /// [`Cursor::STEP`] while probes may take their fast path, else zero.
-    step: AtomicU64,
     pub phase: AtomicU32,
     pub pid: AtomicU32,
     /// Held by whoever changes code or the list of modules.
     pub patching: AtomicBool,
 }
 
-pub static PROCESS: Process = Process {
-    step: AtomicU64::new(0),
-    phase: AtomicU32::new(FORKED),
-    pid: AtomicU32::new(0),
-    patching: AtomicBool::new(false),
-};
+pub static PROCESS: Process =
+    Process { phase: AtomicU32::new(FORKED), pid: AtomicU32::new(0), patching: AtomicBool::new(false) };
 
 static ARENA: AtomicPtr<u8> = AtomicPtr::new(null_mut());
 static ARENA_CHUNKS: AtomicU32 = AtomicU32::new(0);
@@ -51,17 +48,30 @@ fn pid_namespace() -> Option<u64> {
     rustix::fs::stat(c"/proc/self/ns/pid").ok().map(|namespace| namespace.st_ino)
 }
 
+/// Replaces a page by one of zeroes, which a forked child finds zeroed again.
+///
+/// # Safety
+/// The page is ours, and what it held is not needed.
+pub unsafe fn make_wiped_by_fork(page: usize) -> rustix::io::Result<()> {
+    // SAFETY: by the caller's word. Only anonymous memory can be wiped.
+    unsafe {
+        mm::mmap_anonymous(
+            page as *mut _,
+            PAGE,
+            ProtFlags::READ | ProtFlags::WRITE,
+            MapFlags::PRIVATE | MapFlags::FIXED,
+        )?;
+        mm::madvise(page as *mut _, PAGE, Advice::LinuxWipeOnFork)
+    }
+}
+
 /// Maps the arena. It runs once for each image, before the first probe can fire.
 pub fn join(file: OwnedFd, offer: ArenaOffer) -> rustix::io::Result<()> {
-    let read_write = ProtFlags::READ | ProtFlags::WRITE;
     let bytes = Arena::bytes_for(offer.chunks as usize);
-    let page = (&raw const PROCESS).cast_mut().cast();
-    // SAFETY: the arena is a new mapping. `PROCESS` fills its page, and all zeroes is a valid state for it; it is
-    // mapped anew because only anonymous memory can be wiped.
+    // SAFETY: the arena is a new mapping. `PROCESS` fills its page, and all zeroes is a valid state for it.
     let base = unsafe {
-        mm::mmap_anonymous(page, size_of::<Process>(), read_write, MapFlags::PRIVATE | MapFlags::FIXED)?;
-        mm::madvise(page, size_of::<Process>(), Advice::LinuxWipeOnFork)?;
-        let base = mm::mmap(null_mut(), bytes, read_write, MapFlags::SHARED, file, 0)?;
+        make_wiped_by_fork((&raw const PROCESS).addr())?;
+        let base = mm::mmap(null_mut(), bytes, ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED, file, 0)?;
         mm::madvise(base, bytes, Advice::LinuxDontDump)?;
         base
     };
@@ -75,9 +85,7 @@ pub fn join(file: OwnedFd, offer: ArenaOffer) -> rustix::io::Result<()> {
 fn start() {
     PROCESS.pid.store(current_pid(), Relaxed);
     PROCESS.phase.store(JOINED, Release);
-    if arena().is_some_and(|arena| arena.header.use_kernel_clock.load(Relaxed) == 0) {
-        PROCESS.step.store(Cursor::STEP, Release);
-    }
+    modules::all_probes().for_each(Probes::open_gate);
 }
 
 /// The arena, if probes are to record. A forked child joins here, on its first record.
@@ -118,5 +126,4 @@ pub fn join_after_fork() {
 
 pub fn turn_off() {
     PROCESS.phase.store(OFF, Release);
-    PROCESS.step.store(0, Release);
 }

@@ -28,28 +28,31 @@ pub fn find_real_lookup(files: impl Iterator<Item = &'static LinkMap>) {
 #[unsafe(no_mangle)]
 static omnitrace_runtime_marker: u8 = 0;
 
-fn record(address: usize, origin: LoadedAddress, stack_shift: i64) -> Record {
+fn record(address: usize, origin: Option<LoadedAddress>, stack_shift: i64) -> Record {
     const RSP: u8 = 7;
     const RIP: u8 = 16;
-    // libgcc tells frames apart by their frame address, so ours is one that no real frame has: 4 above the stack.
-    let frame_offset = stack_shift + 4;
-    let fields: [&[u8]; 9] = [
-        // Length, id, version, augmentation, both alignment factors, return register, padding.
-        &[12, 0, 0, 0, 0, 0, 0, 0, 1, b'S', 0, 1, 1, RIP, 0, 0],
-        // Length, and the distance back to the common entry.
-        &[44, 0, 0, 0, 20, 0, 0, 0],
+    let [a, b, c, d, e, f, g, h] = origin.unwrap_or_default().0.to_le_bytes();
+    let (augmentation, frame_offset, rules): (&[u8], _, &[u8]) = match origin {
+        // DW_CFA_val_offset_sf with -4, and DW_CFA_val_expression with DW_OP_const8u. libgcc tells frames apart by
+        // their frame address, so ours is one that no real frame has: 4 above the stack pointer.
+        Some(_) => (b"S\0\x01\x01\x10", 4, &[0x15, RSP, 0x7c, 0x16, RIP, 9, 0x0e, a, b, c, d, e, f, g, h]),
+        // An ordinary frame: DW_CFA_offset_extended_sf with -8.
+        None => (b"\0\x01\x01\x10\0", 8, &[0x11, RIP, 0x78]),
+    };
+    let frame_offset = stack_shift + frame_offset;
+    let fields: [&[u8]; 7] = [
+        // The common entry: length, id and version; augmentation, both alignment factors and the return register.
+        &[12, 0, 0, 0, 0, 0, 0, 0, 1],
+        augmentation,
+        // Padding. Then the description: its length, and the distance back to the common entry.
+        &[0, 0, 44, 0, 0, 0, 20, 0, 0, 0],
         &address.to_le_bytes(),
         &1u64.to_le_bytes(),
         // DW_CFA_def_cfa_sf
         &[0x12, RSP, frame_offset as u8 | 0x80, (frame_offset >> 7) as u8 & 0x7f],
-        // DW_CFA_val_offset_sf, with -4
-        &[0x15, RSP, 0x7c],
-        // DW_CFA_val_expression, with DW_OP_const8u
-        &[0x16, RIP, 9, 0x0e],
-        &origin.0.to_le_bytes(),
-        // DW_CFA_nop
-        &[0; 5],
+        rules,
     ];
+    // The rest is DW_CFA_nop.
     let mut record = [0; 64];
     record.iter_mut().zip(fields.into_iter().flatten()).for_each(|(to, from)| *to = *from);
     record

@@ -35,9 +35,11 @@ enum Code {
 /// The original instruction that an address stands for.
 pub struct Instruction<'a> {
     pub module: &'a Module,
-    pub address: LinkAddress,
+    /// `None` in the probes' routine, which goes back to the address on top of the stack.
+    pub address: Option<LinkAddress>,
     /// `Some` in a trampoline: what to add to the stack pointer.
     pub stack_shift: Option<i64>,
+    pub is_probe: bool,
 }
 
 /// Mappings by their start, with their end.
@@ -48,13 +50,21 @@ impl AddressSpace {
     pub fn instruction(&self, address: LoadedAddress) -> Option<Instruction<'_>> {
         let (_, (_, code)) = self.0.range(..=address).next_back().filter(|(_, (end, _))| address < *end)?;
         Some(match code {
-            Code::File(module, offset) => {
-                Instruction { module, address: LinkAddress(address.0.wrapping_add(*offset)), stack_shift: None }
-            }
+            Code::File(module, offset) => Instruction {
+                module,
+                address: Some(LinkAddress(address.0.wrapping_add(*offset))),
+                stack_shift: None,
+                is_probe: false,
+            },
             Code::Trampolines(module, plan, offset) => {
                 let plan = Plan::parse(plan).ok()?;
                 let origin = plan.origin(address.0.wrapping_add(*offset).checked_sub(plan.code_at as u64)? as u32)?;
-                Instruction { module, address: origin.address, stack_shift: Some(origin.stack_shift) }
+                Instruction {
+                    module,
+                    address: origin.address,
+                    stack_shift: Some(origin.stack_shift),
+                    is_probe: origin.is_probe,
+                }
             }
         })
     }

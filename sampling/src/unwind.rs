@@ -1,7 +1,7 @@
 //! From registers and a copy of the stack to frames.
 
 use crate::address_space::AddressSpace;
-use crate::x86_64::{Registers, RuleCache, interrupted_registers};
+use crate::x86_64::{Registers, RuleCache, after_return, interrupted_registers};
 use framehop::{FrameAddress, Unwinder};
 use omnitrace_events::{Frame, FrameInfo, LinkAddress, LoadedAddress, Name, category};
 
@@ -13,6 +13,8 @@ pub struct StackWalker {
     unknown: Frame,
     /// Stands in for the outer frames of a stack that could not be walked to its end.
     unfinished: Frame,
+    /// The time that our probes take.
+    probe: Frame,
 }
 
 fn marker(name: &str) -> Frame {
@@ -25,7 +27,12 @@ fn marker(name: &str) -> Frame {
 
 impl Default for StackWalker {
     fn default() -> Self {
-        Self { cache: RuleCache::new(), unknown: marker("[unknown]"), unfinished: marker("[unfinished stack]") }
+        Self {
+            cache: RuleCache::new(),
+            unknown: marker("[unknown]"),
+            probe: marker("[omnitrace probe]"),
+            unfinished: marker("[unfinished stack]"),
+        }
     }
 }
 
@@ -61,18 +68,23 @@ impl StackWalker {
                 frames.push(self.unknown);
                 break;
             };
-            let place = instruction.module.place(instruction.address);
+            frames.extend((instruction.is_probe && frames.last() != Some(&self.probe)).then_some(self.probe));
+            registers.set_sp(registers.sp().wrapping_add_signed(instruction.stack_shift.unwrap_or(0)));
+            let Some(address) = instruction.address else {
+                (registers, is_return_address) = (after_return(registers, &mut read)?, true);
+                continue;
+            };
+            let place = instruction.module.place(address);
             frames.push(place.frame);
             if place.is_signal_return {
                 (registers, is_return_address) = (interrupted_registers(registers.sp(), &mut read)?, false);
                 continue;
             }
             let address = match instruction.stack_shift {
-                None if is_return_address => FrameAddress::from_return_address(instruction.address.0 + 1).ok_or(())?,
-                _ => FrameAddress::from_instruction_pointer(instruction.address.0),
+                None if is_return_address => FrameAddress::from_return_address(address.0 + 1).ok_or(())?,
+                _ => FrameAddress::from_instruction_pointer(address.0),
             };
             registers.set_ip(address.address());
-            registers.set_sp(registers.sp().wrapping_add_signed(instruction.stack_shift.unwrap_or(0)));
             if instruction
                 .module
                 .unwinder()

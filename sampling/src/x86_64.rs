@@ -18,3 +18,8 @@ pub fn interrupted_registers(context: u64, mut read: impl FnMut(u64) -> Result<u
     let mut register = |index: i32| read(general.wrapping_add(8 * index as u64));
     Ok(Registers::new(register(libc::REG_RIP)?, register(libc::REG_RSP)?, register(libc::REG_RBP)?))
 }
+
+/// What `ret` would make of the registers.
+pub fn after_return(registers: Registers, mut read: impl FnMut(u64) -> Result<u64, ()>) -> Result<Registers, ()> {
+    Ok(Registers::new(read(registers.sp())?, registers.sp().wrapping_add(8), registers.bp()))
+}

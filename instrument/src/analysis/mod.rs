@@ -30,6 +30,8 @@ pub struct Analysis<'a> {
     pub has_offset_table: Vec<bool>,
     /// In the order of their entries.
     pub functions: Vec<Function>,
+    /// Whether any code takes flags from its caller or callee, which only assembly does.
+    pub passes_flags: bool,
     /// The symbols that PLT entries and slots of the global offset table lead to, by address.
     pub imports: FxHashMap<u64, &'a [u8]>,
 }
@@ -75,7 +77,9 @@ impl<'a> Analysis<'a> {
         let has_offset_table = tables.iter().map(|tables| tables.iter().any(|table| table.base.is_some())).collect();
 
         let functions = functions::group(&bodies, &surveys, &cases, &marks);
-        Ok(Self { image, unwind_records, marks, bodies, surveys, has_offset_table, functions, imports })
+        let passes_flags = functions.iter().any(|function| surveys[function.parts[0]].reads_flags_at_start)
+            || surveys.iter().any(|survey| survey.reads_flags_after_call);
+        Ok(Self { passes_flags, image, unwind_records, marks, bodies, surveys, has_offset_table, functions, imports })
     }
 
     pub fn entry_body(&self, function: &Function) -> &Body<'a> {

@@ -1,20 +1,21 @@
 //! Writes the trampolines and the patches that a layout calls for.
 
+use super::assembler::{Assembler, Blank, JMP, RED_ZONE};
 use super::listing::{Flow, Leads, Line, Listing};
+use super::probe::{Detour, Form};
 use super::{HOP_BYTES, JUMP_BYTES, decoder};
+use crate::analysis::marks::{ADDRESS_TAKEN, CALLED, CASE, JUMPED_TO, LANDING_PAD};
 use crate::layout::Door;
-use crate::piece::{Fixup, Piece, PiecePatch, PieceRow, Redirection};
+use crate::piece::{Piece, PiecePatch, Redirection};
 use crate::sites::{Extent, Site, Sites, When};
 use iced_x86::{Code, Encoder, Instruction, OpKind, Register};
-use omnitrace_events::plan::{Row, probe};
+use omnitrace_events::plan::Row;
 use omnitrace_events::record::Tag;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
-const JMP: u8 = 0xe9;
 const JMP_SHORT: u8 = 0xeb;
 const CALL: u8 = 0xe8;
-const NOP: u8 = 0x90;
 pub const INT3: u8 = 0xcc;
 
 /// Pieces start at multiples of this.
@@ -38,13 +39,15 @@ struct Labels {
 struct Emitter<'a> {
     sites: &'a Sites<'a>,
     listing: &'a Listing,
-    piece: Piece,
+    may_inline: bool,
+    code: Assembler,
+    detours: Vec<Detour>,
     labels: FxHashMap<usize, Labels>,
     /// Displacements to fill in once every label is known.
-    jumps_to_lines: Vec<(usize, usize)>,
+    jumps_to_lines: Vec<(Blank, usize)>,
 }
 
-pub fn emit(mut sites: Sites<'_>) -> Piece {
+pub fn emit(mut sites: Sites<'_>, may_inline: bool) -> Piece {
     // At one moment the order is: loop exits, then functions, then what lies inside them.
     let subjects = &sites.subjects;
     sites.placed.sort_by_key(|site| {
@@ -62,7 +65,9 @@ pub fn emit(mut sites: Sites<'_>) -> Piece {
     let mut emitter = Emitter {
         sites: &sites,
         listing,
-        piece: Piece::default(),
+        may_inline,
+        code: Assembler::default(),
+        detours: Vec::new(),
         labels: FxHashMap::default(),
         jumps_to_lines: Vec::new(),
     };
@@ -78,15 +83,11 @@ pub fn emit(mut sites: Sites<'_>) -> Piece {
     for run in moved.chunk_by(|a, b| only_padding_between(a, b) && sites.layout.door(*b).is_none()) {
         emitter.connect(run);
     }
-    let piece = emitter.piece;
+    let piece = emitter.code.piece;
     Piece { subjects: sites.subjects, ..piece }
 }
 
 impl<'a> Emitter<'a> {
-    fn position(&self) -> u32 {
-        self.piece.code.len() as u32
-    }
-
     fn bytes_of(&self, line: &Line) -> &'a [u8] {
         &self.sites.analysis.image.bytes_at(line.address)[..line.len.into()]
     }
@@ -101,86 +102,36 @@ impl<'a> Emitter<'a> {
         self.sites_in(line..line + 1).iter().filter(move |site| site.when == when)
     }
 
-    /// Says that the code from here on stands for `address`.
-    fn row(&mut self, kind: u16, address: u64, stack_shift: i16) {
-        let position = self.position();
-        let goes_on =
-            |last: &PieceRow| last.kind == Row::COPY && last.address + u64::from(position - last.position) == address;
-        if kind != Row::COPY || !self.piece.rows.last().is_some_and(goes_on) {
-            self.piece.rows.push(PieceRow { position, address, kind, stack_shift });
-        }
-    }
-
-    fn glue(&mut self, address: u64, stack_shift: i16, bytes: &[u8]) {
-        self.row(Row::GLUE, address, stack_shift);
-        self.piece.code.extend(bytes);
-    }
-
-    fn displacement(&mut self, target: Target) {
-        let position = self.position();
-        match target {
-            Target::Line(line) => self.jumps_to_lines.push((position as usize, line)),
-            Target::Address(target) => {
-                self.piece.fixups.push(Fixup { position, end: position + 4, target, is_jump: true })
-            }
-        }
-        self.piece.code.extend([0; 4]);
-    }
-
     fn jump(&mut self, opcode: &[u8], target: Target) {
-        self.piece.code.extend(opcode);
-        self.displacement(target);
+        match target {
+            Target::Line(line) => self.jumps_to_lines.push((self.code.blank(opcode), line)),
+            Target::Address(target) => self.code.to_file(opcode, target, true),
+        }
     }
 
-    /// Leaves a displacement to be filled in by [`Self::land`].
-    fn jump_ahead(&mut self, opcode: &[u8]) -> usize {
-        self.piece.code.extend(opcode);
-        self.piece.code.extend([0; 4]);
-        self.piece.code.len() - 4
+    fn form(&self, site: &Site) -> Form {
+        // The other kinds fire too rarely, or are too many, to be worth the room.
+        if !self.may_inline || ![Tag::ENTRY, Tag::EXIT].contains(&site.kind) {
+            return Form::Compact;
+        }
+        let (analysis, line) = (self.sites.analysis, &self.listing.lines[site.line]);
+        let is_function = self.sites.subjects[site.subject].extent == Extent::Function;
+        // A call overwrites the red zone, and a return leaves it behind. A jump may be to a piece of the same function.
+        let is_called = site.when == When::Arriving
+            && !analysis.marks.has(line.address, JUMPED_TO | CASE | LANDING_PAD)
+            && analysis.marks.has(line.address, CALLED | ADDRESS_TAKEN);
+        let is_boundary = is_function && if site.kind == Tag::ENTRY { is_called } else { line.flow == Flow::Return };
+        Form::Inline { keeps_flags: !is_boundary || analysis.passes_flags, keeps_red_zone: !is_boundary }
     }
 
-    fn land(&mut self, displacement_at: usize) {
-        self.point(displacement_at, self.position());
-    }
-
-    fn point(&mut self, displacement_at: usize, position: u32) {
-        let distance = position.wrapping_sub(displacement_at as u32 + 4);
-        self.piece.code[displacement_at..][..4].copy_from_slice(&distance.to_le_bytes());
-    }
-
-    fn probes(&mut self, line: usize, when: When, address: u64) {
+    fn probes(&mut self, line: usize, when: When) {
+        // To an unwinder a call has not been made yet, and its return address is something that we pushed.
+        let (address, stack_shift) = (self.listing.lines[line].address, if when == When::Calling { 8 } else { 0 });
         for site in self.sites_at(line, when) {
-            let lea_rsp = |amount: i8| [0x48, 0x8d, 0x64, 0x24, amount as u8];
-            let shift = -i16::from(site.stack_offset);
-            if shift != 0 {
-                self.glue(address, 0, &lea_rsp(site.stack_offset));
-            }
-            // Throttling overwrites the first two bytes with one store, so they must share a cache line.
-            if self.piece.code.len() % ALIGNMENT == ALIGNMENT - 1 {
-                self.glue(address, shift, &[NOP]);
-            }
-            self.row(Row::PROBE, address, shift);
-            self.piece.code.extend(lea_rsp(-probe::RED_ZONE as i8));
-            self.piece.code.push(0x68);
-            self.piece.code.extend(Tag::new(site.subject as u32, site.kind).0.to_le_bytes());
-            self.piece.code.extend([0xff, 0x15, 0, 0, 0, 0]);
-            if shift != 0 {
-                self.glue(address, shift, &lea_rsp(-site.stack_offset));
-            }
+            let form = self.form(site);
+            let tag = Tag::new(site.subject as u32, site.kind);
+            self.detours.extend(self.code.probe(form, tag, address, stack_shift, site.stack_offset));
         }
-    }
-
-    /// Appends `bytes`, which were encoded for `address`, and keeps any operand relative to that address right.
-    fn copy(&mut self, bytes: &[u8], address: u64) {
-        let mut decoder = decoder(bytes, address);
-        let instruction = decoder.decode();
-        let start = self.position();
-        if instruction.is_ip_rel_memory_operand() {
-            let position = start + decoder.get_constant_offsets(&instruction).displacement_offset() as u32;
-            let (end, target) = (start + bytes.len() as u32, instruction.ip_rel_memory_address());
-            self.piece.fixups.push(Fixup { position, end, target, is_jump: false });
-        }
-        self.piece.code.extend(bytes);
     }
 
     /// Where one of the function's own jumps goes on.
@@ -193,30 +144,30 @@ impl<'a> Emitter<'a> {
         let line = &self.listing.lines[index];
         let (address, bytes) = (line.address, self.bytes_of(line));
         self.redirect_callers(index);
-        let arrival = self.position();
-        self.probes(index, When::Arriving, address);
-        self.labels.insert(index, Labels { arrival, inner: self.position() });
-        self.probes(index, When::Before, address);
+        let arrival = self.code.position();
+        self.probes(index, When::Arriving);
+        self.labels.insert(index, Labels { arrival, inner: self.code.position() });
+        self.probes(index, When::Before);
         let has_taken_probe = self.sites_at(index, When::Taken).next().is_some();
         match line.flow {
             Flow::Jump => self.taken(index),
             Flow::Branch => self.branch(index, has_taken_probe),
             Flow::IndirectJump(Leads::Either) if has_taken_probe => self.jump_either_way(index),
             _ => {
-                self.row(Row::COPY, address, 0);
-                self.copy(bytes, address);
+                self.code.row(Row::COPY, address, 0);
+                self.code.copy(bytes, address);
             }
         }
         if line.falls_through() && (line.ends_part || !self.sites.layout.is_moved(index + 1)) {
-            self.row(Row::GLUE, line.end(), 0);
+            self.code.row(Row::GLUE, line.end(), 0);
             self.jump(&[JMP], Target::Address(line.end()));
         }
     }
 
     fn taken(&mut self, index: usize) {
         let line = &self.listing.lines[index];
-        self.probes(index, When::Taken, line.address);
-        self.row(Row::GLUE, line.address, 0);
+        self.probes(index, When::Taken);
+        self.code.row(Row::GLUE, line.address, 0);
         self.jump(&[JMP], self.target_of(line));
     }
 
@@ -225,58 +176,56 @@ impl<'a> Emitter<'a> {
         let bytes = self.bytes_of(line);
         let opcode_at = bytes.len() - if line.is_short() { 2 } else { 5 };
         let (opcode, prefixes) = (bytes[opcode_at], &bytes[..opcode_at]);
-        self.row(Row::GLUE, line.address, 0);
+        self.code.row(Row::GLUE, line.address, 0);
         let not_taken = if (0xe0..=0xe3).contains(&opcode) {
             // `jrcxz` and `loop` have neither a long form nor an opposite: they hop over the way on.
-            self.piece.code.extend(prefixes);
-            self.jump_ahead(&[opcode, JUMP_BYTES as u8, JMP])
+            self.code.bytes(prefixes);
+            self.code.blank(&[opcode, JUMP_BYTES as u8, JMP])
         } else if has_taken_probe {
-            self.jump_ahead(&[0x0f, 0x80 | (opcode & 0xf) ^ 1])
+            self.code.blank(&[0x0f, 0x80 | (opcode & 0xf) ^ 1])
         } else {
             return self.jump(&[0x0f, 0x80 | opcode & 0xf], self.target_of(line));
         };
         self.taken(index);
-        self.land(not_taken);
+        self.code.point_here(not_taken);
     }
 
     /// An indirect jump that fires its probes only if the target is not in the function's own middle.
     fn jump_either_way(&mut self, index: usize) {
-        const RED_ZONE: i16 = probe::RED_ZONE as i16;
         let line = &self.listing.lines[index];
-        let (address, bytes) = (line.address, self.bytes_of(line));
-        self.glue(address, 0, &[0x48, 0x8d, 0x64, 0x24, 0x80]); // lea rsp, [rsp - 128]
-        self.row(Row::GLUE, address, RED_ZONE);
-        self.copy(&push_target(decoder(bytes, address).decode()), address);
-        self.glue(address, RED_ZONE + 8, &[0x9c]); // pushf
-        self.glue(address, RED_ZONE + 16, &[0x50]); // push rax
-        self.row(Row::GLUE, address, RED_ZONE + 24);
+        let (address, bytes, code) = (line.address, self.bytes_of(line), &mut self.code);
+        code.row(Row::GLUE, address, 0);
+        code.lower_stack(RED_ZONE);
+        code.copy(&push_target(decoder(bytes, address).decode()), address);
+        code.moving_stack(&[], 8);
+        code.moving_stack(&[0x9c], 8); // pushf
+        code.moving_stack(&[0x50], 8); // push rax
         let function = self.listing.function_of(index).clone();
         let mut inside = Vec::new();
         for part in self.listing.parts(function.clone()) {
             // A jump to the entry itself is a new call.
             let start = self.listing.lines[part.start].address + u64::from(part.start == function.start);
             let len = self.listing.lines[part.end - 1].end() - start;
-            let position = self.position() + 3;
-            self.piece.fixups.push(Fixup { position, end: position + 4, target: start, is_jump: false });
-            self.piece.code.extend([0x48, 0x8d, 0x05, 0, 0, 0, 0]); // lea rax, [start]
-            self.piece.code.extend([0x48, 0xf7, 0xd8]); // neg rax
-            self.piece.code.extend([0x48, 0x03, 0x44, 0x24, 16]); // add rax, [rsp + 16]
-            self.piece.code.extend([0x48, 0x3d]); // cmp rax, len
-            self.piece.code.extend((len as u32).to_le_bytes());
-            inside.push(self.jump_ahead(&[0x0f, 0x82])); // jb
+            code.to_file(&[0x48, 0x8d, 0x05], start, false); // lea rax, [start]
+            code.bytes(&[0x48, 0xf7, 0xd8]); // neg rax
+            code.bytes(&[0x48, 0x03, 0x44, 0x24, 16]); // add rax, [rsp + 16]
+            code.bytes(&[0x48, 0x3d]); // cmp rax, len
+            code.bytes(&(len as u32).to_le_bytes());
+            inside.push(code.blank(&[0x0f, 0x82])); // jb
         }
         for leaves in [true, false] {
             if !leaves {
-                inside.drain(..).for_each(|displacement_at| self.land(displacement_at));
+                inside.drain(..).for_each(|branch| self.code.point_here(branch));
             }
-            self.glue(address, RED_ZONE + 24, &[0x58]); // pop rax
-            self.glue(address, RED_ZONE + 16, &[0x9d]); // popf
-            self.glue(address, RED_ZONE + 8, &[0x48, 0x8d, 0xa4, 0x24, 136, 0, 0, 0]); // lea rsp, [rsp + 136]
+            self.code.row(Row::GLUE, address, RED_ZONE + 24);
+            self.code.moving_stack(&[0x58], -8); // pop rax
+            self.code.moving_stack(&[0x9d], -8); // popf
+            self.code.lower_stack(-RED_ZONE - 8);
             if leaves {
-                self.probes(index, When::Taken, address);
+                self.probes(index, When::Taken);
             }
-            self.row(Row::GLUE, address, 0);
-            self.copy(bytes, address);
+            self.code.row(Row::GLUE, address, 0);
+            self.code.copy(bytes, address);
         }
     }
 
@@ -284,30 +233,24 @@ impl<'a> Emitter<'a> {
     fn redirect_callers(&mut self, index: usize) {
         let Some(site) = self.sites_at(index, When::Called).next() else { return };
         let entry = self.listing.lines[index].address;
-        self.piece.redirections.push(Redirection { entry, position: self.position(), subject: site.subject });
-        self.probes(index, When::Called, entry);
+        self.code.piece.redirections.push(Redirection { entry, position: self.code.position(), subject: site.subject });
+        self.probes(index, When::Called);
     }
 
     /// The code for probes on lines that stay where they are.
     fn stubs(&mut self) {
         for group in self.sites.placed.chunk_by(|a, b| (a.line, a.when) == (b.line, b.when)) {
             let Site { line: index, when, subject, .. } = group[0];
-            let (line, position) = (&self.listing.lines[index], self.position());
+            let (line, position) = (&self.listing.lines[index], self.code.position());
             if when == When::Called && !self.sites.layout.is_moved(index) {
                 self.redirect_callers(index);
-                self.row(Row::GLUE, line.address, 0);
-                self.piece.code.push(JMP);
-                let position = self.position();
-                self.piece.fixups.push(Fixup { position, end: position + 4, target: line.address, is_jump: false });
-                self.piece.code.extend([0; 4]);
+                self.code.row(Row::GLUE, line.address, 0);
+                self.code.to_file(&[JMP], line.address, false);
             } else if when == When::Calling {
-                // To an unwinder the call has not been made yet, with its return address as something that we pushed.
-                let first_row = self.piece.rows.len();
-                self.probes(index, When::Calling, line.address);
-                self.row(Row::GLUE, line.address, 0);
-                self.piece.rows[first_row..].iter_mut().for_each(|row| row.stack_shift += 8);
+                self.probes(index, When::Calling);
+                self.code.row(Row::GLUE, line.address, 8);
                 match *self.bytes_of(line) {
-                    [0xff, 0x15, a, b, c, d] => self.copy(&[0xff, 0x25, a, b, c, d], line.address),
+                    [0xff, 0x15, a, b, c, d] => self.code.copy(&[0xff, 0x25, a, b, c, d], line.address),
                     _ => self.jump(&[JMP], Target::Address(line.target)),
                 }
                 // The address-size prefix does nothing to a call; linkers use it to the same end.
@@ -318,13 +261,14 @@ impl<'a> Emitter<'a> {
     }
 
     fn resolve(&mut self) {
-        for (displacement_at, line) in std::mem::take(&mut self.jumps_to_lines) {
-            self.point(displacement_at, self.labels[&line].inner);
+        std::mem::take(&mut self.detours).into_iter().for_each(|detour| self.code.detour(detour));
+        for (blank, line) in std::mem::take(&mut self.jumps_to_lines) {
+            self.code.point(blank, self.labels[&line].inner);
         }
     }
 
     fn patch(&mut self, address: u64, bytes: &[u8], leads_to: Option<u32>, subject: usize, is_removable: bool) {
-        self.piece.patches.push(PiecePatch { address, bytes: bytes.to_vec(), leads_to, subject, is_removable });
+        self.code.piece.patches.push(PiecePatch { address, bytes: bytes.to_vec(), leads_to, subject, is_removable });
     }
 
     /// Makes the door of a run of moved lines, and points the branches that stayed behind at their new targets.
@@ -389,7 +333,7 @@ fn push_target(mut jump: Instruction) -> Vec<u8> {
         jump.set_segment_prefix(Register::None);
     }
     if jump.op0_kind() == OpKind::Memory && jump.memory_base() == Register::RSP {
-        jump.set_memory_displacement64(jump.memory_displacement64().wrapping_add(probe::RED_ZONE as u64));
+        jump.set_memory_displacement64(jump.memory_displacement64().wrapping_add(RED_ZONE as u64));
         jump.set_memory_displ_size(8);
     }
     let mut encoder = Encoder::new(64);

@@ -1,7 +1,9 @@
 //! Everything in the planner that is specific to the processor.
 
+mod assembler;
 pub mod emit;
 pub mod listing;
+pub mod probe;
 pub mod survey;
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic};

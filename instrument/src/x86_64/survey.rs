@@ -4,8 +4,11 @@ use super::{decoder, is_padding};
 use crate::Reason;
 use crate::analysis::bodies::Body;
 use crate::analysis::marks::{ADDRESS_TAKEN, CALLED, DATA, Marks, NAMED};
-use iced_x86::{Code, FastFormatter, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Code, FastFormatter, FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits};
 use omnitrace_elf::Section;
+
+const STATUS_FLAGS: u32 =
+    RflagsBits::OF | RflagsBits::SF | RflagsBits::ZF | RflagsBits::AF | RflagsBits::CF | RflagsBits::PF;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Via {
@@ -31,6 +34,8 @@ pub struct Survey {
     pub has_call: bool,
     pub has_indirect_call: bool,
     pub has_indirect_jump: bool,
+    pub reads_flags_at_start: bool,
+    pub reads_flags_after_call: bool,
     pub references: Vec<Reference>,
     /// The addresses that it takes, any of which may be a jump table.
     pub addresses: Vec<u64>,
@@ -47,14 +52,27 @@ pub fn survey(body: &Body<'_>, is_position_independent: bool, marks: &Marks) -> 
     let mut instruction = Instruction::default();
     // Registers that hold a label of this body which has not been stored yet.
     let mut loose_labels: Vec<Register> = Vec::new();
+    // The flags that have not been written since the start or the last call.
+    let mut inherited_flags = STATUS_FLAGS;
     while decoder.can_decode() {
         decoder.decode_out(&mut instruction);
         marks.set_instruction(instruction.ip());
         found.instructions += u32::from(!is_padding(&instruction));
+        if inherited_flags != 0 {
+            let is_read = instruction.rflags_read() & inherited_flags != 0;
+            *(if found.has_call { &mut found.reads_flags_after_call } else { &mut found.reads_flags_at_start }) |=
+                is_read;
+            inherited_flags &= !instruction.rflags_modified();
+        }
         if instruction.is_invalid() {
             found.defect = Some(Reason::Undecodable);
         } else if instruction.flow_control() != FlowControl::Next {
             found.note_flow(&instruction, body, marks);
+            match instruction.flow_control() {
+                FlowControl::Call | FlowControl::IndirectCall => inherited_flags = STATUS_FLAGS,
+                FlowControl::ConditionalBranch => {}
+                _ => inherited_flags = 0,
+            }
         }
         if instruction.is_ip_rel_memory_operand() {
             let address = instruction.ip_rel_memory_address();

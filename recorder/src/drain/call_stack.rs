@@ -4,19 +4,27 @@
 //! a frame is gone once the thread runs at or above the place of its return address.
 
 use super::clock::Clock;
-use super::subjects::Subjects;
+use super::edges::Edges;
+use super::subjects::{Subjects, Timed};
+use super::x86_64::prefetch_for_writing;
 use omnitrace_events::record::{Record, Slot, Tag};
 use omnitrace_events::{Edge, Name, Nanos, Turn};
 
 /// A stack pointer that is further than this above every frame is on another stack: a signal's or a coroutine's.
 const SAME_STACK_BYTES: u64 = 256 << 10;
 
+/// How many frames the fast path has at hand.
+const WINDOW: usize = 64;
+
+/// The thread's core has the records, and clearing their tags takes them over. That is started this far ahead.
+const SLOTS_AHEAD: usize = 96;
+
 /// What all threads' stacks share.
 pub struct Context {
     pub clock: Clock,
     pub subjects: Subjects,
     /// The output.
-    pub edges: Vec<Edge>,
+    pub edges: Edges,
 }
 
 #[derive(Clone, Copy)]
@@ -33,7 +41,7 @@ pub struct CallStack {
     switches: Vec<usize>,
     /// The depths of the frames whose exit probes have been taken out.
     given_up: Vec<usize>,
-    /// Above this depth, a frame can be popped without a look at those two lists.
+    /// The frames deeper than this can be popped without a look at those two lists.
     plain_above: usize,
     /// Of the latest record.
     pub time: Nanos,
@@ -46,40 +54,71 @@ impl CallStack {
 
     /// Takes the records out of `slots` up to the first that is empty, and returns how many there were.
     pub fn consume(&mut self, slots: &[Slot], context: &mut Context) -> usize {
-        let Context { clock, subjects, edges } = context;
-        let conversion = clock.conversion();
-        for (index, slot) in slots.iter().enumerate() {
-            let Some(record) = slot.read() else { return index };
-            slot.clear();
-            self.time = self.time.max(conversion.nanos(record.ticks));
-            let top = self.frames.last().copied();
-            match (record.tag.kind(), top) {
-                (Tag::EXIT, Some(top)) if top.stack == record.stack && self.frames.len() > self.plain_above => {
-                    self.frames.pop();
-                    edges.push(Edge { time: self.time, name: top.name, turn: Turn::End });
-                }
-                (Tag::ENTRY, _) => {
-                    let is_nested = top.is_none_or(|top| record.stack < top.stack);
-                    if !is_nested {
-                        self.unwind_below(record.stack + 1, edges);
-                    }
-                    if let Some(name) = subjects.count(record.tag.id()) {
-                        if !is_nested {
-                            self.note_any_switch(record.stack);
-                        }
-                        self.frames.push(Frame { stack: record.stack, name, id: record.tag.id() });
-                        edges.push(Edge { time: self.time, name, turn: Turn::Begin });
-                    }
-                }
-                _ => self.unusual(record, subjects, edges),
-            }
+        let mut taken = 0;
+        loop {
+            taken += self.consume_plain(&slots[taken..], context);
+            let Some(record) = slots.get(taken).and_then(Slot::read) else { return taken };
+            slots[taken].clear();
+            taken += 1;
+            self.time = self.time.max(context.clock.conversion().nanos(record.ticks));
+            self.apply(record, &mut context.subjects, &mut context.edges);
         }
-        slots.len()
     }
 
-    #[cold]
-    fn unusual(&mut self, record: Record, subjects: &mut Subjects, edges: &mut Vec<Edge>) {
+    /// Does what [`Self::apply`] does, for as long as the records are nested calls of known functions and their
+    /// returns. It has no branch on which of the two a record is, as a varied call tree would make that unpredictable.
+    #[inline(never)]
+    fn consume_plain(&mut self, slots: &[Slot], context: &mut Context) -> usize {
+        let Context { clock, subjects, edges } = context;
+        let Some(&outermost) = self.frames.get(self.plain_above) else { return 0 };
+        // The frames that this run can reach are worked on in a window, whose first one it never pops.
+        let base = self.frames.len().saturating_sub(WINDOW / 2).max(self.plain_above);
+        let (mut depth, mut window) = (self.frames.len() - 1 - base, [outermost; WINDOW]);
+        window[..=depth].copy_from_slice(&self.frames[base..]);
+        let (conversion, mut time, timed) = (clock.conversion(), self.time, subjects.timed());
+        let output = edges.room(slots.len());
+        let mut taken = 0;
+        for (slot, edge) in slots.iter().zip(output) {
+            prefetch_for_writing(std::ptr::from_ref(slot).wrapping_add(SLOTS_AHEAD));
+            let Some(record) = slot.read() else { break };
+            let Some(Timed { name: Some(name), recent }) = timed.get_mut(record.tag.id() as usize) else { break };
+            let (top, is_entry) = (window[depth % WINDOW], record.tag.kind() == Tag::ENTRY);
+            let is_return =
+                (record.tag.kind() == Tag::EXIT) & (record.stack == top.stack) & (record.tag.id() == top.id);
+            let new_depth = (depth + 2 * usize::from(is_entry)).wrapping_sub(1);
+            if !(is_entry & (record.stack < top.stack) | is_return) || new_depth >= WINDOW - 1 {
+                break;
+            }
+            slot.clear();
+            time = time.max(conversion.nanos(record.ticks));
+            window[(depth + 1) % WINDOW] = Frame { stack: record.stack, name: *name, id: record.tag.id() };
+            *edge = Edge { time, name: *name, turn: if is_entry { Turn::Begin } else { Turn::End } };
+            *recent += u64::from(is_entry);
+            (depth, taken) = (new_depth, taken + 1);
+        }
+        edges.keep(taken);
+        subjects.fired += (taken + base + depth + 1 - self.frames.len()) as u64 / 2;
+        self.frames.truncate(base);
+        self.frames.extend(&window[..=depth]);
+        self.time = time;
+        taken
+    }
+
+    fn apply(&mut self, record: Record, subjects: &mut Subjects, edges: &mut Edges) {
         match record.tag.kind() {
+            Tag::ENTRY => {
+                let is_nested = |frames: &[Frame]| frames.last().is_none_or(|top| record.stack < top.stack);
+                if !is_nested(&self.frames) {
+                    self.unwind_below(record.stack + 1, edges);
+                }
+                let Some(name) = subjects.count(record.tag.id()) else { return };
+                if !is_nested(&self.frames) {
+                    self.switches.push(self.frames.len());
+                    self.plain_above = self.frames.len();
+                }
+                self.frames.push(Frame { stack: record.stack, name, id: record.tag.id() });
+                edges.push(Edge { time: self.time, name, turn: Turn::Begin });
+            }
             Tag::EXIT => match self.find(record.stack + 1, |frame| frame.stack == record.stack) {
                 Some(depth) => self.end_from(depth, Turn::End, edges),
                 // Its entry was before a `fork`, or on a stack that we took for abandoned.
@@ -101,30 +140,21 @@ impl CallStack {
         })
     }
 
-    #[cold]
-    fn unwind_below(&mut self, limit: u64, edges: &mut Vec<Edge>) {
+    fn unwind_below(&mut self, limit: u64, edges: &mut Edges) {
         if let Some(depth) = self.find(limit, |frame| limit - frame.stack <= SAME_STACK_BYTES) {
             self.end_from(depth, Turn::Unwound, edges);
         }
     }
 
-    #[cold]
-    fn note_any_switch(&mut self, stack: u64) {
-        if self.frames.last().is_some_and(|top| stack >= top.stack) {
-            self.switches.push(self.frames.len());
-            self.plain_above = self.frames.len() + 1;
-        }
-    }
-
-    fn pop(&mut self, turn: Turn, edges: &mut Vec<Edge>) {
-        edges.extend(self.frames.pop().map(|frame| Edge { time: self.time, name: frame.name, turn }));
+    fn pop(&mut self, turn: Turn, edges: &mut Edges) {
+        self.frames.pop().into_iter().for_each(|frame| edges.push(Edge { time: self.time, name: frame.name, turn }));
         for depths in [&mut self.switches, &mut self.given_up] {
             depths.pop_if(|depth| *depth == self.frames.len());
         }
     }
 
     /// Ends the frame at `depth` for `turn`. Those inside it were unwound.
-    fn end_from(&mut self, depth: usize, turn: Turn, edges: &mut Vec<Edge>) {
+    fn end_from(&mut self, depth: usize, turn: Turn, edges: &mut Edges) {
         while self.frames.len() > depth {
             self.pop(if self.frames.len() == depth + 1 { turn } else { Turn::Unwound }, edges);
         }
@@ -133,21 +163,21 @@ impl CallStack {
 
     /// A frame whose exit will never be seen ends at the last moment that it was certainly open, so that its time
     /// is a true lower bound.
-    fn end_given_up(&mut self, edges: &mut Vec<Edge>) {
+    fn end_given_up(&mut self, edges: &mut Edges) {
         while self.given_up.last().is_some_and(|&depth| depth + 1 == self.frames.len()) {
             self.pop(Turn::Unfinished, edges);
         }
-        let special = [self.switches.last().map(|depth| depth + 1), self.given_up.last().map(|depth| depth + 2)];
+        let special = [self.switches.last().copied(), self.given_up.last().map(|depth| depth + 1)];
         self.plain_above = special.into_iter().flatten().max().unwrap_or(0);
     }
 
     /// The functions whose ids are `is_throttled` will report no more exits.
-    pub fn give_up_on(&mut self, is_throttled: impl Fn(u32) -> bool, edges: &mut Vec<Edge>) {
+    pub fn give_up_on(&mut self, is_throttled: impl Fn(u32) -> bool, edges: &mut Edges) {
         self.given_up = (0..self.frames.len()).filter(|&depth| is_throttled(self.frames[depth].id)).collect();
         self.end_given_up(edges);
     }
 
-    pub fn end_all(&mut self, time: Nanos, edges: &mut Vec<Edge>) {
+    pub fn end_all(&mut self, time: Nanos, edges: &mut Edges) {
         self.time = self.time.max(time);
         while !self.frames.is_empty() {
             self.pop(Turn::Unfinished, edges);

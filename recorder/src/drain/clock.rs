@@ -1,5 +1,6 @@
 //! From the probes' ticks to `CLOCK_BOOTTIME`.
 
+use super::x86_64::read_tsc;
 use omnitrace_events::record::Record;
 use omnitrace_events::{Nanos, Ticks};
 use omnitrace_sampling::now;
@@ -41,14 +42,6 @@ pub struct Clock {
     /// The rate is measured from the first, which the second replaces in time.
     older: [Fix; 2],
     conversion: Conversion,
-}
-
-fn read_tsc() -> u64 {
-    // SAFETY: every x86-64 processor has both instructions.
-    unsafe {
-        std::arch::x86_64::_mm_lfence();
-        std::arch::x86_64::_rdtsc()
-    }
 }
 
 fn fix(is_tsc: bool) -> Fix {

@@ -5,11 +5,13 @@
 
 mod call_stack;
 mod clock;
+mod edges;
 mod pool;
 mod shared_memory;
 mod stream;
 mod subjects;
 mod throttle;
+mod x86_64;
 
 pub use clock::Clock;
 pub use shared_memory::{Doorbell, SharedMemory};
@@ -17,7 +19,8 @@ pub use shared_memory::{Doorbell, SharedMemory};
 use crate::coverage::Block;
 use crate::plans::Registry;
 use call_stack::Context;
-use omnitrace_events::{Edge, Event, Nanos, Sink, Task, Track};
+use edges::Edges;
+use omnitrace_events::{Event, Nanos, Sink, Task, Track};
 use pool::Pool;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -43,7 +46,7 @@ pub struct Drain {
 
 impl Drain {
     pub fn new(memory: &'static SharedMemory, clock: Clock, registry: Arc<Registry>, may_throttle: bool) -> Self {
-        let context = Context { clock, subjects: Subjects::new(registry), edges: Vec::new() };
+        let context = Context { clock, subjects: Subjects::new(registry), edges: Edges::default() };
         Self {
             memory,
             pool: Pool::new(memory.arena),
@@ -170,9 +173,9 @@ impl Drop for Drain {
     }
 }
 
-fn send(task: Task, edges: &mut Vec<Edge>, sink: &mut impl Sink) {
+fn send(task: Task, edges: &mut Edges, sink: &mut impl Sink) {
+    let edges = edges.take();
     if !edges.is_empty() {
         sink.accept(Event::Slices { track: Track::Calls(task), edges });
-        edges.clear();
     }
 }

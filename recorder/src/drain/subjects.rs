@@ -11,23 +11,31 @@ use std::sync::Arc;
 enum State {
     #[default]
     Unseen,
-    Timed(Name),
-    Counted,
+    Live,
     Silenced,
+}
+
+/// What every record needs.
+#[derive(Clone, Copy, Default)]
+pub struct Timed {
+    /// `None` unless it is live and has slices.
+    pub name: Option<Name>,
+    /// How often it has fired since [`Subjects::take_recent`].
+    pub recent: u64,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Subject {
     state: State,
-    /// Since [`Subjects::take_recent`].
-    recent: u64,
+    /// The counts that [`Subjects::take_recent`] has taken.
+    earlier: u64,
 }
 
 pub struct Subjects {
     registry: Arc<Registry>,
+    /// Both by id, and equally long.
+    timed: Vec<Timed>,
     by_id: Vec<Subject>,
-    /// By id: the counts that `take_recent` has taken.
-    earlier: Vec<u64>,
     /// The ids that have fired and may be throttled.
     throttleable: Vec<u32>,
     /// How many records have been counted.
@@ -37,55 +45,51 @@ pub struct Subjects {
 
 impl Subjects {
     pub fn new(registry: Arc<Registry>) -> Self {
-        let mut by_id = vec![Subject::default(); Tag::WAIT_ID as usize + 1];
-        by_id[Tag::WAIT_ID as usize].state = State::Timed(Name::new(category::TRACER, "waiting for the recorder"));
-        Self { registry, by_id, earlier: Vec::new(), throttleable: Vec::new(), fired: 0, damaged_records: 0 }
+        let (timed, by_id, throttleable) = Default::default();
+        let mut subjects = Self { registry, timed, by_id, throttleable, fired: 0, damaged_records: 0 };
+        subjects.add(Tag::WAIT_ID, Some(Name::new(category::TRACER, "waiting for the recorder")));
+        subjects
+    }
+
+    fn add(&mut self, id: u32, name: Option<Name>) {
+        let len = self.by_id.len().max(id as usize + 1);
+        self.by_id.resize(len, Subject::default());
+        self.timed.resize(len, Timed::default());
+        (self.by_id[id as usize].state, self.timed[id as usize].name) = (State::Live, name);
+    }
+
+    /// By id. Whoever counts entries here also adds them to `fired`.
+    pub fn timed(&mut self) -> &mut [Timed] {
+        &mut self.timed
     }
 
     /// Counts an entry or a hit, and gives the name of the slice that it begins, if any.
-    #[inline]
     pub fn count(&mut self, id: u32) -> Option<Name> {
-        match self.by_id.get_mut(id as usize) {
-            Some(Subject { state: State::Timed(name), recent }) => {
-                *recent += 1;
-                self.fired += 1;
-                Some(*name)
+        match self.by_id.get(id as usize).map_or(State::Unseen, |subject| subject.state) {
+            State::Silenced => return None,
+            State::Unseen if self.look_up(id).is_none() => {
+                self.damaged_records += 1;
+                return None;
             }
-            _ => self.count_unusual(id),
+            _ => {}
         }
-    }
-
-    #[cold]
-    fn count_unusual(&mut self, id: u32) -> Option<Name> {
-        let subject = self.by_id.get(id as usize).copied().unwrap_or_default();
-        match subject.state {
-            State::Unseen if self.look_up(id).is_some() => return self.count(id),
-            State::Unseen => self.damaged_records += 1,
-            State::Counted => {
-                self.by_id[id as usize].recent += 1;
-                self.fired += 1;
-            }
-            State::Timed(_) | State::Silenced => {}
-        }
-        None
+        self.fired += 1;
+        self.timed[id as usize].recent += 1;
+        self.timed[id as usize].name
     }
 
     fn look_up(&mut self, id: u32) -> Option<()> {
         let (plan, function) = self.registry.find(id)?;
-        self.by_id.resize(self.by_id.len().max(id as usize + 1), Subject::default());
-        let is_block = function.flags & Function::BLOCK != 0;
-        self.by_id[id as usize].state =
-            if is_block { State::Counted } else { State::Timed(Name::new(category::HOST, &plan.name(&function))) };
+        self.add(id, (function.flags & Function::BLOCK == 0).then(|| Name::new(category::HOST, &plan.name(&function))));
         self.throttleable.extend((function.flags & Function::WANTED == 0).then_some(id));
         Some(())
     }
 
     /// How often each id that may be throttled has fired since the last call, as (count, id).
     pub fn take_recent(&mut self) -> Vec<(u64, u32)> {
-        self.earlier.resize(self.by_id.len(), 0);
         let mut take = |id: u32| {
-            let recent = std::mem::take(&mut self.by_id[id as usize].recent);
-            self.earlier[id as usize] += recent;
+            let recent = std::mem::take(&mut self.timed[id as usize].recent);
+            self.by_id[id as usize].earlier += recent;
             (recent > 0).then_some((recent, id))
         };
         self.throttleable.iter().filter_map(|&id| take(id)).collect()
@@ -93,10 +97,8 @@ impl Subjects {
 
     /// Ignores the id's records from now on, and gives its name if it had slices.
     pub fn silence(&mut self, id: u32) -> Option<Name> {
-        match std::mem::replace(&mut self.by_id[id as usize].state, State::Silenced) {
-            State::Timed(name) => Some(name),
-            _ => None,
-        }
+        self.by_id[id as usize].state = State::Silenced;
+        self.timed[id as usize].name.take()
     }
 
     pub fn is_silenced(&self, id: u32) -> bool {
@@ -113,7 +115,7 @@ impl Subjects {
                 .filter(|(_, function)| function.flags & Function::BLOCK != 0)
             {
                 let subject = self.by_id.get(id).copied().unwrap_or_default();
-                let count = subject.recent + self.earlier.get(id).unwrap_or(&0);
+                let count = subject.earlier + self.timed.get(id).map_or(0, |timed| timed.recent);
                 blocks.push(Block::new(
                     plan.name(function),
                     plan.address(function.offset.into()),

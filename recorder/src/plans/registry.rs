@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use memmap2::MmapMut;
 use omnitrace_elf::{Image, MappedFile, function_name};
-use omnitrace_events::plan::{Function, Plan, add_to_u32, probe};
+use omnitrace_events::plan::{Function, Plan, add_to_u32};
 use omnitrace_events::record::Tag;
 use omnitrace_instrument::checked_plan;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
@@ -60,8 +60,9 @@ impl Registry {
         ensure!(taken.is_ok(), "the run has used up its {} function ids; leave some files out with -ME", Tag::ID_LIMIT);
         let first_id = Tag::WAIT_ID + 1 + taken.unwrap_or(0);
         for at in plan
-            .probes(plan.rows)
-            .map(|position| plan.code_at + (position + probe::TAG_AT) as usize)
+            .probes
+            .iter()
+            .map(|probe| plan.code_at + probe.position as usize + usize::from(probe.tag_at))
             .collect::<Vec<_>>()
         {
             add_to_u32(&mut copy[at..], Tag::new(first_id, 0).0);

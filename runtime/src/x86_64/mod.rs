@@ -17,8 +17,10 @@ pub fn read_tsc() -> u64 {
     unsafe { core::arch::x86_64::_rdtsc() }
 }
 
-/// `jmp` over the rest of a probe.
-pub const SKIP_PROBE: [u8; 2] = [0xeb, omnitrace_events::plan::probe::BYTES as u8 - 2];
+/// A `jmp` over the rest of a probe of `len` bytes.
+pub fn skip(len: u16) -> [u8; 2] {
+    [0xeb, len as u8 - 2]
+}
 
 /// A `jmp` to put at `from`.
 pub fn jump(from: usize, to: usize) -> Option<[u8; 5]> {
