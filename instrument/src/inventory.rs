@@ -137,5 +137,5 @@ impl List {
 
 /// Symbols and paths may hold any byte.
 pub(crate) fn one_line(text: &str) -> std::borrow::Cow<'_, str> {
-    if text.contains(char::is_control) { text.escape_debug().to_string().into() } else { text.into() }
+    if text.bytes().any(|byte| byte.is_ascii_control()) { text.escape_debug().to_string().into() } else { text.into() }
 }

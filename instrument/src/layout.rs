@@ -38,6 +38,9 @@ impl Tactic {
     }
 }
 
+/// The search makes many short lists of lines.
+pub type Lines = smallvec::SmallVec<[usize; 8]>;
+
 /// The most choices that one search makes in a row.
 const DEEPEST: u32 = 8;
 /// The most steps that one search takes, which keeps odd code from taking exponential time.
@@ -104,7 +107,7 @@ impl<'a> Layout<'a> {
     /// Moves `lines` and whatever else that takes, or changes nothing.
     pub fn place(&mut self, lines: &[usize], tactic: Tactic) -> bool {
         self.steps_left = STEPS;
-        (0..=DEEPEST).any(|depth| self.try_moving(lines, &[], tactic, depth))
+        (1..=DEEPEST).any(|depth| self.try_moving(lines, &[], tactic, depth))
     }
 
     /// Gives a whole function a private copy, if nothing in it has to stay.
@@ -160,7 +163,7 @@ impl<'a> Layout<'a> {
             return false;
         }
         let checkpoint = self.checkpoint();
-        let mut unchecked = unchecked.to_vec();
+        let mut unchecked = Lines::from_slice(unchecked);
         for &line in lines {
             if !self.is_moved(line) {
                 self.places[line] = Place::Moved;
@@ -187,12 +190,15 @@ impl<'a> Layout<'a> {
         let (room, obstacle) = self.room(line);
         // The lines to move so that `line` needs no door.
         let closing = |line: usize| {
-            let arrivals: Vec<_> = self.arrivals(line).collect();
+            let arrivals: Lines = self.arrivals(line).collect();
             let is_allowed =
                 tactic.move_branches || arrivals.iter().all(|&from| Some(from) == self.listing.predecessor(line));
             (is_allowed && !self.listing.lines[line].is_pinned).then_some(arrivals)
         };
-        let forward = obstacle.and_then(closing).zip(obstacle).map(|(arrivals, next)| [vec![next], arrivals].concat());
+        let forward = obstacle
+            .and_then(closing)
+            .zip(obstacle)
+            .map(|(arrivals, next)| [next].into_iter().chain(arrivals).collect());
         // Past a `ret` or a `jmp` lies unrelated code, which is better left alone.
         let mut choices = [forward, closing(line)];
         if !self.listing.lines[line].falls_through() {

@@ -51,6 +51,8 @@ pub fn link(
     let (mut fixups, mut rows, mut patches, mut redirections) =
         (Vec::new(), Vec::new(), Vec::new(), FxHashMap::default());
     let mut probes = Vec::new();
+    code.reserve(pieces.iter().map(|piece| piece.code.len() + ALIGNMENT).sum::<usize>() + PAGE);
+    rows.reserve(pieces.iter().map(|piece| piece.rows.len()).sum::<usize>() + 64);
     for mut piece in [routine()].into_iter().chain(pieces) {
         code.resize(code.len().next_multiple_of(ALIGNMENT), INT3);
         let (base, first_subject) = (code.len() as u32, functions.len());
@@ -144,7 +146,8 @@ pub fn link(
         cast_slice(&rows),
         &names[..],
     ];
-    let mut bytes = bytemuck::bytes_of(&header).to_vec();
+    let mut bytes = Vec::with_capacity(tables.iter().map(|table| table.len()).sum::<usize>() + 2 * PAGE + code.len());
+    bytes.extend(bytemuck::bytes_of(&header));
     tables.iter().for_each(|table| bytes.extend(*table));
     bytes.resize(bytes.len().next_multiple_of(PAGE), 0);
     bytes.extend(code);
@@ -170,7 +173,7 @@ fn redirect_callers(
         if overlapping.is_empty() {
             added.push(PiecePatch {
                 address,
-                bytes: Vec::new(),
+                bytes: Default::default(),
                 leads_to: Some(position),
                 subject,
                 is_removable: false,

@@ -14,7 +14,7 @@ pub struct Fixup {
 
 pub struct PiecePatch {
     pub address: u64,
-    pub bytes: Vec<u8>,
+    pub bytes: smallvec::SmallVec<[u8; 8]>,
     /// A position in the trampolines; a displacement to it follows `bytes`.
     pub leads_to: Option<u32>,
     pub subject: usize,

@@ -3,7 +3,7 @@
 use crate::analysis::Analysis;
 use crate::analysis::functions::Function;
 use crate::analysis::marks::{ADDRESS_TAKEN, CATCH, INDIRECT};
-use crate::layout::{Layout, Tactic};
+use crate::layout::{Layout, Lines, Tactic};
 use crate::selection::{Coverage, Wish};
 use crate::x86_64::listing::{Flow, Leads, Line, stack_growth};
 use crate::x86_64::survey::Via;
@@ -131,7 +131,7 @@ impl<'a> Sites<'a> {
         let passing = listing
             .sources(site.line)
             .filter(|&source| site.when == When::Arriving && listing.lines[source].is_short());
-        let lines: Vec<_> = [site.line].into_iter().chain(passing).collect();
+        let lines: Lines = [site.line].into_iter().chain(passing).collect();
         let is_placed = tactics.iter().any(|&tactic| self.layout.place(&lines, tactic));
         self.placed.extend(is_placed.then_some(site));
         is_placed
@@ -224,7 +224,6 @@ impl<'a> Sites<'a> {
     fn has_only_known_callers(&self, function: usize) -> bool {
         let function: &Function = &self.analysis.functions[function];
         let entry = self.analysis.entry_body(function).start;
-        let mut references = self.analysis.surveys.iter().flat_map(|survey| &survey.references);
         !self.analysis.marks.has(entry, INDIRECT)
             && !self.analysis.symbol(function).is_some_and(|symbol| symbol.is_exported)
             && self
@@ -233,7 +232,7 @@ impl<'a> Sites<'a> {
                 .skip(1)
                 .flat_map(|part| &part.references)
                 .all(|jump| jump.via == Via::Call || jump.target != entry)
-            && references.all(|reference| reference.target != entry || !reference.is_short)
+            && !self.analysis.short_jump_targets.contains(&entry)
     }
 
     fn add_loops(&mut self, function: usize, lines: Range<usize>, ladder: &[Tactic]) {

@@ -57,10 +57,14 @@ pub fn rewrite(input: &Path, output: &Output, settings: &Settings) -> Result<()>
     let list = || lists::write(&inventories, settings, output.file_name().unwrap_or_default());
     let Some(mut reserved) = reserved else { return list().and_then(|()| lists::print(&inventories, settings)) };
 
-    write_rewritten(&image, &plan, &mut reserved).with_context(cannot_write)?;
-    reserved.persist(&output).with_context(cannot_write)?;
-    // The file is what was asked for, and it is there.
-    list().unwrap_or_else(|error| eprintln!("omnitrace: {error:#}"));
+    std::thread::scope(|scope| {
+        let listing = scope.spawn(list);
+        write_rewritten(&image, &plan, &mut reserved).with_context(cannot_write)?;
+        reserved.persist(&output).with_context(cannot_write)?;
+        // The file is what was asked for, and it is there.
+        listing.join().expect("listing does not panic").unwrap_or_else(|error| eprintln!("omnitrace: {error:#}"));
+        anyhow::Ok(())
+    })?;
     if file.metadata().mode() & 0o6000 != 0 {
         eprintln!("The copy is not setuid or setgid, as the original is: the loader would not let it be traced.");
     }

@@ -3,6 +3,7 @@
 //! There is no data-flow analysis to get wrong: every address that a body mentions is tried as a table, and read
 //! for as long as its entries point at instructions. Taking too much only rules out some patches.
 
+use super::bodies::Body;
 use super::marks::{CASE, Marks};
 use crate::x86_64::survey::Survey;
 use omnitrace_elf::Image;
@@ -28,14 +29,21 @@ impl Table {
 }
 
 /// The tables of one body. All instructions must have been marked.
-pub fn candidates(image: &Image<'_>, marks: &Marks, survey: &Survey) -> Vec<Table> {
+pub fn candidates(image: &Image<'_>, marks: &Marks, body: &Body<'_>, survey: &Survey) -> Vec<Table> {
     let mut tables: Vec<_> = survey.absolute_tables.iter().map(|&address| Table { address, base: None }).collect();
     for &address in &survey.addresses {
         // A switch counts from its table. `goto *(&&label + offsets[i])` counts from a label.
         let labels = survey.labels.iter().filter(|_| survey.has_indirect_jump).take(8);
         tables.extend([&address].into_iter().chain(labels).map(|&base| Table { address, base: Some(base) }));
     }
-    tables.retain(|table| table.targets(image, marks, u64::MAX).next().is_some());
+    tables.retain(|table| {
+        let mut targets = table.targets(image, marks, u64::MAX);
+        // Code often looks like one entry by chance, so a table among code has to be more convincing.
+        match marks.is_instruction(table.address) {
+            true => targets.take(2).filter(|target| body.addresses().contains(target)).count() == 2,
+            false => targets.next().is_some(),
+        }
+    });
     tables
 }
 

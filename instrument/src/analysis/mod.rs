@@ -15,7 +15,7 @@ use functions::Function;
 use marks::{DATA, Marks};
 use omnitrace_elf::{Image, Symbol, UnwindRecords, function_symbols};
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 const MOST_CODE_BYTES: u64 = 1 << 30;
 
@@ -32,6 +32,8 @@ pub struct Analysis<'a> {
     pub functions: Vec<Function>,
     /// Whether any code takes flags from its caller or callee, which only assembly does.
     pub passes_flags: bool,
+    /// Where bodies jump to with displacements too small to be pointed elsewhere.
+    pub short_jump_targets: FxHashSet<u64>,
     /// The symbols that PLT entries and slots of the global offset table lead to, by address.
     pub imports: FxHashMap<u64, &'a [u8]>,
 }
@@ -66,7 +68,11 @@ impl<'a> Analysis<'a> {
             })
             .collect();
 
-        let tables: Vec<_> = surveys.par_iter().map(|survey| jump_tables::candidates(image, &marks, survey)).collect();
+        let tables: Vec<_> = bodies
+            .par_iter()
+            .zip(&surveys)
+            .map(|(body, survey)| jump_tables::candidates(image, &marks, body, survey))
+            .collect();
         let mut table_starts: Vec<_> = tables.iter().flatten().map(|table| table.address).collect();
         table_starts.sort_unstable();
         // A table inside a function is data, however well it decodes.
@@ -79,7 +85,20 @@ impl<'a> Analysis<'a> {
         let functions = functions::group(&bodies, &surveys, &cases, &marks);
         let passes_flags = functions.iter().any(|function| surveys[function.parts[0]].reads_flags_at_start)
             || surveys.iter().any(|survey| survey.reads_flags_after_call);
-        Ok(Self { passes_flags, image, unwind_records, marks, bodies, surveys, has_offset_table, functions, imports })
+        let short_jumps = surveys.iter().flat_map(|survey| &survey.references).filter(|reference| reference.is_short);
+        let short_jump_targets = short_jumps.map(|jump| jump.target).collect();
+        Ok(Self {
+            short_jump_targets,
+            passes_flags,
+            image,
+            unwind_records,
+            marks,
+            bodies,
+            surveys,
+            has_offset_table,
+            functions,
+            imports,
+        })
     }
 
     pub fn entry_body(&self, function: &Function) -> &Body<'a> {

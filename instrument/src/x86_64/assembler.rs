@@ -17,14 +17,6 @@ pub struct Assembler {
     pub piece: Piece,
 }
 
-/// `lea rsp, [rsp + amount]`, which unlike `add` leaves the flags alone.
-pub fn move_stack(amount: i16) -> Vec<u8> {
-    match i8::try_from(amount) {
-        Ok(small) => vec![0x48, 0x8d, 0x64, 0x24, small as u8],
-        Err(_) => [[0x48, 0x8d, 0xa4, 0x24], i32::from(amount).to_le_bytes()].concat(),
-    }
-}
-
 impl Assembler {
     pub fn position(&self) -> u32 {
         self.piece.code.len() as u32
@@ -54,9 +46,13 @@ impl Assembler {
         self.row(kind, address, stack_shift + lower_by);
     }
 
+    /// With `lea`, which unlike `sub` leaves the flags alone.
     pub fn lower_stack(&mut self, amount: i16) {
-        if amount != 0 {
-            self.moving_stack(&move_stack(-amount), amount);
+        let [a, b, c, d] = i32::from(-amount).to_le_bytes();
+        match -amount {
+            0 => {}
+            -128..128 => self.moving_stack(&[0x48, 0x8d, 0x64, 0x24, a], amount),
+            _ => self.moving_stack(&[0x48, 0x8d, 0xa4, 0x24, a, b, c, d], amount),
         }
     }
 

@@ -268,7 +268,7 @@ impl<'a> Emitter<'a> {
     }
 
     fn patch(&mut self, address: u64, bytes: &[u8], leads_to: Option<u32>, subject: usize, is_removable: bool) {
-        self.code.piece.patches.push(PiecePatch { address, bytes: bytes.to_vec(), leads_to, subject, is_removable });
+        self.code.piece.patches.push(PiecePatch { address, bytes: bytes.into(), leads_to, subject, is_removable });
     }
 
     /// Makes the door of a run of moved lines, and points the branches that stayed behind at their new targets.

@@ -26,6 +26,8 @@ pub enum Flow {
     IndirectJump(Leads),
     Return,
     Call,
+    /// The `ud2` that is all there is of a function that must not be called.
+    Trap,
     /// Goes on to the next instruction, but must stay where it is.
     Fixed,
     /// Goes nowhere, and must stay where it is.
@@ -109,6 +111,7 @@ impl Listing {
     /// Adds a function that has no defect.
     pub fn push(&mut self, analysis: &Analysis<'_>, function: &Function) {
         let first = self.lines.len();
+        self.lines.reserve(analysis.surveys_of(function).map(|survey| survey.instructions as usize + 32).sum());
         let has_indirect_jump = analysis.surveys_of(function).any(|survey| survey.has_indirect_jump);
         let mut indirect = IndirectJumps::new(analysis, function, has_indirect_jump);
         for &part in &function.parts {
@@ -157,8 +160,18 @@ impl Listing {
                 FlowControl::IndirectBranch if instruction.code() == Code::Jmp_rm64 => {
                     Flow::IndirectJump(indirect.classify(&instruction, body, &self.lines[first..]))
                 }
+                FlowControl::Exception if address == body.start => Flow::Trap,
                 _ => flow_of(&instruction),
             };
+            // A call that is made with a frame and followed by a bare `ret` does not come back: the `ret` is for others.
+            if let (Flow::Return, Some(call @ Line { flow: Flow::Call, .. })) = (flow, self.lines[first..].last_mut()) {
+                let has_frame = |address| {
+                    body.unwind.is_some_and(|record| analysis.unwind_records.has_live_frame(&record, address))
+                };
+                if has_frame(call.address) && !has_frame(address) {
+                    (call.flow, after_fixed) = (Flow::Stop, false);
+                }
+            }
             let line = Line {
                 address,
                 target: target_of(&instruction),

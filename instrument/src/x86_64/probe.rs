@@ -114,7 +114,8 @@ impl Assembler {
             (detour.way_back - 4, Some(detour))
         } else {
             let tag_at = self.position() + 1;
-            self.moving_stack(&[&[0x68][..], &tag.0.to_le_bytes()].concat(), 8); // push tag
+            self.bytes(&[0x68]); // push tag
+            self.moving_stack(&tag.0.to_le_bytes(), 8);
             self.to_start(&[0xe8], ROUTINE_AT); // call
             self.moving_stack(&[], -RED_ZONE - 8);
             self.lower_stack(stack_offset.into());

@@ -4,8 +4,8 @@
 //! a frame is gone once the thread runs at or above the place of its return address.
 
 use super::clock::Clock;
-use super::edges::Edges;
-use super::subjects::{Subjects, Timed};
+use super::roomy_vec::RoomyVec;
+use super::subjects::{State, Subject, Subjects};
 use super::x86_64::prefetch_for_writing;
 use omnitrace_events::record::{Record, Slot, Tag};
 use omnitrace_events::{Edge, Name, Nanos, Turn};
@@ -13,8 +13,7 @@ use omnitrace_events::{Edge, Name, Nanos, Turn};
 /// A stack pointer that is further than this above every frame is on another stack: a signal's or a coroutine's.
 const SAME_STACK_BYTES: u64 = 256 << 10;
 
-/// How many frames the fast path has at hand.
-const WINDOW: usize = 64;
+pub type Edges = RoomyVec<Edge>;
 
 /// The thread's core has the records, and clearing their tags takes them over. That is started this far ahead.
 const SLOTS_AHEAD: usize = 96;
@@ -36,7 +35,7 @@ struct Frame {
 
 #[derive(Default)]
 pub struct CallStack {
-    frames: Vec<Frame>,
+    frames: RoomyVec<Frame>,
     /// The depths at which the frames go on on a higher stack. Between them, stack pointers only fall.
     switches: Vec<usize>,
     /// The depths of the frames whose exit probes have been taken out.
@@ -70,37 +69,43 @@ impl CallStack {
     #[inline(never)]
     fn consume_plain(&mut self, slots: &[Slot], context: &mut Context) -> usize {
         let Context { clock, subjects, edges } = context;
-        let Some(&outermost) = self.frames.get(self.plain_above) else { return 0 };
-        // The frames that this run can reach are worked on in a window, whose first one it never pops.
-        let base = self.frames.len().saturating_sub(WINDOW / 2).max(self.plain_above);
-        let (mut depth, mut window) = (self.frames.len() - 1 - base, [outermost; WINDOW]);
-        window[..=depth].copy_from_slice(&self.frames[base..]);
-        let (conversion, mut time, timed) = (clock.conversion(), self.time, subjects.timed());
-        let output = edges.room(slots.len());
-        let mut taken = 0;
-        for (slot, edge) in slots.iter().zip(output) {
+        let Some(&filler) = self.frames.get(self.plain_above) else { return 0 };
+        let (conversion, mut time, by_id) = (clock.conversion(), self.time, subjects.by_id());
+        let (depth_before, edges_before) = (self.frames.len, edges.len);
+        // The first of these is never popped here.
+        let frames = &mut self.frames.with_room(16, filler)[self.plain_above..];
+        let mut top = depth_before - 1 - self.plain_above;
+        let output = &mut edges.with_room(slots.len(), Edge { time, name: filler.name, turn: Turn::End })
+            [edges_before..][..slots.len()];
+        let (mut taken, mut skipped) = (0, 0);
+        while let Some(slot) = slots.get(taken) {
             prefetch_for_writing(std::ptr::from_ref(slot).wrapping_add(SLOTS_AHEAD));
-            let Some(record) = slot.read() else { break };
-            let Some(Timed { name: Some(name), recent }) = timed.get_mut(record.tag.id() as usize) else { break };
-            let (top, is_entry) = (window[depth % WINDOW], record.tag.kind() == Tag::ENTRY);
-            let is_return =
-                (record.tag.kind() == Tag::EXIT) & (record.stack == top.stack) & (record.tag.id() == top.id);
-            let new_depth = (depth + 2 * usize::from(is_entry)).wrapping_sub(1);
-            if !(is_entry & (record.stack < top.stack) | is_return) || new_depth >= WINDOW - 1 {
+            let Some(Record { ticks, stack, tag }) = slot.read() else { break };
+            let (name, recent) = match by_id.get_mut(tag.id() as usize) {
+                Some(Subject { state: State::Timed(name), recent }) => (*name, recent),
+                // Until the process has caught up with the throttle, these come at full speed.
+                Some(Subject { state: State::Silenced, .. }) => {
+                    slot.clear();
+                    (taken, skipped) = (taken + 1, skipped + 1);
+                    continue;
+                }
+                _ => break,
+            };
+            let Some([current, next]) = frames.get_mut(top..top + 2) else { break };
+            let is_entry = tag.kind() == Tag::ENTRY;
+            let is_return = (tag == Tag::new(current.id, Tag::EXIT)) & (stack == current.stack) & (top > 0);
+            if !(is_entry & (stack < current.stack) | is_return) {
                 break;
             }
             slot.clear();
-            time = time.max(conversion.nanos(record.ticks));
-            window[(depth + 1) % WINDOW] = Frame { stack: record.stack, name: *name, id: record.tag.id() };
-            *edge = Edge { time, name: *name, turn: if is_entry { Turn::Begin } else { Turn::End } };
+            time = time.max(conversion.nanos(ticks));
+            *next = Frame { stack, name, id: tag.id() };
+            output[taken - skipped] = Edge { time, name, turn: if is_entry { Turn::Begin } else { Turn::End } };
             *recent += u64::from(is_entry);
-            (depth, taken) = (new_depth, taken + 1);
+            (top, taken) = (top + 2 * usize::from(is_entry) - 1, taken + 1);
         }
-        edges.keep(taken);
-        subjects.fired += (taken + base + depth + 1 - self.frames.len()) as u64 / 2;
-        self.frames.truncate(base);
-        self.frames.extend(&window[..=depth]);
-        self.time = time;
+        (self.frames.len, edges.len, self.time) = (self.plain_above + top + 1, edges_before + taken - skipped, time);
+        subjects.fired += (taken - skipped + self.frames.len - depth_before) as u64 / 2;
         taken
     }
 

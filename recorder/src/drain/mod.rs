@@ -5,8 +5,8 @@
 
 mod call_stack;
 mod clock;
-mod edges;
 mod pool;
+mod roomy_vec;
 mod shared_memory;
 mod stream;
 mod subjects;
@@ -18,8 +18,7 @@ pub use shared_memory::{Doorbell, SharedMemory};
 
 use crate::coverage::Block;
 use crate::plans::Registry;
-use call_stack::Context;
-use edges::Edges;
+use call_stack::{Context, Edges};
 use omnitrace_events::{Event, Nanos, Sink, Task, Track};
 use pool::Pool;
 use rustc_hash::FxHashMap;

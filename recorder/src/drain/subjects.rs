@@ -8,34 +8,33 @@ use omnitrace_events::{Name, category};
 use std::sync::Arc;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum State {
+pub enum State {
     #[default]
     Unseen,
-    Live,
+    Timed(Name),
+    /// It has no slices.
+    Counted,
     Silenced,
 }
 
-/// What every record needs.
+impl State {
+    fn name(self) -> Option<Name> {
+        if let Self::Timed(name) = self { Some(name) } else { None }
+    }
+}
+
 #[derive(Clone, Copy, Default)]
-pub struct Timed {
-    /// `None` unless it is live and has slices.
-    pub name: Option<Name>,
+pub struct Subject {
+    pub state: State,
     /// How often it has fired since [`Subjects::take_recent`].
     pub recent: u64,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Subject {
-    state: State,
-    /// The counts that [`Subjects::take_recent`] has taken.
-    earlier: u64,
-}
-
 pub struct Subjects {
     registry: Arc<Registry>,
-    /// Both by id, and equally long.
-    timed: Vec<Timed>,
     by_id: Vec<Subject>,
+    /// By id: the counts that [`Subjects::take_recent`] has taken.
+    earlier: Vec<u64>,
     /// The ids that have fired and may be throttled.
     throttleable: Vec<u32>,
     /// How many records have been counted.
@@ -45,22 +44,22 @@ pub struct Subjects {
 
 impl Subjects {
     pub fn new(registry: Arc<Registry>) -> Self {
-        let (timed, by_id, throttleable) = Default::default();
-        let mut subjects = Self { registry, timed, by_id, throttleable, fired: 0, damaged_records: 0 };
-        subjects.add(Tag::WAIT_ID, Some(Name::new(category::TRACER, "waiting for the recorder")));
+        let (by_id, earlier, throttleable) = Default::default();
+        let mut subjects = Self { registry, by_id, earlier, throttleable, fired: 0, damaged_records: 0 };
+        subjects.add(Tag::WAIT_ID, State::Timed(Name::new(category::TRACER, "waiting for the recorder")));
         subjects
     }
 
-    fn add(&mut self, id: u32, name: Option<Name>) {
+    fn add(&mut self, id: u32, state: State) {
         let len = self.by_id.len().max(id as usize + 1);
+        self.earlier.resize(len, 0);
         self.by_id.resize(len, Subject::default());
-        self.timed.resize(len, Timed::default());
-        (self.by_id[id as usize].state, self.timed[id as usize].name) = (State::Live, name);
+        self.by_id[id as usize].state = state;
     }
 
-    /// By id. Whoever counts entries here also adds them to `fired`.
-    pub fn timed(&mut self) -> &mut [Timed] {
-        &mut self.timed
+    /// Whoever counts entries here also adds them to `fired`.
+    pub fn by_id(&mut self) -> &mut [Subject] {
+        &mut self.by_id
     }
 
     /// Counts an entry or a hit, and gives the name of the slice that it begins, if any.
@@ -74,13 +73,20 @@ impl Subjects {
             _ => {}
         }
         self.fired += 1;
-        self.timed[id as usize].recent += 1;
-        self.timed[id as usize].name
+        self.by_id[id as usize].recent += 1;
+        self.by_id[id as usize].state.name()
     }
 
     fn look_up(&mut self, id: u32) -> Option<()> {
         let (plan, function) = self.registry.find(id)?;
-        self.add(id, (function.flags & Function::BLOCK == 0).then(|| Name::new(category::HOST, &plan.name(&function))));
+        self.add(
+            id,
+            if function.flags & Function::BLOCK == 0 {
+                State::Timed(Name::new(category::HOST, &plan.name(&function)))
+            } else {
+                State::Counted
+            },
+        );
         self.throttleable.extend((function.flags & Function::WANTED == 0).then_some(id));
         Some(())
     }
@@ -88,8 +94,8 @@ impl Subjects {
     /// How often each id that may be throttled has fired since the last call, as (count, id).
     pub fn take_recent(&mut self) -> Vec<(u64, u32)> {
         let mut take = |id: u32| {
-            let recent = std::mem::take(&mut self.timed[id as usize].recent);
-            self.by_id[id as usize].earlier += recent;
+            let recent = std::mem::take(&mut self.by_id[id as usize].recent);
+            self.earlier[id as usize] += recent;
             (recent > 0).then_some((recent, id))
         };
         self.throttleable.iter().filter_map(|&id| take(id)).collect()
@@ -97,8 +103,7 @@ impl Subjects {
 
     /// Ignores the id's records from now on, and gives its name if it had slices.
     pub fn silence(&mut self, id: u32) -> Option<Name> {
-        self.by_id[id as usize].state = State::Silenced;
-        self.timed[id as usize].name.take()
+        std::mem::replace(&mut self.by_id[id as usize].state, State::Silenced).name()
     }
 
     pub fn is_silenced(&self, id: u32) -> bool {
@@ -115,7 +120,7 @@ impl Subjects {
                 .filter(|(_, function)| function.flags & Function::BLOCK != 0)
             {
                 let subject = self.by_id.get(id).copied().unwrap_or_default();
-                let count = subject.earlier + self.timed.get(id).map_or(0, |timed| timed.recent);
+                let count = subject.recent + self.earlier.get(id).unwrap_or(&0);
                 blocks.push(Block::new(
                     plan.name(function),
                     plan.address(function.offset.into()),
