@@ -194,6 +194,8 @@ impl TraceWriter {
             }
             Track::Samples(_) => {
                 let name = format!("Thread {number} (S) {}", task.tid);
+                // Under the thread, the UI would put it ahead of the calls.
+                let parent = self.process_tracks(Some(task.pid)).uuid;
                 let uuid = self.packets.add_track(TrackDescriptor { name: name.clone(), parent, ..Default::default() });
                 (name, uuid, Ours { samples_of: descriptor(task, ""), ..Default::default() })
             }

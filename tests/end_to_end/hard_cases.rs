@@ -1,0 +1,124 @@
+//! The programs in tests/cases, each of which breaks some other tracer. They must behave as they do alone, and
+//! their calls must be counted exactly.
+
+use crate::support::{Sandbox, Trace, source};
+use omnitrace_events::Turn;
+use std::collections::BTreeMap;
+
+/// The trace processor takes a second for each 400,000 slices.
+const MOST_CALLS_TO_LOAD: u64 = 300_000;
+
+#[derive(serde::Deserialize)]
+struct Case {
+    name: String,
+    build: String,
+    exit: i32,
+    calls: BTreeMap<String, u64>,
+    #[serde(default)]
+    may_skip: Vec<String>,
+    may_refuse: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Mode {
+    Rewrite,
+    InMemory,
+    Throttled,
+    Sample,
+}
+
+fn check_counts(case: &Case, mode: Mode, trace: &Trace, excluded: &str, asks_perfetto: bool) {
+    let profile = trace.profile("host");
+    let mut on_timeline = BTreeMap::<&str, u64>::new();
+    trace.for_each_edge(|name, turn| *on_timeline.entry(name).or_default() += u64::from(turn == Turn::Begin));
+    let is_expected = |name: &String| !case.may_skip.contains(name) || !excluded.contains(&format!("[{name}]"));
+    for (name, &expected) in case.calls.iter().filter(|(name, _)| is_expected(name)) {
+        let (calls, is_throttled) = profile.get(name).map_or((0, false), |row| (row.calls, row.throttled));
+        if mode == Mode::Throttled {
+            assert!(calls == expected || is_throttled && calls < expected, "{name}: {calls} of {expected}");
+        } else {
+            assert_eq!(
+                (calls, on_timeline.get(&**name).copied().unwrap_or(0), is_throttled),
+                (expected, expected, false),
+                "{name}"
+            );
+        }
+    }
+    if asks_perfetto && case.calls.values().sum::<u64>() <= MOST_CALLS_TO_LOAD {
+        let [counts] = trace.sql(["select name, count(*) from slice where category = 'host' group by 1 order by 1"]);
+        assert_eq!(counts, on_timeline.iter().map(|(name, calls)| format!("{name}|{calls}")).collect::<Vec<_>>());
+    }
+}
+
+fn check(case: &Case, compilers: &str, optimisation: &str, asks_perfetto: bool) {
+    let sandbox = Sandbox::new();
+    let name = &case.name;
+    sandbox.run(&format!("OUT=$PWD/{name} OPT={optimisation} {compilers}; cd $TESTS/cases; {}", case.build)).ok();
+    let alone = sandbox.run(&format!("./{name}"));
+    assert_eq!(alone.status, case.exit);
+    let listed = sandbox.run(&format!("omnitrace-instrument -i 0 --simulate --print-excluded functions -- ./{name}"));
+    let modes: &[_] = match &case.may_refuse {
+        Some(words) if listed.status != 0 && listed.stderr.contains(words) => &[Mode::Sample],
+        _ => &[Mode::Rewrite, Mode::InMemory, Mode::Throttled, Mode::Sample],
+    };
+    for &mode in modes {
+        println!("{name}: {mode:?}");
+        let (traced, trace) = sandbox.record(&match mode {
+            Mode::Rewrite => format!(
+                "shopt -s nullglob; for file in {name} *.so; do omnitrace-instrument -i 0 -o rewritten/$file -- $file || exit; done
+                 exec omnitrace-run --exact -- rewritten/{name}"
+            ),
+            Mode::InMemory => format!("exec omnitrace-instrument -i 0 --exact -- ./{name}"),
+            Mode::Throttled => format!("exec omnitrace-instrument -i 0 -- ./{name}"),
+            Mode::Sample => format!("exec omnitrace-sample -f 1000 ./{name}"),
+        });
+        assert_eq!((traced.status, &traced.stdout), (alone.status, &alone.stdout), "{}", traced.stderr);
+        if mode == Mode::Sample {
+            assert!(trace.calls().is_empty());
+        } else {
+            check_counts(case, mode, &trace, &listed.stdout, asks_perfetto && mode == Mode::Rewrite);
+        }
+    }
+}
+
+fn check_all(compilers: &str, optimisation: &str, asks_perfetto: bool) {
+    let mut file: BTreeMap<String, Vec<Case>> =
+        toml::from_str(&std::fs::read_to_string(source("tests/cases/cases.toml")).unwrap()).unwrap();
+    let cases = file.remove("case").unwrap();
+    let fails =
+        |case: &&Case| std::panic::catch_unwind(|| check(case, compilers, optimisation, asks_perfetto)).is_err();
+    assert_eq!(cases.iter().filter(fails).map(|case| &case.name).collect::<Vec<_>>(), [""; 0]);
+}
+
+const GCC: &str = "CC=gcc CXX=g++";
+const CLANG: &str = "CC=clang-14 CXX=clang++-14";
+
+#[test]
+fn gcc_o0() {
+    check_all(GCC, "-O0", false);
+}
+
+#[test]
+fn gcc_o2_as_perfetto_reads_it() {
+    check_all(GCC, "-O2", true);
+}
+
+#[test]
+fn gcc_os() {
+    check_all(GCC, "-Os", false);
+}
+
+#[test]
+fn clang_o0() {
+    check_all(CLANG, "-O0", false);
+}
+
+#[test]
+fn clang_o2() {
+    check_all(CLANG, "-O2", false);
+}
+
+#[test]
+fn clang_os() {
+    check_all(CLANG, "-Os", false);
+}

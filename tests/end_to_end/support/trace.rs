@@ -1,0 +1,87 @@
+//! A recorded trace, and three ways to look into it.
+
+use super::{Running, source};
+use omnitrace_events::{Event, Track, Turn, category};
+use omnitrace_perfetto::Scope;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Command;
+
+pub struct Trace(pub PathBuf);
+
+#[derive(Clone, Debug, PartialEq, serde::Deserialize)]
+pub struct ProfileRow {
+    pub name: String,
+    pub category: String,
+    pub calls: u64,
+    pub total_ns: u64,
+    pub self_ns: u64,
+    pub throttled: bool,
+}
+
+impl Trace {
+    /// Each query's rows from Perfetto's trace processor, with `|` between the columns. The trace must load without
+    /// a fault, and every slice must end.
+    #[track_caller]
+    pub fn sql<const N: usize>(&self, queries: [&str; N]) -> [Vec<String>; N] {
+        const FAULTS: &str = "select name, value from stats where severity != 'info' and value > 0 \
+                              union all select 'never ends: ' || name, count(*) from slice where dur < 0 group by name";
+        let [faults, rows @ ..] = &self.sql_unchecked(&[&[FAULTS][..], &queries].concat())[..] else { unreachable!() };
+        assert!(faults.is_empty(), "{faults:?}");
+        rows.to_vec().try_into().unwrap()
+    }
+
+    pub fn sql_unchecked(&self, queries: &[&str]) -> Vec<Vec<String>> {
+        let cache = std::env::var_os("XDG_CACHE_HOME")
+            .map_or_else(|| std::env::home_dir().unwrap().join(".cache"), PathBuf::from);
+        let mut node = Command::new("node");
+        node.arg(source("tests/perfetto/query.cjs"))
+            .arg(cache.join("omnitrace-test-tools/perfetto"))
+            .arg(&self.0)
+            .args(queries);
+        let rows =
+            |line| serde_json::from_str::<Vec<Vec<String>>>(line).unwrap().iter().map(|row| row.join("|")).collect();
+        Running::start(&mut node).finish().ok().stdout.lines().map(rows).collect()
+    }
+
+    /// The rows of one category, by name, from `omnitrace-report`.
+    pub fn profile(&self, category: &str) -> BTreeMap<String, ProfileRow> {
+        let report =
+            Running::start(Command::new(env!("CARGO_BIN_EXE_omnitrace-report")).args(["--format", "csv"]).arg(&self.0))
+                .finish()
+                .ok();
+        let rows =
+            csv::Reader::from_reader(report.stdout.as_bytes()).into_deserialize::<ProfileRow>().map(Result::unwrap);
+        rows.filter(|row| row.category == category).map(|row| (row.name.clone(), row)).collect()
+    }
+
+    /// The profile's calls of timed functions.
+    pub fn calls(&self) -> BTreeMap<String, u64> {
+        self.profile(category::HOST).into_iter().map(|(name, row)| (name, row.calls)).collect()
+    }
+
+    /// Through our own reader, which is a hundred times quicker than the trace processor.
+    pub fn replay(&self, mut sink: impl FnMut(Event<'_>)) {
+        omnitrace_perfetto::read(std::fs::File::open(&self.0).unwrap(), Scope::Everything, &mut sink).unwrap();
+    }
+
+    pub fn notes(&self) -> String {
+        let mut notes = String::new();
+        self.replay(|event| notes.extend(if let Event::Note { text, .. } = event { Some(text) } else { None }));
+        notes
+    }
+
+    /// The edges of timed functions, in order for each thread.
+    pub fn for_each_edge(&self, mut take: impl FnMut(&'static str, Turn)) {
+        let mut names = omnitrace_events::NameTable::<Option<Option<&str>>>::default();
+        self.replay(|event| {
+            let Event::Slices { track: Track::Calls(_), edges } = event else { return };
+            for edge in edges {
+                let name = names
+                    .entry(edge.name)
+                    .get_or_insert_with(|| (edge.name.category() == category::HOST).then(|| edge.name.text()));
+                name.iter().for_each(|name| take(name, edge.turn));
+            }
+        });
+    }
+}
