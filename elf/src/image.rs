@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow, bail, ensure};
 use object::elf;
-use object::read::elf::{Dyn, ElfFile64, FileHeader, ProgramHeader, SectionHeader};
+use object::read::elf::{Dyn, ElfFile64, FileHeader, ProgramHeader, SectionHeader, Sym};
 use object::{LittleEndian as Le, Object};
 use std::ops::Range;
 
@@ -101,6 +101,13 @@ impl<'a> Image<'a> {
     pub fn dynamic(&self, tag: elf::DynamicTag) -> Option<u64> {
         let entries = self.segments(elf::PT_DYNAMIC).next()?.dynamic(Le, self.elf.data()).ok()??;
         entries.iter().find(|entry| entry.d_tag(Le) == tag).map(|entry| entry.d_val(Le))
+    }
+
+    /// The address of a symbol that the file exports, or zero for one that it imports.
+    pub fn dynamic_symbol(&self, name: &str) -> Option<u64> {
+        let table = self.elf.elf_dynamic_symbol_table();
+        let symbol = table.iter().find(|symbol| symbol.name(Le, table.strings()) == Ok(name.as_bytes()))?;
+        Some(if symbol.is_undefined(Le) { 0 } else { symbol.st_value(Le) })
     }
 
     /// The path of the dynamic loader.

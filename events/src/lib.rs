@@ -5,6 +5,7 @@
 #![cfg_attr(not(feature = "std"), no_std)]
 
 pub mod arena;
+pub mod attach;
 pub mod handshake;
 pub mod plan;
 pub mod record;

@@ -74,6 +74,9 @@ impl Function {
     pub const LABELLED: u32 = 2;
     /// It is counted for coverage. Its name is a function, a module and a source location, with NULs between.
     pub const BLOCK: u32 = 4;
+    /// It calls the compiler's hooks itself. All of the plan's functions then do, and are in address order. Each has
+    /// one probe, which never runs: the hooks only look whether throttling has overwritten it.
+    pub const HOOKED: u32 = 8;
 }
 
 /// New bytes for the file's code.

@@ -18,6 +18,9 @@ impl Tag {
     pub const RESUME: u32 = 3;
     /// A block of code ran. It is counted for coverage, and has no slice.
     pub const HIT: u32 = 4;
+    /// From `-finstrument-functions`, whose calls also come from inlined functions, which have no frame of their own.
+    pub const HOOK_ENTRY: u32 = 5;
+    pub const HOOK_EXIT: u32 = 6;
 
     /// The pseudo-function that a thread is in while it waits for a free buffer.
     pub const WAIT_ID: u32 = 0;

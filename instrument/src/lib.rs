@@ -5,6 +5,7 @@
 
 mod analysis;
 mod candidate;
+mod hooks;
 mod inventory;
 mod layout;
 mod link;
@@ -20,9 +21,10 @@ mod sites;
 mod support;
 mod x86_64;
 
+pub use hooks::calls_hooks;
 pub use inventory::{Entry, Inventory, List, Naming};
 pub use list_files::{ListFormat, write_lists};
-pub use planner::{Input, Planned, plan};
+pub use planner::{Input, Planned, plan, plan_for_hooks};
 use reason::Reason;
 pub use rewrite::{checked_plan, embedded_plan, write_rewritten};
 pub use selection::{Coverage, Label, Patterns, Selection, SizeLimit};

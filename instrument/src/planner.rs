@@ -97,6 +97,16 @@ pub fn plan(input: &Input<'_>, selection: &Selection, progress: &dyn Fn(&'static
     Ok(Planned { plan, inventory: Inventory { entries } })
 }
 
+/// The plan for a file that [`crate::calls_hooks`].
+pub fn plan_for_hooks(image: &Image<'_>, debug: Option<&Image<'_>>) -> Result<Vec<u8>> {
+    let analysis = Analysis::new(image, debug)?;
+    let tally = Tally { probed: analysis.functions.len() as u32, unselected: 0, unsafe_to_probe: 0 };
+    link::link(&analysis, vec![crate::hooks::piece(&analysis)], tally, |subject, names| {
+        names.extend(analysis.symbol(&analysis.functions[subject.function]).map_or(&[][..], |symbol| symbol.name));
+        Function::HOOKED
+    })
+}
+
 /// Appends the subject's name and returns its flags.
 fn describe(
     subject: &Subject,

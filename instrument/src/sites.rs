@@ -2,7 +2,7 @@
 
 use crate::analysis::Analysis;
 use crate::analysis::functions::Function;
-use crate::analysis::marks::{ADDRESS_TAKEN, CATCH, INDIRECT};
+use crate::analysis::marks::{ADDRESS_TAKEN, CALLED, CATCH, INDIRECT, JUMPED_TO, LANDING_PAD};
 use crate::layout::{Layout, Lines, Tactic};
 use crate::selection::{Coverage, Wish};
 use crate::x86_64::listing::{Flow, Leads, Line, stack_growth};
@@ -26,8 +26,10 @@ pub enum When {
     /// When control comes to the instruction other than by one of the function's own direct jumps.
     Arriving,
     Before,
-    /// When the jump is taken; for an indirect jump that may lead either way, when it leaves the function.
+    /// When the jump is taken; for an indirect jump, when it leaves the function or leads to a stranded `ret`.
     Taken,
+    /// When the instruction goes on to the next.
+    After,
     /// Between the call, which stays where it is, and its callee.
     Calling,
 }
@@ -70,11 +72,13 @@ pub struct Sites<'a> {
     pub layout: Layout<'a>,
     pub subjects: Vec<Subject>,
     pub placed: Vec<Site>,
+    /// The lines of `ret` instructions with no room for a door, whose probes are on the ways to them instead.
+    pub stranded: Vec<usize>,
 }
 
 impl<'a> Sites<'a> {
     pub fn new(analysis: &'a Analysis<'a>, layout: Layout<'a>) -> Self {
-        Self { analysis, layout, subjects: Vec::new(), placed: Vec::new() }
+        Self { analysis, layout, subjects: Vec::new(), placed: Vec::new(), stranded: Vec::new() }
     }
 
     /// Places the probes of the function at `lines`, or none of them. `function` indexes the analysis's functions.
@@ -116,11 +120,12 @@ impl<'a> Sites<'a> {
         subject: Subject,
         place: impl FnOnce(&mut Self, usize) -> Result<(), Reason>,
     ) -> Result<(), Reason> {
-        let (checkpoint, placed) = (self.layout.checkpoint(), self.placed.len());
+        let (checkpoint, placed, stranded) = (self.layout.checkpoint(), self.placed.len(), self.stranded.len());
         self.subjects.push(subject);
         place(self, self.subjects.len() - 1).inspect_err(|_| {
             self.layout.roll_back(checkpoint);
             self.placed.truncate(placed);
+            self.stranded.truncate(stranded);
             self.subjects.pop();
         })
     }
@@ -132,6 +137,13 @@ impl<'a> Sites<'a> {
             .sources(site.line)
             .filter(|&source| site.when == When::Arriving && listing.lines[source].is_short());
         let lines: Lines = [site.line].into_iter().chain(passing).collect();
+        let is_switch = matches!(listing.lines[site.line].flow, Flow::IndirectJump(_));
+        if is_switch
+            && self.placed.iter().any(|it| (it.line, it.when, it.subject) == (site.line, site.when, site.subject))
+        {
+            // One test of a switch's target serves all the exits that it leads to.
+            return true;
+        }
         let is_placed = tactics.iter().any(|&tactic| self.layout.place(&lines, tactic));
         self.placed.extend(is_placed.then_some(site));
         is_placed
@@ -157,7 +169,7 @@ impl<'a> Sites<'a> {
         if !has_entry {
             self.enter(entry, ladder, through_callers)?;
         }
-        if !hard_exits.into_iter().all(|exit| self.place(exit, ladder)) {
+        if !hard_exits.into_iter().all(|exit| self.place(exit, ladder) || self.exit_on_the_way(exit, ladder)) {
             return Err(Reason::NoRoomAtExit);
         }
         // These only sharpen the ends of abandoned frames, so they are not worth a detour.
@@ -167,6 +179,25 @@ impl<'a> Sites<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Puts a `ret`'s probe on every edge that leads to it, where the stack is already as it will be.
+    fn exit_on_the_way(&mut self, exit: Site, ladder: &[Tactic]) -> bool {
+        let (listing, marks, ret) = (self.layout.listing, &self.analysis.marks, self.line(exit.line));
+        let function = listing.function_of(exit.line).clone();
+        let is_switch =
+            |line: &usize| matches!(listing.lines[*line].flow, Flow::IndirectJump(Leads::Inside | Leads::Either));
+        let switches: Vec<_> = function.clone().filter(|line| ret.is_pinned && is_switch(line)).collect();
+        let is_entered_otherwise =
+            exit.line == function.start || marks.has(ret.address, LANDING_PAD | CALLED | JUMPED_TO);
+        if ret.flow != Flow::Return || is_entered_otherwise || ret.is_pinned && switches.is_empty() {
+            return false;
+        }
+        self.stranded.push(exit.line);
+        let jumps = listing.sources(exit.line).chain(switches).map(|line| (line, When::Taken));
+        jumps
+            .chain(listing.predecessor(exit.line).map(|line| (line, When::After)))
+            .all(|(line, when)| self.place(Site { line, when, ..exit }, ladder))
     }
 
     fn enter(&mut self, entry: Site, ladder: &[Tactic], through_callers: bool) -> Result<(), Reason> {

@@ -26,6 +26,19 @@ const GENERAL_SEQUENCE: u32 = 1;
 struct ProcessTracks {
     uuid: u64,
     counters: FxHashMap<Name, u64>,
+    /// Perfetto takes a change of parent for a new process, so this waits for the parent to be known, and then stays.
+    parent: Option<u32>,
+    unwritten: Option<Process>,
+}
+
+impl ProcessTracks {
+    /// A name in the descriptor would be final, but a process is renamed by every `exec`.
+    fn write_name(&mut self, packets: &mut Packets) {
+        if let Some(process) = self.unwritten.take() {
+            self.parent = Some(process.parent);
+            packets.add(Packet { process_tree: Some(ProcessTree { processes: vec![process] }), ..Default::default() });
+        }
+    }
 }
 
 struct ThreadTrack {
@@ -150,6 +163,7 @@ impl TraceWriter {
     }
 
     fn flush(&mut self) {
+        self.processes.values_mut().for_each(|process| process.write_name(&mut self.packets));
         self.packets.send_all();
         let ledger = std::mem::take(&mut self.ledger.pending);
         if ledger != Ledger::default() {
@@ -165,10 +179,8 @@ impl TraceWriter {
     }
 
     fn process(&mut self, pid: u32, parent: u32, name: &str) {
-        self.process_tracks(Some(pid));
-        // A name in the descriptor would be final, but a process is renamed by every `exec`.
-        let processes = vec![Process { pid, parent, name: name.to_owned() }];
-        self.packets.add(Packet { process_tree: Some(ProcessTree { processes }), ..Default::default() });
+        let tracks = self.process_tracks(Some(pid));
+        tracks.unwritten = Some(Process { pid, parent: tracks.parent.unwrap_or(parent), name: name.to_owned() });
     }
 
     fn thread(&mut self, task: Task, number: u32, name: &str) {
@@ -329,7 +341,7 @@ impl Sink for TraceWriter {
                 self.packets.add_after_slices(&Packet { sequence: GENERAL_SEQUENCE, ours, ..Default::default() });
             }
             Event::ProcessEnd(pid) => {
-                self.processes.remove(&Some(pid));
+                self.processes.remove(&Some(pid)).iter_mut().for_each(|process| process.write_name(&mut self.packets));
                 let ours = Some(Ours { process_end: Some(ProcessDescriptor { pid }), ..Default::default() }.into());
                 self.packets.add_after_slices(&Packet { sequence: GENERAL_SEQUENCE, ours, ..Default::default() });
             }

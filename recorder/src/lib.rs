@@ -4,6 +4,7 @@
 //! process that joins. The sampler's observer unwinds stacks. The `pump` takes what those two report and what it
 //! `drain`s from the probes' buffers, and feeds the `sinks`. The last thread writes the file.
 
+mod attach;
 mod cache;
 mod coverage;
 mod drain;
@@ -16,6 +17,7 @@ mod sinks;
 mod summary;
 mod tasks;
 
+pub use attach::attach;
 pub use launch::{Program, end_like};
 pub use output::{OutputFolder, find_trace};
 pub use plans::{Lists, PlanSource, plan_file};

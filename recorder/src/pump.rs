@@ -4,7 +4,7 @@ use crate::coverage::Block;
 use crate::drain::{Doorbell, Drain};
 use crate::plans::Report;
 use crate::sinks::Sinks;
-use crate::tasks::{Tasks, is_alive};
+use crate::tasks::{Tasks, is_running};
 use omnitrace_analysis::count;
 use omnitrace_events::{Event, Nanos, Sample, Sink, Task};
 use omnitrace_sampling::{Observation, now};
@@ -33,6 +33,8 @@ pub struct Pump {
     /// Whether perf tells us of threads and programs. If not, we have to look.
     pub has_perf: bool,
     pub expects_joins: bool,
+    /// Whether processes are meant to go on after the recording.
+    pub is_attached: bool,
     pub lost_samples: u64,
 }
 
@@ -143,8 +145,13 @@ impl Pump {
     fn finish(mut self, time: Nanos) -> Pumped {
         self.drain.close();
         self.collect();
-        let survivors: BTreeSet<_> =
-            self.tasks.all().into_iter().filter(|&task| is_running(task)).map(|task| task.pid).collect();
+        let survivors: BTreeSet<_> = self
+            .tasks
+            .all()
+            .into_iter()
+            .filter(|&task| !self.is_attached && is_running(task))
+            .map(|task| task.pid)
+            .collect();
         for task in self.tasks.all() {
             self.drain.finish(task, time, &mut self.sinks);
             self.tasks.end(task, &mut self.sinks);
@@ -186,9 +193,4 @@ impl Pump {
             sinks: self.sinks,
         }
     }
-}
-
-/// A zombie has no mappings.
-fn is_running(task: Task) -> bool {
-    is_alive(task) && std::fs::read_link(format!("/proc/{}/task/{}/exe", task.pid, task.tid)).is_ok()
 }

@@ -11,7 +11,7 @@ use crate::tasks::Tasks;
 use crate::{cache, coverage};
 use anyhow::{Context, Result};
 use omnitrace_analysis::{bytes, count};
-use omnitrace_events::{Nanos, handshake};
+use omnitrace_events::{Nanos, Task, handshake};
 use omnitrace_perfetto::TraceWriter;
 use omnitrace_sampling::perf::Rings;
 use omnitrace_sampling::{Observer, now};
@@ -48,10 +48,10 @@ pub fn record(program: &Program, settings: &Settings, probes: Option<Probes>) ->
     }
     let rings = Rings::open(session.sampling_hz());
     let start = now();
-    let pid = supervisor.launch(&mut command).with_context(|| format!("cannot run {}", program.path.display()))?;
+    let pid = supervisor.launch(&mut command).map_err(|error| program.explain(error))?;
     // From here on, whatever goes wrong with us, the program runs on and decides our exit status.
     let recording = session
-        .start(pid, start, rings)
+        .start(pid, start, rings, false)
         .inspect_err(|error| eprintln!("omnitrace: the program runs untraced: {error:#}"));
     let status = supervisor.wait(pid).context("cannot wait for the program")?;
     if let Ok(recording) = recording {
@@ -119,7 +119,7 @@ impl<'a> Session<'a> {
     }
 
     /// Starts the threads that record the process `pid`, which has been running since `start`.
-    pub fn start(mut self, pid: u32, start: Nanos, rings: Result<Rings>) -> Result<Recording<'a>> {
+    pub fn start(mut self, pid: u32, start: Nanos, rings: Result<Rings>, is_attached: bool) -> Result<Recording<'a>> {
         let settings = self.settings;
         if let (Err(error), Some(_)) = (&rings, self.sampling_hz()) {
             self.notes.push(format!("There are no stack samples: {error:#}."));
@@ -128,10 +128,10 @@ impl<'a> Session<'a> {
         let (doorbell, registry) = (Doorbell(self.memory), Arc::<Registry>::default());
         let drain = Drain::new(self.memory, self.clock, Arc::clone(&registry), !settings.exact);
 
-        let (has_perf, expects_joins) = (rings.is_ok(), self.probes.is_some());
+        let (has_perf, expects_joins) = (rings.is_ok(), self.probes.is_some() && !is_attached);
         let metrics_hz = settings.use_process_sampling.then_some(settings.process_sampling_freq.0);
         let sender = inbox.clone();
-        let options = omnitrace_sampling::Options { pid, rings: rings.ok(), metrics_hz };
+        let options = omnitrace_sampling::Options { pid, is_attached, rings: rings.ok(), metrics_hz };
         let observer =
             Observer::spawn(options, move |observations| drop(sender.send(Message::Observed(observations))))?;
         let source = self.probes.map(|(service, source)| -> Result<_> {
@@ -148,7 +148,10 @@ impl<'a> Session<'a> {
         self.notes.iter().for_each(|note| sinks.note(note));
         let mut tasks = Tasks::default();
         tasks.introduce_program(pid, &self.name, &mut sinks);
-        let pump = Pump { drain, doorbell, sinks, tasks, has_perf, expects_joins, lost_samples: 0 };
+        for tid in omnitrace_sampling::threads_of(pid).into_iter().flatten().filter(|_| is_attached) {
+            tasks.introduce(Task { pid, tid }, &mut sinks);
+        }
+        let pump = Pump { drain, doorbell, sinks, tasks, has_perf, expects_joins, is_attached, lost_samples: 0 };
         let pump = std::thread::Builder::new().name("pump".into()).spawn(move || pump.run(&messages))?;
         Ok(Recording {
             settings,

@@ -39,15 +39,15 @@ fn quoted(path: &Path) -> String {
 impl Summary<'_> {
     pub fn write(&self, output: &mut impl Write) -> io::Result<()> {
         let ending = match self.status.map(|status| (status.code(), status.signal())) {
-            Some((Some(code), _)) => format!("exited with {code}"),
-            Some((_, Some(signal))) => format!("was ended by signal {signal} ({})", describe_signal(signal)),
-            _ => "was left running".to_owned(),
+            Some((Some(code), _)) => format!("exited with {code} after"),
+            Some((_, Some(signal))) => format!("was ended by signal {signal} ({}) after", describe_signal(signal)),
+            _ => "was recorded for".to_owned(),
         };
         let (processes, threads) =
             (counted(self.processes, "process", "processes"), counted(self.threads, "thread", "threads"));
         writeln!(
             output,
-            "\nomnitrace: {} {ending} after {} ({processes}, {threads})",
+            "\nomnitrace: {} {ending} {} ({processes}, {threads})",
             printable(self.program, WIDTH),
             duration(self.elapsed_ns)
         )?;

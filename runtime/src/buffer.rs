@@ -95,6 +95,7 @@ fn refill(arena: Arena<'static>, state: &ThreadState) -> Refill {
     state.cursor.store(0, Relaxed);
     if header.recorder_is_gone() {
         process::turn_off();
+        modules::take_out_all();
         return Refill::Never;
     }
     let pid = PROCESS.pid.load(Relaxed);

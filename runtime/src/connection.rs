@@ -1,11 +1,13 @@
 //! The process's side of the conversation that [`omnitrace_events::handshake`] describes.
 
 use crate::loader::{self, LinkMap};
+use crate::x86_64::peer_pid;
 use crate::{modules, patching, process};
 use bytemuck::Pod;
 use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
-use omnitrace_events::handshake::{self, Hello, Module, Outcome, PlanOffer};
+use core::sync::atomic::Ordering::Relaxed;
+use omnitrace_events::handshake::{Hello, Module, Outcome, PlanOffer};
 use rustix::fd::OwnedFd;
 use rustix::io::{IoSliceMut, retry_on_intr};
 use rustix::net::{
@@ -21,8 +23,8 @@ struct Recorder {
 }
 
 impl Recorder {
-    fn from_environment() -> Option<Self> {
-        let mut fields = core::str::from_utf8(loader::variable(handshake::VARIABLE)?).ok()?.split(':');
+    fn parse(address: &[u8]) -> Option<Self> {
+        let mut fields = core::str::from_utf8(address).ok()?.split(':');
         Some(Self {
             pid: fields.next()?.parse().ok()?,
             address: SocketAddrUnix::new_abstract_name(fields.next()?.as_bytes()).ok()?,
@@ -34,33 +36,35 @@ impl Recorder {
 /// Kept from start-up, because programs clear and overwrite their environment.
 struct Remembered(UnsafeCell<Option<Recorder>>);
 
-// SAFETY: it is only used from the loader's callback, which the loader serialises.
+// SAFETY: it is only used with the lock on patching held.
 unsafe impl Sync for Remembered {}
 
 static RECORDER: Remembered = Remembered(UnsafeCell::new(None));
+
+/// `address` is a value of [`omnitrace_events::handshake::VARIABLE`].
+pub fn set_recorder(address: &[u8]) {
+    // SAFETY: see `Remembered`.
+    unsafe { *RECORDER.0.get() = Recorder::parse(address) };
+}
 
 /// It is closed again before the loader returns to the program.
 pub struct Connection(OwnedFd);
 
 impl Connection {
-    pub fn open(is_new_image: bool, sees_dlopen: bool) -> Option<Self> {
+    pub fn open(is_new_image: bool) -> Option<Self> {
         // SAFETY: see `Remembered`.
-        let recorder = unsafe { &mut *RECORDER.0.get() };
-        if is_new_image {
-            *recorder = Recorder::from_environment();
-        }
-        let recorder = recorder.as_ref()?;
+        let recorder = unsafe { &*RECORDER.0.get() }.as_ref()?;
         let socket = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None).ok()?;
         retry_on_intr(|| net::connect(&socket, &recorder.address)).ok()?;
         // Once the recorder is gone anyone can take its socket's name, and we run the code that we are sent.
-        if net::sockopt::socket_peercred(&socket).ok()?.pid.as_raw_pid() != recorder.pid {
+        if peer_pid(&socket)? != recorder.pid {
             return None;
         }
         let connection = Self(socket);
         connection.send(Hello {
             token: recorder.token,
             is_new_image: is_new_image.into(),
-            sees_dlopen: sees_dlopen.into(),
+            sees_dlopen: loader::HOOKED.load(Relaxed).into(),
         })?;
         if is_new_image {
             let (offer, file) = connection.receive()?;

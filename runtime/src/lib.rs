@@ -10,7 +10,10 @@
 
 #![no_std]
 
+mod attach;
 mod buffer;
+mod chained;
+mod compiler_hooks;
 mod connection;
 mod dynamic_symbols;
 mod loader;

@@ -4,13 +4,14 @@
 //! `dlopen` instead would change whose `RUNPATH` is searched, and before glibc 2.35 `LD_AUDIT` slows every call
 //! between libraries.
 
-use crate::connection::Connection;
+use crate::connection::{self, Connection};
 use crate::x86_64::{self, imports};
-use crate::{modules, process, unwinding};
+use crate::{chained, modules, process};
 use core::ffi::{CStr, c_char};
 use core::iter::successors;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
+use omnitrace_events::handshake;
 use omnitrace_events::plan::PAGE;
 use rustix::mm::{self, MprotectFlags};
 
@@ -37,7 +38,7 @@ struct Namespace {
 
 const CONSISTENT: i32 = 0;
 
-static HOOKED: AtomicBool = AtomicBool::new(false);
+pub static HOOKED: AtomicBool = AtomicBool::new(false);
 static STARTED: AtomicBool = AtomicBool::new(false);
 
 /// The loader's lists. They hold still while it is calling us.
@@ -49,14 +50,15 @@ fn namespaces() -> impl Iterator<Item = *const Namespace> + Clone {
     successors(valid(imports::loader_state() as *const Namespace), next)
 }
 
-fn loaded_files() -> impl Iterator<Item = &'static LinkMap> + Clone {
+pub fn loaded_files() -> impl Iterator<Item = &'static LinkMap> + Clone {
     // SAFETY: see `namespaces`.
     let files = namespaces().flat_map(|namespace| successors(unsafe { (*namespace).first }, |file| file.next));
     files.filter(|file| !file.dynamic.is_null())
 }
 
-/// Runs during relocation: there is no thread-local storage yet, and no other thread.
+/// Runs during relocation, under the loader's lock. There is no thread-local storage yet.
 pub extern "C" fn hook() {
+    process::initialise();
     // SAFETY: see `namespaces`.
     let Some(at) = namespaces().next().map(|first| unsafe { (*first).breakpoint }).filter(|&at| at != 0) else {
         return;
@@ -92,25 +94,20 @@ pub extern "C" fn on_change() {
         // Files are about to be unmapped, perhaps: keep throttling out of them.
         return modules::hold();
     }
-    let is_new_image = !STARTED.swap(true, Relaxed);
-    let mut connection = None;
-    if is_new_image {
-        connection = Connection::open(true, HOOKED.load(Relaxed));
-    }
     modules::hold();
-    let has_new_files = modules::update(loaded_files());
-    unwinding::find_real_lookup(loaded_files());
-    if has_new_files && !is_new_image && process::recording().is_some() {
-        connection = Connection::open(false, true);
+    chained::update(loaded_files());
+    let is_new_image = !STARTED.swap(true, Relaxed);
+    if is_new_image {
+        connection::set_recorder(variable(handshake::VARIABLE).unwrap_or_default());
     }
-    if let Some(connection) = connection {
-        connection.probe_new_files(loaded_files());
+    if modules::update(loaded_files()) && (is_new_image || process::recording().is_some()) {
+        Connection::open(is_new_image).and_then(|connection| connection.probe_new_files(loaded_files()));
     }
     modules::release();
 }
 
 /// A variable of the environment that the process started with. `getenv` does not work this early.
-pub fn variable(name: &str) -> Option<&'static [u8]> {
+fn variable(name: &str) -> Option<&'static [u8]> {
     // SAFETY: the first stack holds `argc`, the arguments, a null, the environment and a null.
     unsafe {
         let count = *(imports::stack_end_variable() as *const *const usize).as_ref()?;

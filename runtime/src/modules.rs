@@ -108,7 +108,7 @@ pub fn new_ones() -> impl Iterator<Item = Module> {
 
 pub fn adopt(module: Module, probes: Probes) {
     if let Some(arena) = process::arena() {
-        probes.take_out(&arena.header.throttled[..THROTTLED.load(Relaxed) as usize]);
+        probes.take_out(arena.header.throttled[..THROTTLED.load(Relaxed) as usize].iter().map(|id| id.load(Relaxed)));
     }
     if let Some(entry) = entries().iter().find(|entry| entry.dynamic.load(Relaxed) == module.dynamic) {
         // SAFETY: see `Entry`.
@@ -117,20 +117,38 @@ pub fn adopt(module: Module, probes: Probes) {
     }
 }
 
+/// Runs `work` with the lock on patching, unless another thread has it.
+pub fn try_locked<T>(work: impl FnOnce() -> T) -> Option<T> {
+    with_signals_blocked(|| {
+        let result = (!PROCESS.patching.swap(true, Acquire)).then(work)?;
+        PROCESS.patching.store(false, Release);
+        Some(result)
+    })
+}
+
 /// Takes out the probes of the functions that the recorder has throttled since the last look.
 pub fn throttle(header: &Header) {
     let count = header.throttled_count.load(Acquire);
-    if count <= THROTTLED.load(Relaxed) {
-        return;
+    if count > THROTTLED.load(Relaxed) {
+        try_locked(|| {
+            if let Some(ids) = header.throttled.get(THROTTLED.load(Relaxed) as usize..count as usize) {
+                all_probes().for_each(|probes| probes.take_out(ids.iter().map(|id| id.load(Relaxed))));
+                THROTTLED.store(count, Relaxed);
+            }
+        });
     }
-    with_signals_blocked(|| {
-        if PROCESS.patching.swap(true, Acquire) {
-            return;
-        }
-        if let Some(ids) = header.throttled.get(THROTTLED.load(Relaxed) as usize..count as usize) {
-            all_probes().for_each(|probes| probes.take_out(ids));
-            THROTTLED.store(count, Relaxed);
-        }
-        PROCESS.patching.store(false, Release);
-    });
+}
+
+/// With the recorder gone, probes would only cost time.
+pub fn take_out_all() {
+    try_locked(|| all_probes().for_each(|probes| probes.take_out(probes.ids())));
+}
+
+/// Every file will be new to the next [`update`].
+pub fn forget_all() {
+    for entry in entries() {
+        entry.has_probes.store(false, Release);
+        entry.dynamic.store(0, Relaxed);
+    }
+    THROTTLED.store(0, Relaxed);
 }

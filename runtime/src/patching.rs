@@ -1,13 +1,14 @@
 //! Applies a plan to a loaded file, and takes single functions' probes out again.
 
+use crate::attach::IS_DEFERRING;
 use crate::process;
-use crate::x86_64::{probe, replace_live_code, skip};
+use crate::x86_64::{jump_displacement, probe, replace_live_code, skip};
 use core::ptr::null_mut;
+use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU32, AtomicUsize};
 use omnitrace_events::LoadedAddress;
 use omnitrace_events::handshake::{Outcome, PlanOffer};
-use omnitrace_events::plan::{GATE_AT, PAGE, Patch, Plan, SLOW_PATH_AT, add_to_u32};
+use omnitrace_events::plan::{Function, GATE_AT, PAGE, Patch, Plan, Row, SLOW_PATH_AT, add_to_u32};
 use rustix::fd::OwnedFd;
 use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 
@@ -25,7 +26,7 @@ pub struct Probes {
     first_id: u32,
 }
 
-/// Runs before any code of the file does.
+/// Runs before any code of the file does, or else leaves the last step, [`Probes::patch`], for later.
 pub fn apply(file: &OwnedFd, offer: PlanOffer, bias: usize) -> Result<Probes, Outcome> {
     let len = offer.bytes as usize;
     // SAFETY: a new mapping of a file that the recorder has sealed.
@@ -42,8 +43,11 @@ pub fn apply(file: &OwnedFd, offer: PlanOffer, bias: usize) -> Result<Probes, Ou
         }
         let trampolines = map_within_reach(file, &plan, text).ok_or(Outcome::NO_ROOM)?;
         let probes = Probes { plan, text, trampolines, first_id: offer.first_id as u32 };
-        // SAFETY: nothing runs the file's code or the new trampolines yet.
-        unsafe { probes.connect() }.map(|()| probes).ok_or(Outcome::DENIED)
+        // SAFETY: the trampolines are new, and unless we are attaching, the file's code has not run yet.
+        let is_applied = unsafe {
+            probes.prepare_trampolines().is_some() && (IS_DEFERRING.load(Relaxed) || probes.patch().is_some())
+        };
+        is_applied.then_some(probes).ok_or(Outcome::DENIED)
     });
     if probes.is_err() {
         // SAFETY: nothing refers to the mapping any more.
@@ -106,37 +110,100 @@ impl Probes {
         written
     }
 
+    fn distance(&self) -> u32 {
+        self.trampolines.wrapping_sub(self.text) as u32
+    }
+
     /// # Safety
-    /// No thread is in the file's code or in the trampolines.
-    unsafe fn connect(&self) -> Option<()> {
-        // SAFETY: the page is the first of our own mapping, and holds only zeroes.
-        unsafe { process::make_wiped_by_fork(self.trampolines) }.ok()?;
+    /// They are freshly mapped, and writable.
+    unsafe fn prepare_trampolines(&self) -> Option<()> {
+        // SAFETY: by the caller's word. Their first page holds only zeroes.
+        let code = unsafe {
+            process::make_wiped_by_fork(self.trampolines).ok()?;
+            core::slice::from_raw_parts_mut(self.trampolines as *mut u8, self.plan.code.len())
+        };
+        code[SLOW_PATH_AT..][..8].copy_from_slice(&probe::slow_path_address().to_le_bytes());
+        for &position in self.plan.fixups {
+            add_to_u32(&mut code[position as usize..], self.distance().wrapping_neg());
+        }
         self.open_gate();
-        let distance = self.trampolines.wrapping_sub(self.text) as u32;
-        // SAFETY: both are writable for now, and ours alone by the caller's word.
-        self.while_writable(|| unsafe {
-            let code = core::slice::from_raw_parts_mut(self.trampolines as *mut u8, self.plan.code.len());
-            code[SLOW_PATH_AT..][..8].copy_from_slice(&probe::slow_path_address().to_le_bytes());
-            for &position in self.plan.fixups {
-                add_to_u32(&mut code[position as usize..], distance.wrapping_neg());
-            }
+        self.protect(RUNNABLE)
+    }
+
+    /// # Safety
+    /// No thread is running the file's code, or stopped among the instructions that move.
+    pub unsafe fn patch(&self) -> Option<()> {
+        self.while_writable(|| {
             for patch in self.plan.patches {
-                let code = &mut *code_under(self.text, patch);
+                // SAFETY: it is writable for now, and ours alone by the caller's word.
+                let code = unsafe { &mut *code_under(self.text, patch) };
                 code.copy_from_slice(&patch.new[..code.len()]);
                 if patch.flags & Patch::LEAVES_FILE != 0 {
-                    add_to_u32(&mut code[usize::from(patch.len) - 4..], distance);
+                    add_to_u32(&mut code[usize::from(patch.len) - 4..], self.distance());
                 }
             }
         })
+    }
+
+    /// # Safety
+    /// No thread is running the file's code, or stopped at a slot.
+    pub unsafe fn restore(&self) -> Option<()> {
+        // SAFETY: it is writable for now, and ours alone by the caller's word.
+        let restore =
+            |patch: &Patch| unsafe { (*code_under(self.text, patch)).copy_from_slice(&patch.old[..patch.len.into()]) };
+        self.while_writable(|| self.plan.patches.iter().for_each(restore))
+    }
+
+    fn offset(&self, address: LoadedAddress) -> Option<u32> {
+        u32::try_from((address.0 as usize).wrapping_sub(self.text)).ok()
+    }
+
+    fn in_trampolines(&self, position: u32) -> LoadedAddress {
+        LoadedAddress((self.trampolines + position as usize) as u64)
+    }
+
+    /// Where the trampolines do what the original code does at `address`, if they have such a place.
+    pub fn copy_of(&self, address: LoadedAddress) -> Option<LoadedAddress> {
+        let (offset, rows) = (self.offset(address)?, self.plan.rows);
+        let ends = rows.iter().skip(1).map(|next| next.position).chain([self.plan.code.len() as u32]);
+        rows.iter().zip(ends).filter(|(row, _)| row.stack_shift == 0).find_map(|(row, end)| {
+            let into = offset.wrapping_sub(row.offset as u32);
+            (row.kind == Row::COPY && into < end - row.position || row.kind == Row::GLUE && into == 0)
+                .then(|| self.in_trampolines(row.position + into))
+        })
+    }
+
+    /// Where the jump that we put at `address` leads, if it is still there.
+    pub fn through_door(&self, address: LoadedAddress) -> Option<LoadedAddress> {
+        let offset = self.offset(address)?;
+        let patch =
+            self.plan.patches.iter().find(|patch| patch.offset == offset && patch.flags & Patch::REMOVABLE == 0)?;
+        let position = jump_displacement(&patch.new[..patch.len.into()])?.wrapping_add(offset + u32::from(patch.len));
+        Some(self.in_trampolines(position))
+    }
+
+    /// The id of the function at `address`, if it calls the compiler's hooks and has not been throttled.
+    pub fn hooked_id(&self, address: LoadedAddress) -> Option<u32> {
+        self.plan.functions.first().filter(|first| first.flags & Function::HOOKED != 0)?;
+        let index =
+            self.plan.functions.binary_search_by_key(&self.offset(address)?, |function| function.offset).ok()?;
+        // SAFETY: the recorder has checked that every probe lies in the trampolines.
+        let mark =
+            unsafe { (self.in_trampolines(self.plan.probes.get(index)?.position).0 as *const u8).read_volatile() };
+        (mark == 0).then_some(self.first_id + index as u32)
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = u32> + use<> {
+        self.first_id..self.first_id + self.plan.header.functions
     }
 
     /// Silences the probes of those `ids` that are ours, while threads may be running them.
     ///
     /// Every step is one store that is right on its own: each probe becomes a jump over itself, and where the planner
     /// allows it the original code comes back as well. A thread that is in a trampoline finishes there.
-    pub fn take_out(&self, ids: &[AtomicU32]) {
+    pub fn take_out(&self, ids: impl Iterator<Item = u32>) {
         let function = |id: u32| self.plan.functions.get(id.wrapping_sub(self.first_id) as usize);
-        let mut functions = ids.iter().filter_map(|id| function(id.load(Relaxed))).peekable();
+        let mut functions = ids.filter_map(function).peekable();
         if functions.peek().is_none() {
             return;
         }

@@ -30,6 +30,8 @@ pub struct Process {
 pub static PROCESS: Process =
     Process { phase: AtomicU32::new(FORKED), pid: AtomicU32::new(0), patching: AtomicBool::new(false) };
 
+static IS_WIPED_BY_FORK: AtomicBool = AtomicBool::new(false);
+static HAS_FORK_HANDLER: AtomicBool = AtomicBool::new(false);
 static ARENA: AtomicPtr<u8> = AtomicPtr::new(null_mut());
 static ARENA_CHUNKS: AtomicU32 = AtomicU32::new(0);
 static PID_NAMESPACE: AtomicU64 = AtomicU64::new(0);
@@ -65,12 +67,18 @@ pub unsafe fn make_wiped_by_fork(page: usize) -> rustix::io::Result<()> {
     }
 }
 
-/// Maps the arena. It runs once for each image, before the first probe can fire.
+/// Comes before any use of [`PROCESS`].
+pub fn initialise() {
+    // SAFETY: `PROCESS` fills its page, and all zeroes is a valid state for it.
+    IS_WIPED_BY_FORK.store(unsafe { make_wiped_by_fork((&raw const PROCESS).addr()) }.is_ok(), Relaxed);
+}
+
+/// Maps the arena, before the first probe can fire. That of an earlier recorder stays, as threads may point into it.
 pub fn join(file: OwnedFd, offer: ArenaOffer) -> rustix::io::Result<()> {
     let bytes = Arena::bytes_for(offer.chunks as usize);
-    // SAFETY: the arena is a new mapping. `PROCESS` fills its page, and all zeroes is a valid state for it.
+    IS_WIPED_BY_FORK.load(Relaxed).then_some(()).ok_or(rustix::io::Errno::NOSYS)?;
+    // SAFETY: it is a new mapping.
     let base = unsafe {
-        make_wiped_by_fork((&raw const PROCESS).addr())?;
         let base = mm::mmap(null_mut(), bytes, ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED, file, 0)?;
         mm::madvise(base, bytes, Advice::LinuxDontDump)?;
         base
@@ -115,6 +123,9 @@ pub fn join_after_fork() {
     type Register = Option<unsafe extern "C" fn(Handler, Handler, Handler, usize) -> i32>;
     extern "C" fn in_child() {
         recording();
+    }
+    if HAS_FORK_HANDLER.swap(true, Relaxed) {
+        return;
     }
     // SAFETY: that is the signature of `__register_atfork`, and the address is that function's or null.
     unsafe {

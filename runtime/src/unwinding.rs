@@ -4,11 +4,9 @@
 //! libgcc asks `_Unwind_Find_FDE` for each frame's rules. For a trampoline we make up rules that say "a signal frame,
 //! which interrupted the original instruction". From there the file's own rules and handlers apply.
 
-use crate::loader::LinkMap;
+use crate::chained::FIND_FDE;
+use crate::modules;
 use crate::x86_64::probe::thread_state;
-use crate::{dynamic_symbols, modules};
-use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::Relaxed;
 use omnitrace_events::LoadedAddress;
 
 type Lookup = unsafe extern "C" fn(usize, *mut [usize; 3]) -> *const u8;
@@ -16,17 +14,6 @@ type Lookup = unsafe extern "C" fn(usize, *mut [usize; 3]) -> *const u8;
 /// A common information entry and the frame description that follows it.
 pub type Record = [u8; 64];
 const DESCRIPTION_AT: usize = 16;
-
-static REAL_LOOKUP: AtomicUsize = AtomicUsize::new(0);
-
-pub fn find_real_lookup(files: impl Iterator<Item = &'static LinkMap>) {
-    // The address of `_Unwind_Find_FDE` is whichever definition comes first, so ours is told by its neighbour.
-    let mut others = files.filter(|file| dynamic_symbols::find(file, c"omnitrace_runtime_marker").is_none());
-    REAL_LOOKUP.store(others.find_map(|file| dynamic_symbols::find(file, c"_Unwind_Find_FDE")).unwrap_or(0), Relaxed);
-}
-
-#[unsafe(no_mangle)]
-static omnitrace_runtime_marker: u8 = 0;
 
 fn record(address: usize, origin: Option<LoadedAddress>, stack_shift: i64) -> Record {
     const RSP: u8 = 7;
@@ -73,7 +60,7 @@ unsafe extern "C" fn _Unwind_Find_FDE(address: usize, bases: *mut [usize; 3]) ->
     }
     // SAFETY: the address is null or another definition of this very function.
     unsafe {
-        let real = core::mem::transmute::<usize, Option<Lookup>>(REAL_LOOKUP.load(Relaxed));
+        let real = core::mem::transmute::<usize, Option<Lookup>>(FIND_FDE.address());
         real.map_or(core::ptr::null(), |real| real(address, bases))
     }
 }

@@ -14,7 +14,7 @@ mod unwind;
 mod x86_64;
 
 pub use address_space::Trampolines;
-pub use mappings::{Mapping, memory_maps};
+pub use mappings::{Mapping, memory_maps, threads_of};
 pub use observer::{Observation, Observer, ObserverHandle, Options};
 
 use omnitrace_events::Nanos;

@@ -1,4 +1,4 @@
-//! A process's memory mappings. `procfs` is no help here: it fails on a path that is not UTF-8.
+//! A process's memory mappings and threads. `procfs` is no help here: it fails on a path that is not UTF-8.
 
 use omnitrace_events::LoadedAddress;
 use std::ffi::OsStr;
@@ -38,4 +38,9 @@ impl Mapping {
 /// In address order.
 pub fn memory_maps(pid: u32) -> io::Result<Vec<Mapping>> {
     Ok(std::fs::read(format!("/proc/{pid}/maps"))?.split(|&byte| byte == b'\n').filter_map(Mapping::parse).collect())
+}
+
+pub fn threads_of(pid: u32) -> io::Result<Vec<u32>> {
+    let entries = std::fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
+    Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
 }

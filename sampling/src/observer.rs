@@ -3,9 +3,9 @@
 
 use crate::address_space::{AddressSpace, Files, Trampolines};
 use crate::metrics::Metrics;
-use crate::now;
 use crate::perf::{Record, Rings};
 use crate::unwind::StackWalker;
+use crate::{memory_maps, now, threads_of};
 use omnitrace_events::{Frame, Nanos, Reading, Task};
 use rustc_hash::FxHashMap;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
@@ -58,6 +58,8 @@ pub enum Observation {
 pub struct Options {
     /// The first process to read metrics of.
     pub pid: u32,
+    /// Whether it was running before the rings were opened.
+    pub is_attached: bool,
     /// `None` where perf cannot be used. There is then no news of threads either.
     pub rings: Option<Rings>,
     pub metrics_hz: Option<f64>,
@@ -132,11 +134,14 @@ fn observe(
     stop: &OwnedFd,
     mut report: impl FnMut(Vec<Observation>),
 ) {
-    let Options { pid, mut rings, metrics_hz } = options;
+    let Options { pid, is_attached, mut rings, metrics_hz } = options;
     let period_ns = rings.as_ref().map_or(0, |rings| rings.period_ns);
     let mut interpreter =
         Interpreter { metrics: metrics_hz.map(|_| Metrics::default()), period_ns, ..Default::default() };
     interpreter.watch(pid);
+    if is_attached {
+        interpreter.adopt(pid);
+    }
     let mut metrics_due = Nanos(0);
     let mut is_stopping = false;
     loop {
@@ -176,6 +181,17 @@ fn observe(
 impl Interpreter {
     fn watch(&mut self, pid: u32) {
         self.metrics.iter_mut().for_each(|metrics| metrics.watch(pid));
+    }
+
+    /// Learns what perf would have told of a process if it had been there from the start.
+    fn adopt(&mut self, pid: u32) {
+        let process = self.processes.entry(pid).or_default();
+        process.threads = threads_of(pid).map_or(1, |threads| threads.len());
+        memory_maps(pid)
+            .iter()
+            .flatten()
+            .filter(|mapping| mapping.is_code)
+            .for_each(|mapping| process.space.map(mapping, &mut self.files));
     }
 
     fn interpret(&mut self, time: Nanos, record: Record<'_>) {

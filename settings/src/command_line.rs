@@ -11,14 +11,15 @@ const OPERANDS: &str = "operands";
 
 pub struct Invocation {
     pub settings: Settings,
-    /// The program and its arguments, or what else the tool works on. Never empty.
+    /// The program and its arguments, or what else the tool works on. Empty only with a pid.
     pub operands: Vec<OsString>,
 }
 
 fn command(tool: Tool) -> Command {
     let (operand, help) = tool.operand();
-    let operands =
-        Arg::new(OPERANDS).value_name(operand).help(help).required(true).value_parser(value_parser!(OsString));
+    let operands = Arg::new(OPERANDS).value_name(operand).help(help).value_parser(value_parser!(OsString));
+    let can_attach = TABLE.iter().any(|entry| entry.name == "pid" && entry.flag(tool).is_some());
+    let operands = if can_attach { operands.required_unless_present("pid") } else { operands.required(true) };
     let options = TABLE.iter().filter_map(|entry| {
         let flag = entry.flag(tool)?;
         let mut help = entry.help.to_owned();

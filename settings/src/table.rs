@@ -77,6 +77,12 @@ settings! {
     /// program in this folder and `instrumented/NAME` for a library.
     rewritten: Option<Output>, [], [Instrument] "output" "o";
 
+    ["Attaching"]
+    /// Record this running process, and leave it running.
+    pid: Option<u32>, [], [Sample, Instrument] "pid" "p";
+    /// With `--pid`, stop recording after this long and not at Ctrl-C.
+    duration: Option<Seconds>, [], [Sample, Instrument] "duration" "d";
+
     ["Output"]
     /// The folder for the results. `%tag%` stands for the program's name.
     output_path: PathBuf = "omnitrace-%tag%-output", ["OUTPUT_PATH"], [Run, Sample] "output" "o", [Instrument] "output-path" "";

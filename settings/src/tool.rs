@@ -43,10 +43,12 @@ impl Tool {
     pub(crate) fn examples(self) -> &'static str {
         match self {
             Self::Run => "  omnitrace-run -- ./app.inst input.dat\n  omnitrace-run --exact -o results -- ./app.inst",
-            Self::Sample => "  omnitrace-sample ./app input.dat\n  omnitrace-sample -f 1000 -o results ./app",
+            Self::Sample => {
+                "  omnitrace-sample ./app input.dat\n  omnitrace-sample -f 1000 -o results ./app\n  omnitrace-sample -p 4242 --duration 10"
+            }
             Self::Instrument => {
                 "  omnitrace-instrument -- ./app input.dat\n  omnitrace-instrument -MI liblammps -- lmp -in melt.in\n  \
-                 omnitrace-instrument -o app.inst -- ./app\n  omnitrace-instrument --simulate --print-excluded functions -- ./app"
+                 omnitrace-instrument -o app.inst -- ./app\n  omnitrace-instrument -p 4242 --duration 10\n  omnitrace-instrument --simulate --print-excluded functions -- ./app"
             }
             Self::Report => {
                 "  omnitrace-report omnitrace-app-output\n  omnitrace-report --format csv results > profile.csv"

@@ -80,11 +80,7 @@ fn frames_that_we_ended_are_marked() {
     let marked = "select s.name, a.key, count(*) from slice s join args a using (arg_set_id) where a.key like 'debug.un%' group by 1, 2 order by 1";
     let (ran, trace) = sandbox.record("exec omnitrace-instrument -i 0 -- ./killed");
     assert_eq!((ran.status, trace.calls()["step"]), (-libc::SIGKILL, 50_000));
-    assert_eq!(
-        trace.sql([marked])[0],
-        ["die", "main", "stuck", "worker"].map(|name| format!("{name}|debug.unfinished|1"))
-    );
-    // `leap` leaves half of the time by an indirect jump, which is an exit like a tail call's.
+    assert_eq!(trace.sql([marked])[0], ["main", "stuck", "worker"].map(|name| format!("{name}|debug.unfinished|1")));
     let [unwound] = sandbox.record("omnitrace-instrument -i 0 -- ./longjmp").1.sql([marked]);
     assert_eq!(unwound, ["dive|debug.unwound|11000", "leap|debug.unwound|2000"]);
 }

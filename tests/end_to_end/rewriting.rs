@@ -74,7 +74,7 @@ fn a_rewritten_program_works_with_the_usual_tools() {
     sandbox.run("omnitrace-instrument -i 0 -o -- ./app && omnitrace-instrument -R inner -o twice -- app.inst").ok();
     let debug = |file: &str| {
         let session = sandbox
-            .run(&format!("gdb -q -batch -ex 'break inner' -ex run -ex bt -ex next -ex finish ./{file}"))
+            .run(&format!("gdb -q -batch -ex 'set print frame-arguments none' -ex 'break inner' -ex run -ex bt -ex next -ex finish ./{file}"))
             .ok()
             .stdout;
         session.lines().filter(|line| line.starts_with('#')).collect::<Vec<_>>().join("\n")
@@ -163,4 +163,27 @@ fn a_sanitizer_build_is_traced() {
     let (ran, trace) = sandbox.record("omnitrace-instrument -i 0 -- ./app");
     ran.ok();
     assert_eq!(trace.calls()["inner"], 6);
+}
+
+#[test]
+fn the_compilers_own_hooks_are_traced_with_inlined_functions() {
+    let sandbox = Sandbox::new();
+    let program = "static volatile int sink;
+                   static inline void leaf(void) { sink++; }
+                   static inline void inlined(void) { leaf(); leaf(); }
+                   __attribute__((noinline)) void real(void) { inlined(); }
+                   __attribute__((no_instrument_function)) void hidden(void) { real(); }
+                   int main(void) { for (int i = 0; i < 3; i++) { hidden(); leaf(); } return 0; }";
+    sandbox.write("app.c", program);
+    for build in ["gcc -O2", "gcc -O0 -no-pie", "clang-14 -O2"] {
+        let (ran, trace) =
+            sandbox.record(&format!("{build} -finstrument-functions app.c -o app && omnitrace-run ./app"));
+        ran.ok();
+        let [calls] = trace.sql([
+            "select s.name, p.name, count(*), count(s.arg_set_id) from slice s join slice p on s.parent_id = p.id
+                                  where s.category = 'host' group by 1, 2 order by 1, 2",
+        ]);
+        assert_eq!(calls, ["inlined|real|3|0", "leaf|inlined|6|0", "leaf|main|3|0", "real|main|3|0"], "{build}");
+    }
+    assert_eq!(sandbox.record("omnitrace-instrument -i 0 -- ./app").1.calls()["real"], 3, "probes replace the hooks");
 }

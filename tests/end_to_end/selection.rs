@@ -12,7 +12,7 @@ fn each_option_picks_its_functions() {
     for (options, expected) in [
         ("", "main shapes::looping shapes::through_pointer shapes::weak<int>"),
         ("-i 0", "helper helper_starts main shapes::leaf shapes::looping shapes::through_pointer shapes::weak<int>"),
-        ("-i 25", "main"),
+        ("-i 20", "main shapes::looping"),
         ("-r 100", "main"),
         ("-i 1000 --min-instructions-loop 0", "shapes::looping"),
         ("-I leaf$", "main shapes::leaf shapes::looping shapes::through_pointer shapes::weak<int>"),
@@ -25,7 +25,7 @@ fn each_option_picks_its_functions() {
         ("-i 1000 --caller-include ^printf$", "main"),
         ("-i 1000 --dynamic-callsites", "shapes::through_pointer"),
         ("--linkage weak", "shapes::weak<int>"),
-        ("--visibility hidden", "shapes::through_pointer"),
+        ("--visibility protected", "shapes::through_pointer"),
         ("--instruction-exclude '^call r'", "main shapes::looping shapes::weak<int>"),
         ("-M sampling", "main"),
         ("-R weak --label args return file line", "int shapes::weak<int>(int) [choices.cpp:22]"),

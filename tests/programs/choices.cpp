@@ -16,7 +16,7 @@ KEEP int looping(int count) {
     return sum;
 }
 
-KEEP __attribute__((visibility("hidden"))) int through_pointer(int (*function)(int)) { return function(1) + 1; }
+KEEP __attribute__((visibility("protected"))) int through_pointer(int (*function)(int)) { return function(1) + 1; }
 
 template <class T> KEEP T
 weak(T value) { return leaf(value) * 2; }

@@ -5,7 +5,7 @@ mod rewrite;
 
 use anyhow::{Context, Result, ensure};
 use omnitrace_elf::{Image, MappedFile};
-use omnitrace_recorder::{PlanSource, Probes, Program, end_like, record};
+use omnitrace_recorder::{PlanSource, Probes, Program, attach, end_like, record};
 use omnitrace_settings::{Invocation, Tool};
 use std::path::Path;
 
@@ -14,6 +14,16 @@ fn main() -> std::process::ExitCode {
 }
 
 fn instrument(Invocation { settings, mut operands }: Invocation) -> Result<()> {
+    if let Some(pid) = settings.pid {
+        let is_for_files = settings.rewritten.is_some() || settings.simulate || lists::any_to_print(&settings);
+        ensure!(!is_for_files, "-o, --simulate and --print-* work on a file, not with --pid; name the program instead");
+        return attach(
+            pid,
+            &settings,
+            Some(Probes { runtime: omnitrace::RUNTIME, source: PlanSource::planning(&settings) }),
+        );
+    }
+    ensure!(settings.duration.is_none(), "--duration is for a process that is already running; add --pid");
     // A file to read needs no `./`, as one to run does.
     let is_read_only =
         settings.rewritten.is_some() || settings.simulate || operands[0].to_string_lossy().contains(".so");

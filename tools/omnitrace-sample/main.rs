@@ -1,10 +1,11 @@
 //! Records a program's stack samples and metrics.
 
-use omnitrace_recorder::{Program, end_like, record};
+use omnitrace_recorder::{Program, attach, end_like, record};
 use omnitrace_settings::{Invocation, Tool};
 
 fn main() -> std::process::ExitCode {
-    omnitrace::run_tool(Tool::Sample, |Invocation { settings, operands }| {
-        end_like(record(&Program::find(operands)?, &settings, None)?)
+    omnitrace::run_tool(Tool::Sample, |Invocation { settings, operands }| match settings.pid {
+        Some(pid) => attach(pid, &settings, None),
+        None => end_like(record(&Program::find(operands)?, &settings, None)?),
     })
 }

@@ -17,7 +17,7 @@ pub struct Function {
 struct Evidence {
     parent: Option<usize>,
     has_several_parents: bool,
-    /// Some jump into it or out of it would be odd for a tail call.
+    /// Some jump into it would be odd for a tail call.
     looks_like_part: bool,
 }
 
@@ -50,10 +50,9 @@ pub fn group(bodies: &[Body<'_>], surveys: &[Survey], cases: &[Vec<u64>], marks:
         for (target, is_conditional) in direct.chain(cases) {
             let Some(to) = index_at(bodies, target) else { continue };
             let into_middle = target != bodies[to].start;
-            evidence[from].looks_like_part |= into_middle && !bodies[to].is_gap();
-            evidence[to].looks_like_part |= into_middle || is_conditional;
             // A part jumps back into its parent, which does not make the parent a part.
             let is_return_trip = cannot_be_called(&bodies[from]) || is_named_cold(&bodies[from]);
+            evidence[to].looks_like_part |= !is_return_trip && (into_middle || is_conditional);
             if !is_return_trip && *evidence[to].parent.get_or_insert(from) != from {
                 evidence[to].has_several_parents = true;
             }
@@ -61,8 +60,15 @@ pub fn group(bodies: &[Body<'_>], surveys: &[Survey], cases: &[Vec<u64>], marks:
     }
     let parent_of = |index: usize| {
         let (body, found) = (&bodies[index], evidence[index]);
-        let is_part =
-            may_be_part(body, marks) && (cannot_be_called(body) || is_named_cold(body) || found.looks_like_part);
+        let jumps_back = |parent: usize| {
+            jumps(index)
+                .any(|jump| jump.target != bodies[parent].start && bodies[parent].addresses().contains(&jump.target))
+        };
+        let is_part = may_be_part(body, marks)
+            && (cannot_be_called(body)
+                || is_named_cold(body)
+                || found.looks_like_part
+                || found.parent.is_some_and(jumps_back));
         found.parent.filter(|&parent| is_part && !found.has_several_parents && !bodies[parent].is_gap())
     };
     // Of two bodies that claim each other, the cold one is the first: linkers put cold code ahead of the rest.

@@ -1,7 +1,7 @@
 //! Writes the trampolines and the patches that a layout calls for.
 
 use super::assembler::{Assembler, Blank, JMP, RED_ZONE};
-use super::listing::{Flow, Leads, Line, Listing};
+use super::listing::{Flow, Line, Listing};
 use super::probe::{Detour, Form};
 use super::{HOP_BYTES, JUMP_BYTES, decoder};
 use crate::analysis::marks::{ADDRESS_TAKEN, CALLED, CASE, JUMPED_TO, LANDING_PAD};
@@ -126,7 +126,9 @@ impl<'a> Emitter<'a> {
 
     fn probes(&mut self, line: usize, when: When) {
         // To an unwinder a call has not been made yet, and its return address is something that we pushed.
-        let (address, stack_shift) = (self.listing.lines[line].address, if when == When::Calling { 8 } else { 0 });
+        let stack_shift = if when == When::Calling { 8 } else { 0 };
+        let address =
+            if when == When::After { self.listing.lines[line].end() } else { self.listing.lines[line].address };
         for site in self.sites_at(line, when) {
             let form = self.form(site);
             let tag = Tag::new(site.subject as u32, site.kind);
@@ -152,12 +154,13 @@ impl<'a> Emitter<'a> {
         match line.flow {
             Flow::Jump => self.taken(index),
             Flow::Branch => self.branch(index, has_taken_probe),
-            Flow::IndirectJump(Leads::Either) if has_taken_probe => self.jump_either_way(index),
+            Flow::IndirectJump(_) if has_taken_probe => self.jump_either_way(index),
             _ => {
                 self.code.row(Row::COPY, address, 0);
                 self.code.copy(bytes, address);
             }
         }
+        self.probes(index, When::After);
         if line.falls_through() && (line.ends_part || !self.sites.layout.is_moved(index + 1)) {
             self.code.row(Row::GLUE, line.end(), 0);
             self.jump(&[JMP], Target::Address(line.end()));
@@ -201,7 +204,11 @@ impl<'a> Emitter<'a> {
         code.moving_stack(&[0x9c], 8); // pushf
         code.moving_stack(&[0x50], 8); // push rax
         let function = self.listing.function_of(index).clone();
-        let mut inside = Vec::new();
+        let (mut inside, mut outside) = (Vec::new(), Vec::new());
+        for &ret in self.sites.stranded.iter().filter(|ret| function.contains(ret)) {
+            code.to_file(&[0x48, 0x8d, 0x05], self.listing.lines[ret].address, false); // lea rax, [ret]
+            outside.push(code.blank(&[0x48, 0x3b, 0x44, 0x24, 16, 0x0f, 0x84])); // cmp rax, [rsp + 16]; je
+        }
         for part in self.listing.parts(function.clone()) {
             // A jump to the entry itself is a new call.
             let start = self.listing.lines[part.start].address + u64::from(part.start == function.start);
@@ -213,10 +220,8 @@ impl<'a> Emitter<'a> {
             code.bytes(&(len as u32).to_le_bytes());
             inside.push(code.blank(&[0x0f, 0x82])); // jb
         }
-        for leaves in [true, false] {
-            if !leaves {
-                inside.drain(..).for_each(|branch| self.code.point_here(branch));
-            }
+        for (leaves, branches) in [(true, outside), (false, inside)] {
+            branches.into_iter().for_each(|branch| self.code.point_here(branch));
             self.code.row(Row::GLUE, address, RED_ZONE + 24);
             self.code.moving_stack(&[0x58], -8); // pop rax
             self.code.moving_stack(&[0x9d], -8); // popf

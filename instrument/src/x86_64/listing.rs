@@ -237,13 +237,14 @@ fn flow_of(instruction: &Instruction) -> Flow {
     match instruction.flow_control() {
         _ if instruction.memory_base() == Register::EIP || instruction.mnemonic() == Mnemonic::Hlt => Flow::Fixed,
         FlowControl::Next => Flow::Next,
+        FlowControl::Interrupt if instruction.mnemonic() == Mnemonic::Int3 => Flow::Next,
         FlowControl::UnconditionalBranch if is_near => Flow::Jump,
         FlowControl::ConditionalBranch if is_near => Flow::Branch,
         FlowControl::Return if instruction.mnemonic() == Mnemonic::Ret => Flow::Return,
         FlowControl::Call | FlowControl::IndirectCall if instruction.mnemonic() == Mnemonic::Call => Flow::Call,
         FlowControl::UnconditionalBranch | FlowControl::IndirectBranch | FlowControl::Return => Flow::Stop,
         FlowControl::Exception => Flow::Stop,
-        // System calls and traps: the kernel and handlers look at their address.
+        // System calls: cancellation and restarting look at their address.
         _ => Flow::Fixed,
     }
 }

@@ -108,6 +108,10 @@ impl Assembler {
         let position = self.position();
         let skipped = if matches!(form, Form::Inline { keeps_red_zone: false, .. }) { 0 } else { RED_ZONE };
         self.lower_stack(skipped - i16::from(stack_offset));
+        if self.position() == position {
+            // Those two bytes must also be one instruction, or a thread could be between them: an idle prefix.
+            self.bytes(&[0x40]);
+        }
         let (tag_at, detour) = if let Form::Inline { keeps_flags, .. } = form {
             let detour = self.record(Some(tag), skipped, keeps_flags);
             self.lower_stack(i16::from(stack_offset) - skipped);

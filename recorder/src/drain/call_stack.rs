@@ -13,6 +13,11 @@ use omnitrace_events::{Edge, Name, Nanos, Turn};
 /// A stack pointer that is further than this above every frame is on another stack: a signal's or a coroutine's.
 const SAME_STACK_BYTES: u64 = 256 << 10;
 
+/// Frames that make calls are at least 16 bytes apart.
+const INLINE_LEVELS: u64 = 15;
+/// How far to look for the frame that a hook's exit belongs to.
+const MOST_ABANDONED_FRAMES: usize = 4096;
+
 pub type Edges = RoomyVec<Edge>;
 
 /// The thread's core has the records, and clearing their tags takes them over. That is started this far ahead.
@@ -112,27 +117,49 @@ impl CallStack {
     fn apply(&mut self, record: Record, subjects: &mut Subjects, edges: &mut Edges) {
         match record.tag.kind() {
             Tag::ENTRY => {
-                let is_nested = |frames: &[Frame]| frames.last().is_none_or(|top| record.stack < top.stack);
-                if !is_nested(&self.frames) {
+                if self.frames.last().is_some_and(|top| top.stack <= record.stack) {
                     self.unwind_below(record.stack + 1, edges);
                 }
-                let Some(name) = subjects.count(record.tag.id()) else { return };
-                if !is_nested(&self.frames) {
-                    self.switches.push(self.frames.len());
-                    self.plain_above = self.frames.len();
-                }
-                self.frames.push(Frame { stack: record.stack, name, id: record.tag.id() });
-                edges.push(Edge { time: self.time, name, turn: Turn::Begin });
+                self.begin(record.stack, record.tag.id(), subjects, edges);
             }
             Tag::EXIT => match self.find(record.stack + 1, |frame| frame.stack == record.stack) {
                 Some(depth) => self.end_from(depth, Turn::End, edges),
                 // Its entry was before a `fork`, or on a stack that we took for abandoned.
                 None => self.unwind_below(record.stack, edges),
             },
+            Tag::HOOK_ENTRY => {
+                // An inlined function takes a place just below its host's, above that of anything that the host calls.
+                let lowest = record.stack.saturating_sub(INLINE_LEVELS);
+                self.unwind_below(lowest, edges);
+                let below_top =
+                    self.frames.last().map(|top| top.stack.saturating_sub(1)).filter(|&below| below + 1 >= lowest);
+                self.begin(
+                    below_top.map_or(record.stack, |below| below.clamp(lowest, record.stack)),
+                    record.tag.id(),
+                    subjects,
+                    edges,
+                );
+            }
+            // The exit hook may be called after the frame is gone, so only the id tells which ends.
+            Tag::HOOK_EXIT => {
+                let innermost =
+                    self.frames.iter().rev().take(MOST_ABANDONED_FRAMES).position(|frame| frame.id == record.tag.id());
+                innermost.into_iter().for_each(|above| self.end_from(self.frames.len() - 1 - above, Turn::End, edges));
+            }
             Tag::RESUME => self.unwind_below(record.stack, edges),
             Tag::HIT => drop(subjects.count(record.tag.id())),
             _ => subjects.damaged_records += 1,
         }
+    }
+
+    fn begin(&mut self, stack: u64, id: u32, subjects: &mut Subjects, edges: &mut Edges) {
+        let Some(name) = subjects.count(id) else { return };
+        if self.frames.last().is_some_and(|top| top.stack <= stack) {
+            self.switches.push(self.frames.len());
+            self.plain_above = self.frames.len();
+        }
+        self.frames.push(Frame { stack, name, id });
+        edges.push(Edge { time: self.time, name, turn: Turn::Begin });
     }
 
     /// The depth of the outermost frame below `limit`, on the innermost stack where that frame `is_meant`.

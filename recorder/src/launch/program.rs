@@ -54,6 +54,16 @@ impl Program {
         check().with_context(|| format!("cannot run {}", self.path.display()))
     }
 
+    /// For an error from starting it.
+    pub fn explain(&self, error: std::io::Error) -> anyhow::Error {
+        let hint = if error.kind() == std::io::ErrorKind::NotFound {
+            "; the interpreter or loader that it names is missing"
+        } else {
+            ""
+        };
+        anyhow::anyhow!("cannot run {}: {error}{hint}", self.path.display())
+    }
+
     /// Whether it runs with more rights than we have. The loader then preloads nothing, and the kernel stops perf.
     pub fn gains_privileges(&self) -> bool {
         let changes_id = |found: std::fs::Metadata| {

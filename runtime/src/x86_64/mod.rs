@@ -28,6 +28,11 @@ pub fn jump(from: usize, to: usize) -> Option<[u8; 5]> {
     Some([0xe9, a, b, c, d])
 }
 
+/// The displacement in `code`, if that is a [`jump`].
+pub fn jump_displacement(code: &[u8]) -> Option<u32> {
+    Some(u32::from_le_bytes(code.strip_prefix(&[0xe9])?.try_into().ok()?))
+}
+
 /// Whether `code` is a function that only returns, with padding enough for a [`jump`].
 pub fn is_empty_function(code: &[u8; 8]) -> bool {
     const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
@@ -82,4 +87,23 @@ pub fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
     let result = work();
     swap_mask(before);
     result
+}
+
+/// The pid at the other end of a socket. It is zero if that process is in an outer pid namespace, which the type
+/// that `rustix` reads it into cannot hold.
+pub fn peer_pid(socket: &impl rustix::fd::AsRawFd) -> Option<i32> {
+    const GETSOCKOPT: isize = 55;
+    const SOL_SOCKET: usize = 1;
+    const SO_PEERCRED: usize = 17;
+    let (mut credentials, mut len, result): ([i32; 3], u32, isize);
+    (credentials, len) = ([0; 3], 12);
+    // SAFETY: the kernel writes at most `len` bytes, and the length.
+    unsafe {
+        asm!(
+            "syscall",
+            inout("rax") GETSOCKOPT => result, in("rdi") socket.as_raw_fd(), in("rsi") SOL_SOCKET, in("rdx") SO_PEERCRED,
+            in("r10") &mut credentials, in("r8") &mut len, out("rcx") _, out("r11") _, options(nostack),
+        );
+    }
+    (result == 0).then_some(credentials[0])
 }

@@ -9,10 +9,12 @@ use crate::x86_64::PERF_REGISTERS;
 use anyhow::{Context, Result, anyhow};
 use omnitrace_events::Nanos;
 use perf_event_open_sys::bindings::*;
+use perf_event_open_sys::ioctls;
 use ring::Ring;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
 
 /// How much of the stack a sample copies.
 const STACK_BYTES: u32 = 32 << 10;
@@ -22,6 +24,8 @@ const RING_BYTES: std::ops::RangeInclusive<usize> = 128 << 10..=2 << 20;
 
 pub struct Rings {
     rings: Vec<Ring>,
+    /// The events of threads that were running already. They write to the rings too.
+    borrowers: Vec<File>,
     /// The CPU time that one sample stands for.
     pub(crate) period_ns: u64,
 }
@@ -55,11 +59,16 @@ fn attributes(period_ns: Option<u64>, ring_bytes: usize) -> perf_event_attr {
     event
 }
 
-fn open_event(mut attributes: perf_event_attr, cpu: u32) -> io::Result<File> {
+fn open_event(mut attributes: perf_event_attr, tid: u32, cpu: u32) -> io::Result<File> {
     // SAFETY: the kernel reads the attributes, and a result that is not negative is a new descriptor.
     unsafe {
-        let descriptor =
-            perf_event_open_sys::perf_event_open(&mut attributes, 0, cpu as i32, -1, PERF_FLAG_FD_CLOEXEC.into());
+        let descriptor = perf_event_open_sys::perf_event_open(
+            &mut attributes,
+            tid as i32,
+            cpu as i32,
+            -1,
+            PERF_FLAG_FD_CLOEXEC.into(),
+        );
         if descriptor < 0 { Err(io::Error::last_os_error()) } else { Ok(File::from_raw_fd(descriptor)) }
     }
 }
@@ -97,14 +106,42 @@ impl Rings {
         let wanted = if period_ns.is_some() { (ALL_RINGS_BYTES / cpus.len()).next_power_of_two() } else { 0 };
         let mut bytes = wanted.clamp(*RING_BYTES.start(), *RING_BYTES.end());
         while RING_BYTES.contains(&bytes) {
-            let events = cpus.iter().map(|&cpu| open_event(attributes(period_ns, bytes), cpu).map_err(explain));
+            let events = cpus.iter().map(|&cpu| open_event(attributes(period_ns, bytes), 0, cpu).map_err(explain));
             let events = events.collect::<Result<Vec<_>>>()?;
             if let Ok(rings) = events.into_iter().map(|event| Ring::map(event, bytes)).collect() {
-                return Ok(Self { rings, period_ns: period_ns.unwrap_or(0) });
+                return Ok(Self { rings, borrowers: Vec::new(), period_ns: period_ns.unwrap_or(0) });
             }
             bytes /= 2;
         }
         Err(anyhow!("there is not enough locked memory for perf's buffers; raise `ulimit -l`"))
+    }
+
+    /// Watches a running process, with every thread and process that it starts from now on.
+    pub fn open_for_running(pid: u32, frequency_hz: Option<f64>) -> Result<Self> {
+        // It takes a descriptor for each thread on each CPU.
+        let limit = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+        let (mut rings, cpus) = (Self::open(frequency_hz)?, online_cpus()?);
+        let mut attributes = attributes(frequency_hz.map(|_| rings.period_ns), 0);
+        attributes.set_enable_on_exec(0);
+        for tid in crate::threads_of(pid)? {
+            for (ring, &cpu) in rings.rings.iter().zip(&cpus) {
+                let event = match open_event(attributes, tid, cpu) {
+                    Err(error) if error.raw_os_error() == Some(libc::ESRCH) => break,
+                    event => event.map_err(explain)?,
+                };
+                // SAFETY: both are perf events, and neither call takes a pointer.
+                let failed = unsafe {
+                    ioctls::SET_OUTPUT(event.as_raw_fd(), ring.event.as_raw_fd()) < 0
+                        || ioctls::ENABLE(event.as_raw_fd(), 0) < 0
+                };
+                if failed {
+                    return Err(explain(io::Error::last_os_error()));
+                }
+                rings.borrowers.push(event);
+            }
+        }
+        Ok(rings)
     }
 
     pub(crate) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {

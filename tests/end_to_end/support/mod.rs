@@ -104,6 +104,7 @@ impl Drop for Running {
     fn drop(&mut self) {
         if let Ok(None) = self.child.try_wait() {
             signal(-self.pid(), libc::SIGKILL);
+            let _ = self.child.wait();
         }
     }
 }
@@ -149,9 +150,10 @@ impl Sandbox {
     /// A shell line, with our tools on `PATH`, results going to `results`, and `$TESTS` naming this folder's parent.
     pub fn shell(&self, line: &str) -> Command {
         let tools = Path::new(env!("CARGO_BIN_EXE_omnitrace-run")).parent().unwrap();
-        let mut command = Command::new("bash");
+        // A test run in the background starts with SIGINT ignored.
+        let mut command = Command::new("env");
         command
-            .args(["-c", line])
+            .args(["--default-signal", "bash", "-c", line])
             .current_dir(self.0.path())
             .env_clear()
             .env("TESTS", source("tests"))

@@ -1,0 +1,86 @@
+//! Records a process that is already running, and leaves it running.
+
+mod ptrace;
+mod target;
+
+use crate::cache;
+use crate::launch::Inbox;
+use crate::plans::Service;
+use crate::session::{Probes, Session};
+use crate::tasks::is_running;
+use anyhow::{Context, Result, ensure};
+use omnitrace_elf::{Image, MappedFile};
+use omnitrace_events::{Task, attach};
+use omnitrace_sampling::perf::Rings;
+use omnitrace_sampling::{now, threads_of};
+use omnitrace_settings::Settings;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use std::time::{Duration, Instant};
+use target::{Target, explain};
+
+const LATE_START: &str = "Attached late: calls that had already begun have no slices, and programs that it starts get \
+    samples but no probes. MPI, OpenMP, HIP, HSA, ROCTx and CUDA calls cannot be traced after a late start.";
+
+/// Records until the process ends, the duration is over, or we are told to end. It must be called before any thread
+/// is started.
+pub fn attach(pid: u32, settings: &Settings, probes: Option<Probes>) -> Result<()> {
+    record(pid, settings, probes).with_context(|| format!("cannot attach to process {pid}"))
+}
+
+fn record(pid: u32, settings: &Settings, probes: Option<Probes>) -> Result<()> {
+    let (signals, _) = Inbox::open()?;
+    let program = std::fs::read_link(format!("/proc/{pid}/exe")).map_err(|error| explain(pid, error))?;
+    ensure!(pid != std::process::id(), "that is this command itself");
+    let (mut target, mut service) = (None, None);
+    if let Some(probes) = probes {
+        omnitrace_instrument::check_supported(&Image::parse(&MappedFile::open(format!("/proc/{pid}/exe").as_ref())?)?)?;
+        let (opened, listening) = (Target::open(pid, &cache::runtime_library(probes.runtime)?)?, Service::listen()?);
+        opened.load_runtime()?;
+        // The thread that fetches the plans should not have to wait for the planner.
+        probes.source.warm_up(pid);
+        target = Some((opened, listening.address()));
+        service = Some((listening, probes.source));
+    }
+    let mut session = Session::prepare(settings, program.file_name().unwrap_or_default(), service)?;
+    session.notes.extend(target.is_some().then(|| LATE_START.to_owned()));
+    let (start, rings) = (now(), Rings::open_for_running(pid, session.sampling_hz()));
+    let rings = if target.is_none() { Ok(rings?) } else { rings };
+    let recording = session.start(pid, start, rings, true)?;
+
+    let patched = target.iter().try_for_each(|(target, address)| {
+        target.prepare(address).and_then(|()| target.step_with_all_stopped(attach::PATCH))
+    });
+    if patched.is_ok() {
+        let until = settings.duration.map_or("Ctrl-C".to_owned(), |duration| format!("{:?} have passed", duration.0));
+        eprintln!("omnitrace: recording process {pid} until {until}");
+        wait(pid, &signals, settings.duration.map(|duration| duration.0));
+    }
+    let restored = target
+        .iter()
+        .filter(|_| is_there(pid))
+        .try_for_each(|(target, _)| target.step_with_all_stopped(attach::RESTORE));
+    recording.finish(None);
+    patched.and(restored.or_else(|error| {
+        if is_there(pid) { Err(error.context("its probes are off, but its code is not restored")) } else { Ok(()) }
+    }))
+}
+
+fn is_there(pid: u32) -> bool {
+    threads_of(pid).is_ok_and(|threads| threads.into_iter().any(|tid| is_running(Task { pid, tid })))
+}
+
+fn wait(pid: u32, signals: &Inbox, duration: Option<Duration>) {
+    let start = Instant::now();
+    let left = || duration.unwrap_or(Duration::MAX).saturating_sub(start.elapsed());
+    while is_there(pid) && !left().is_zero() {
+        let _ = poll(
+            &mut [PollFd::new(signals, PollFlags::IN)],
+            Timespec::try_from(left().min(Duration::from_millis(50))).ok().as_ref(),
+        );
+        if std::iter::from_fn(|| signals.take())
+            .any(|delivery| [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT].contains(&delivery.signal))
+        {
+            return;
+        }
+    }
+}

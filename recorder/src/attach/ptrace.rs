@@ -1,0 +1,148 @@
+//! One stopped thread of another process, and calling a function on it without its noticing.
+
+use libc::{c_int, c_uint, user_regs_struct};
+use std::io::{self, Error, ErrorKind};
+
+const NT_X86_XSTATE: usize = 0x202;
+/// More than any processor's state today, with AMX.
+const XSTATE_BYTES: usize = 32 << 10;
+const RED_ZONE: u64 = 128;
+/// What the kernel leaves in `rax` for a system call that is to be made again unless a handler runs.
+const RESTART_UNLESS_HANDLED: i64 = -514;
+const DIRECTION_FLAG: u64 = 1 << 10;
+/// `syscall`
+pub const SYSTEM_CALL: [u8; 2] = [0x0f, 0x05];
+
+/// It carries on, from `registers`, when this is dropped.
+pub struct Stopped {
+    pub tid: u32,
+    pub registers: user_regs_struct,
+}
+
+enum Stop {
+    Interrupted,
+    SystemCall,
+}
+
+fn ptrace(request: c_uint, tid: u32, address: usize, data: usize) -> io::Result<()> {
+    // SAFETY: every caller passes what its request takes; pointers are to live buffers of the right size.
+    if unsafe { libc::ptrace(request, tid, address, data) } < 0 { Err(Error::last_os_error()) } else { Ok(()) }
+}
+
+/// Waits for the next stop of our own making. Signals go to the thread, which then goes on as `resume` says.
+fn wait(tid: u32, resume: c_uint) -> io::Result<Stop> {
+    loop {
+        let mut status: c_int = 0;
+        // SAFETY: it only writes the status.
+        if unsafe { libc::waitpid(tid as i32, &mut status, libc::__WALL) } < 0 {
+            return Err(Error::last_os_error());
+        }
+        match (libc::WIFSTOPPED(status), status >> 16, libc::WSTOPSIG(status)) {
+            (false, ..) => return Err(Error::from_raw_os_error(libc::ESRCH)),
+            (_, libc::PTRACE_EVENT_STOP, _) => return Ok(Stop::Interrupted),
+            (_, _, signal) if signal == libc::SIGTRAP | 0x80 => return Ok(Stop::SystemCall),
+            (_, _, signal) => {
+                // Any stop counts as the answer to an interrupt, so one that is wanted has to be asked for again.
+                if resume == libc::PTRACE_CONT {
+                    ptrace(libc::PTRACE_INTERRUPT, tid, 0, 0)?;
+                }
+                ptrace(resume, tid, 0, signal as usize)?;
+            }
+        }
+    }
+}
+
+fn read_registers(tid: u32) -> io::Result<user_regs_struct> {
+    // SAFETY: they are plain numbers.
+    let mut registers: user_regs_struct = unsafe { std::mem::zeroed() };
+    ptrace(libc::PTRACE_GETREGS, tid, 0, &raw mut registers as usize).map(|()| registers)
+}
+
+fn write_registers(tid: u32, registers: &user_regs_struct) -> io::Result<()> {
+    ptrace(libc::PTRACE_SETREGS, tid, 0, std::ptr::from_ref(registers) as usize)
+}
+
+fn transfer_vector_state(request: c_uint, tid: u32, state: &mut Vec<u8>) -> io::Result<()> {
+    let mut buffer = libc::iovec { iov_base: state.as_mut_ptr().cast(), iov_len: state.len() };
+    ptrace(request, tid, NT_X86_XSTATE, &raw mut buffer as usize)?;
+    state.truncate(buffer.iov_len);
+    Ok(())
+}
+
+/// Whether an error only means that the thread has ended.
+pub fn is_gone(error: &Error) -> bool {
+    error.raw_os_error() == Some(libc::ESRCH) || error.kind() == ErrorKind::NotFound
+}
+
+impl Stopped {
+    pub fn new(tid: u32) -> io::Result<Self> {
+        ptrace(libc::PTRACE_SEIZE, tid, 0, libc::PTRACE_O_TRACESYSGOOD as usize)?;
+        ptrace(libc::PTRACE_INTERRUPT, tid, 0, 0)?;
+        wait(tid, libc::PTRACE_CONT)?;
+        let mut stopped = Self { tid, registers: read_registers(tid)? };
+        // A few calls, such as `epoll_wait`, give up when they are merely stopped.
+        if stopped.system_call().is_some_and(|number| number != libc::SYS_close)
+            && stopped.registers.rax as i64 == -i64::from(libc::EINTR)
+        {
+            stopped.registers.rax = RESTART_UNLESS_HANDLED as u64;
+        }
+        Ok(stopped)
+    }
+
+    /// The system call that it is in, or has just come out of.
+    pub fn system_call(&self) -> Option<i64> {
+        Some(self.registers.orig_rax as i64).filter(|&number| number >= 0)
+    }
+
+    /// Where `bytes` of arguments can go.
+    pub fn scratch(&self, bytes: usize) -> u64 {
+        (self.registers.rsp - RED_ZONE - bytes as u64) & !15
+    }
+
+    /// Calls `function` with its stack below `stack`. The word under that must be the address of a [`SYSTEM_CALL`],
+    /// which is how we see the function return: a trap would reset the program's handler if its signal is blocked.
+    pub fn call(&self, function: u64, [rdi, rsi, rdx]: [u64; 3], stack: u64, returns_to: u64) -> io::Result<u64> {
+        let (tid, mut vector_state) = (self.tid, vec![0; XSTATE_BYTES]);
+        transfer_vector_state(libc::PTRACE_GETREGSET, tid, &mut vector_state)?;
+        let eflags = self.registers.eflags & !DIRECTION_FLAG;
+        write_registers(
+            tid,
+            &user_regs_struct {
+                rip: function,
+                rsp: stack - 8,
+                rdi,
+                rsi,
+                rdx,
+                rax: 0,
+                orig_rax: !0,
+                eflags,
+                ..self.registers
+            },
+        )?;
+        let returned = loop {
+            ptrace(libc::PTRACE_SYSCALL, tid, 0, 0)?;
+            let (stop, registers) = (wait(tid, libc::PTRACE_SYSCALL)?, read_registers(tid)?);
+            if matches!(stop, Stop::SystemCall)
+                && (registers.rip, registers.rsp) == (returns_to + SYSTEM_CALL.len() as u64, stack)
+            {
+                break registers;
+            }
+        };
+        // The result stands where the call's number should. Make it a harmless one, and stop where we first did.
+        write_registers(tid, &user_regs_struct { orig_rax: libc::SYS_getpid as u64, ..returned })?;
+        ptrace(libc::PTRACE_SYSCALL, tid, 0, 0)?;
+        wait(tid, libc::PTRACE_SYSCALL)?;
+        write_registers(tid, &self.registers)?;
+        transfer_vector_state(libc::PTRACE_SETREGSET, tid, &mut vector_state)?;
+        ptrace(libc::PTRACE_INTERRUPT, tid, 0, 0)?;
+        ptrace(libc::PTRACE_CONT, tid, 0, 0)?;
+        wait(tid, libc::PTRACE_CONT)?;
+        Ok(returned.orig_rax)
+    }
+}
+
+impl Drop for Stopped {
+    fn drop(&mut self) {
+        let _ = write_registers(self.tid, &self.registers).and_then(|()| ptrace(libc::PTRACE_DETACH, self.tid, 0, 0));
+    }
+}
