@@ -36,6 +36,10 @@ impl Sink for FlatProfile {
 }
 
 impl FlatProfile {
+    pub fn sums(&self, name: Name) -> Sums {
+        self.sums.get(&name).copied().unwrap_or_default()
+    }
+
     pub fn throttled_count(&self) -> usize {
         self.throttled.len()
     }

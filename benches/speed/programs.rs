@@ -2,6 +2,7 @@
 
 use crate::measure::{Bench, heading, row};
 
+#[derive(Clone, Copy)]
 pub struct Workload {
     pub name: &'static str,
     /// A few seconds of work.
@@ -21,7 +22,7 @@ pub const LUA: Workload =
     Workload { name: "lua5.4", command: "lua5.4 $ROOT/tests/workloads/mixed.lua 55", libraries: "" };
 pub const CLANG: Workload = Workload {
     name: "clang",
-    command: "clang++-14 -O2 -std=c++17 -DROUNDS=14 -c $ROOT/tests/workloads/templates.cpp -o templates.o",
+    command: "clang++-14 -O2 -std=c++17 -DROUNDS=7 -c $ROOT/tests/workloads/templates.cpp -o templates.o",
     libraries: "-MI libLLVM libclang-cpp",
 };
 pub const LAMMPS: Workload = Workload {
@@ -58,6 +59,10 @@ pub fn rewrite(bench: &Bench) {
     }
 }
 
+fn with_and_without_libraries(workload: Workload) -> impl Iterator<Item = Workload> {
+    [Workload { libraries: "", ..workload }].into_iter().chain((!workload.libraries.is_empty()).then_some(workload))
+}
+
 pub fn overhead(bench: &Bench) {
     heading(&[
         "`omnitrace-instrument --`, with the defaults",
@@ -66,12 +71,14 @@ pub fn overhead(bench: &Bench) {
         "slower by",
         "first run, which plans",
     ]);
-    for Workload { name, command, libraries } in [PYTHON, SQLITE, LUA, CLANG, LAMMPS] {
+    for Workload { name, command, libraries } in
+        [PYTHON, SQLITE, LUA, CLANG, LAMMPS].into_iter().flat_map(with_and_without_libraries)
+    {
         let traced = format!("omnitrace-instrument {libraries} -- {command}");
         let first = bench.run(&traced).seconds;
         let [plain, ours] = bench.compare(3, [command, &traced]).map(|runs| runs.seconds());
         row(&[
-            name,
+            format!("{name} {libraries}").trim(),
             &format!("{plain:.2} s"),
             &format!("{ours:.2} s"),
             &format!("{:.1}%", 100.0 * (ours / plain - 1.0)),

@@ -69,6 +69,11 @@ impl Entry {
         }
     }
 
+    /// A function that was never looked at, because its whole file was left alone.
+    pub fn of_skipped_file(name: &str, module: &str, address: u64, reason: &str) -> Self {
+        Self { address, name: name.to_owned(), module: module.to_owned(), reason: reason.to_owned(), ..Self::default() }
+    }
+
     pub fn label(&self) -> &str {
         if self.label.is_empty() { &self.name } else { &self.label }
     }
@@ -92,6 +97,8 @@ pub enum Naming {
 }
 
 impl List {
+    pub const ALL: [Self; 5] = [Self::Available, Self::Instrumented, Self::Excluded, Self::Overlapping, Self::Coverage];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Available => "available",

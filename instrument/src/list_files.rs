@@ -93,11 +93,10 @@ fn write_list(list: List, format: ListFormat, inventories: &[Inventory], folder:
     Ok(output.flush()?)
 }
 
-/// Writes every list, in each format, into `folder`.
-pub fn write_lists(inventories: &[Inventory], formats: &[ListFormat], folder: &Path) -> Result<()> {
-    let mut lists = vec![List::Available, List::Instrumented, List::Excluded, List::Overlapping];
-    lists.extend(List::Coverage.of(inventories).next().map(|_| List::Coverage));
-    let files: Vec<_> = lists.into_iter().flat_map(|list| formats.iter().map(move |&format| (list, format))).collect();
+/// Writes each of `lists`, in each format, into `folder`. That for coverage is left out if it is empty.
+pub fn write_lists(inventories: &[Inventory], lists: &[List], formats: &[ListFormat], folder: &Path) -> Result<()> {
+    let lists = lists.iter().copied().filter(|&list| list != List::Coverage || list.of(inventories).next().is_some());
+    let files: Vec<_> = lists.flat_map(|list| formats.iter().map(move |&format| (list, format))).collect();
     let written = fs::create_dir_all(folder).map_err(Into::into).and_then(|()| {
         files.into_par_iter().try_for_each(|(list, format)| write_list(list, format, inventories, folder))
     });

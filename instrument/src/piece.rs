@@ -62,3 +62,27 @@ pub struct Piece {
     pub patches: Vec<PiecePatch>,
     pub redirections: Vec<Redirection>,
 }
+
+impl Piece {
+    /// All of a file's pieces are held at once, so their spare capacity adds up.
+    pub fn shrunk(self) -> Self {
+        fn exact<T>(mut elements: Vec<T>) -> Vec<T> {
+            // A fresh allocation leaves the old one whole for the next piece.
+            let mut exact = Vec::with_capacity(elements.len());
+            exact.append(&mut elements);
+            exact
+        }
+        let Self { subjects, code, fixups, to_start, probes, rows, patches, redirections } = self;
+        let (subjects, code, fixups, to_start) = (exact(subjects), exact(code), exact(fixups), exact(to_start));
+        Self {
+            subjects,
+            code,
+            fixups,
+            to_start,
+            probes: exact(probes),
+            rows: exact(rows),
+            patches: exact(patches),
+            redirections,
+        }
+    }
+}

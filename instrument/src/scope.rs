@@ -17,13 +17,22 @@ const RUNTIMES: &str = "ld- libc.so libc-2 libm.so libm-2 libmvec libdl libpthre
     libcuda libcupti libnvidia libnvrtc libnvJitLink libnvToolsExt libnccl";
 
 impl Selection {
-    /// Whether to plan for a library that a traced process has loaded from `path`.
-    pub fn takes_library(&self, path: &Path) -> bool {
+    pub const SYSTEM_LIBRARY: &str = "in a system library, which --module-include takes";
+
+    /// Why not to plan for a library that a traced process has loaded from `path`, if there is a reason.
+    pub fn reason_to_skip(&self, path: &Path) -> Option<&'static str> {
         let (text, name) = (path.to_string_lossy(), path.file_name().unwrap_or_default().to_string_lossy());
         let is_asked_for = any_match(&self.modules.include, &text) || any_match(&self.modules.restrict, &text);
-        self.only.is_none()
-            && !RUNTIMES.split_whitespace().any(|start| name.starts_with(start))
-            && !any_match(&self.modules.exclude, &text)
-            && (is_asked_for || !SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder)))
+        let reasons = [
+            (!path.is_absolute(), "not in a file"),
+            (
+                RUNTIMES.split_whitespace().any(|start| name.starts_with(start)),
+                "in the C library or a compiler, MPI or GPU runtime",
+            ),
+            (self.only.is_some(), "--mode sampling times only the main function"),
+            (any_match(&self.modules.exclude, &text), "matches --module-exclude"),
+            (!is_asked_for && SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder)), Self::SYSTEM_LIBRARY),
+        ];
+        reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
     }
 }

@@ -3,7 +3,7 @@
 use crate::drain::{Clock, Doorbell, Drain, SharedMemory};
 use crate::launch::{Program, Supervisor};
 use crate::output::{OVERVIEW, OutputFolder};
-use crate::plans::{Lists, PlanSource, Registry, Service};
+use crate::plans::{Lister, Lists, PlanSource, Registry, Service};
 use crate::pump::{Message, Pump, Pumped};
 use crate::sinks::{Sinks, write_overview};
 use crate::summary::Summary;
@@ -95,7 +95,8 @@ pub(crate) struct Recording<'a> {
     folder: OutputFolder,
     trace: PathBuf,
     start: Nanos,
-    source: Option<Arc<PlanSource>>,
+    has_probes: bool,
+    lister: Option<Lister>,
     registry: Arc<Registry>,
     observer: Observer,
     inbox: mpsc::SyncSender<Message>,
@@ -141,6 +142,11 @@ impl<'a> Session<'a> {
             Ok(source)
         });
         let source = source.transpose()?;
+        let lister = source
+            .as_ref()
+            .map(|source| Lister::spawn(Lists::new(settings, &self.folder.path), source))
+            .transpose()?
+            .flatten();
 
         let (file, trace, aside) = self.folder.name_trace(self.trace, settings.use_pid.then_some(pid))?;
         self.notes.extend(aside.map(|aside| format!("An earlier run's files were moved to {}.", aside.display())));
@@ -159,7 +165,8 @@ impl<'a> Session<'a> {
             folder: self.folder,
             trace,
             start,
-            source,
+            has_probes: source.is_some(),
+            lister,
             registry,
             observer,
             inbox,
@@ -179,22 +186,13 @@ impl Recording<'_> {
         let Ok(Pumped { mut sinks, processes, threads, blocks }) = self.pump.join() else {
             return eprintln!("omnitrace: the recorder failed; {} has the run up to that point", self.trace.display());
         };
-        let lists = self
-            .source
-            .as_ref()
-            .filter(|source| source.is_planning())
-            .map(|source| (Lists::new(self.settings, &self.folder.path), source));
-        if self.source.is_some() {
-            sinks.note(&describe_probes(&self.registry, lists.as_ref().map(|(lists, _)| &*lists.folder)));
+        if self.has_probes {
+            sinks.note(&describe_probes(&self.registry, self.lister.as_ref().map(|lister| &*lister.lists.folder)));
         }
         let written = sinks.finish();
 
-        let mut results = Vec::new();
-        results.extend(
-            lists
-                .and_then(|(lists, source)| lists.write(&source.take_inventories()).err())
-                .map(|error| format!("Error: {error:#}.")),
-        );
+        let has_plan = |path: &Path| self.registry.all().iter().any(|plan| plan.original_path == path);
+        let mut results = self.lister.map(|lister| lister.finish(&written.hot_frames, has_plan)).unwrap_or_default();
         if !blocks.is_empty() {
             results.extend(
                 coverage::write(blocks, &self.folder.path)

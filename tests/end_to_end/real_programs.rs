@@ -86,3 +86,22 @@ fn lammps_computes_the_same() {
     assert_eq!(trace.calls()["LAMMPS_NS::PairLJCut::compute"], 41);
     assert_nearly_all_probed(&trace, "liblammps");
 }
+
+#[test]
+fn every_hot_function_is_timed_or_listed_with_the_reason() {
+    let sandbox = Sandbox::new();
+    for command in [
+        "python3.11 $TESTS/workloads/mixed.py 5",
+        "sqlite3 -cmd '.parameter set @rounds 4' < $TESTS/workloads/mixed.sql",
+    ] {
+        let (_, trace) = sandbox.record(&format!("omnitrace-instrument --sampling-freq 2000 -- {command}"));
+        let (timed, sampled) = (trace.calls(), trace.profile("timer_sampling"));
+        let excluded = sandbox.read(trace.0.with_file_name("instrumentation/excluded.txt"));
+        let all_ns: u64 = sampled.values().map(|row| row.self_ns).sum();
+        let hot: Vec<_> =
+            sampled.values().filter(|row| row.total_ns > all_ns / 100 && !row.name.starts_with('[')).collect();
+        let is_unexplained = |name: &&String| !timed.contains_key(*name) && !excluded.contains(&format!("  {name}  "));
+        assert!(hot.len() > 20);
+        assert_eq!(hot.iter().map(|row| &row.name).filter(is_unexplained).collect::<Vec<_>>(), [""; 0], "{command}");
+    }
+}

@@ -84,7 +84,7 @@ pub fn emit(mut sites: Sites<'_>, may_inline: bool) -> Piece {
         emitter.connect(run);
     }
     let piece = emitter.code.piece;
-    Piece { subjects: sites.subjects, ..piece }
+    Piece { subjects: sites.subjects, ..piece }.shrunk()
 }
 
 impl<'a> Emitter<'a> {

@@ -24,6 +24,32 @@ pub fn identity(metadata: &Metadata) -> [i64; 6] {
     ]
 }
 
+/// A plan and its inventory.
+pub enum Stored {
+    Fresh(Planned),
+    /// The program is waiting for the plan, so the inventory is decoded later.
+    Cached {
+        bytes: MappedFile,
+        inventory: std::ops::Range<usize>,
+    },
+}
+
+impl Stored {
+    pub fn plan(&self) -> &[u8] {
+        match self {
+            Self::Fresh(planned) => &planned.plan,
+            Self::Cached { bytes, inventory } => &bytes[..inventory.start],
+        }
+    }
+
+    pub fn into_inventory(self) -> Inventory {
+        match self {
+            Self::Fresh(planned) => planned.inventory,
+            Self::Cached { bytes, inventory } => Inventory::decode(&bytes[inventory]).unwrap_or_default(),
+        }
+    }
+}
+
 pub struct CacheEntry(PathBuf);
 
 impl CacheEntry {
@@ -35,14 +61,13 @@ impl CacheEntry {
         Some(Self(cache::folder()?.join(format!("plans/{:032x}", xxh3_128(format!("{key:?}").as_bytes())))))
     }
 
-    pub fn load(&self) -> Option<Planned> {
-        let mut bytes = fs::read(&self.0).ok()?;
+    pub fn load(&self) -> Option<Stored> {
+        let bytes = MappedFile::open(&self.0).ok()?;
         let (checked, _) =
             bytes.split_last_chunk().filter(|(checked, checksum)| xxh3_64(checked).to_le_bytes() == **checksum)?;
-        let (both, plan_len) = checked.split_last_chunk().map(|(both, &len)| (both, usize::from_le_bytes(len)))?;
-        let inventory = Inventory::decode(both.get(plan_len..)?).ok()?;
-        bytes.truncate(plan_len);
-        Some(Planned { plan: bytes, inventory })
+        let (both, plan_len) =
+            checked.split_last_chunk().map(|(both, &len)| (both.len(), usize::from_le_bytes(len)))?;
+        (plan_len <= both).then_some(Stored::Cached { bytes, inventory: plan_len..both })
     }
 
     /// A plan that cannot be stored is only made again next time.

@@ -4,12 +4,14 @@
 //! planning; the `registry` gives that plan its ids.
 
 mod disk_cache;
+mod lists;
 mod planning;
 mod registry;
 mod service;
 mod source;
 
-pub use planning::{Lists, plan_file};
+pub use lists::{Lister, Lists};
+pub use planning::plan_file;
 pub use registry::Registry;
 pub use service::{Report, Service};
 pub use source::PlanSource;

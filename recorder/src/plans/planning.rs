@@ -3,9 +3,9 @@
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 use omnitrace_elf::{Image, MappedFile, find_debug_file};
-use omnitrace_instrument::{Coverage, Input, Inventory, Label, ListFormat, Patterns, Planned, Selection, SizeLimit};
-use omnitrace_settings::{self as settings, Format, LabelPart, Mode, Settings};
-use std::path::{Path, PathBuf};
+use omnitrace_instrument::{Coverage, Input, Label, Patterns, Planned, Selection, SizeLimit};
+use omnitrace_settings::{self as settings, LabelPart, Mode, Settings};
+use std::path::Path;
 use std::time::Duration;
 
 /// For smaller files the planner is done before anyone could read its progress.
@@ -75,30 +75,4 @@ pub fn plan_file(file: &MappedFile, path: &Path, settings: &Settings) -> Result<
         plan_image(&image, find_debug_file(&image, path).as_ref(), &path.canonicalize()?, &selection(settings))
     };
     plan().with_context(|| format!("cannot instrument {}", path.display()))
-}
-
-/// Where and how the lists of functions are written.
-pub struct Lists {
-    pub folder: PathBuf,
-    formats: Vec<ListFormat>,
-}
-
-impl Lists {
-    pub fn new(settings: &Settings, output_folder: &Path) -> Self {
-        let formats =
-            if settings.print_format.is_empty() { &[Format::Text, Format::Json] } else { &settings.print_format[..] };
-        let formats = formats.iter().map(|format| match format {
-            Format::Text => ListFormat::Text,
-            Format::Json => ListFormat::Json,
-            Format::Xml => ListFormat::Xml,
-        });
-        Self {
-            folder: settings.print_dir.as_deref().unwrap_or(output_folder).join(crate::output::LISTS),
-            formats: formats.collect(),
-        }
-    }
-
-    pub fn write(&self, inventories: &[Inventory]) -> Result<()> {
-        omnitrace_instrument::write_lists(inventories, &self.formats, &self.folder)
-    }
 }

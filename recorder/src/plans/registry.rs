@@ -20,7 +20,7 @@ pub struct LoadedPlan {
     pub bytes: MappedFile,
     /// What the kernel calls mappings of `file`.
     pub mapped_path: PathBuf,
-    original_name: String,
+    pub original_path: PathBuf,
 }
 
 impl LoadedPlan {
@@ -31,7 +31,11 @@ impl LoadedPlan {
     pub fn name(&self, function: &Function) -> String {
         let plan = self.plan();
         match function.flags & Function::LABELLED {
-            0 => function_name(plan.name(function), &self.original_name, plan.address(function.offset.into()).0),
+            0 => function_name(
+                plan.name(function),
+                &self.original_path.file_name().unwrap_or_default().to_string_lossy(),
+                plan.address(function.offset.into()).0,
+            ),
             _ => String::from_utf8_lossy(plan.name(function)).into_owned(),
         }
     }
@@ -74,7 +78,7 @@ impl Registry {
             bytes: MappedFile::map(&file)?,
             file,
             mapped_path: format!("/memfd:{name} (deleted)").into(),
-            original_name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            original_path: path.to_owned(),
         });
         let mut plans = self.plans.lock().unwrap();
         let place =

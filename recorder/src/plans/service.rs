@@ -185,8 +185,8 @@ impl Server {
     fn load(&self, path: &Path, is_program: bool) -> Result<Option<Arc<LoadedPlan>>> {
         let file = MappedFile::open(path).context("it was deleted or is not visible to the recorder")?;
         let image = Image::parse(&file)?;
-        let Some(bytes) = self.source.plan_for(path, &file, &image, is_program)? else { return Ok(None) };
-        let loaded = self.registry.add(&bytes, &image, path)?;
+        let register = |plan: &[u8]| self.registry.add(plan, &image, path);
+        let Some(loaded) = self.source.with_plan(path, &file, &image, is_program, register)? else { return Ok(None) };
         let (plan, original_path) = (MappedFile::map(&loaded.file)?, path.to_owned());
         self.observer.add_trampolines(Trampolines { path: loaded.mapped_path.clone(), plan, original_path });
         Ok((!loaded.plan().functions.is_empty()).then_some(loaded))

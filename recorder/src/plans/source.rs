@@ -1,15 +1,12 @@
 //! Where a file's plan comes from.
 
-use super::disk_cache::CacheEntry;
+use super::disk_cache::{CacheEntry, Stored};
 use super::planning::{plan_image, selection};
 use anyhow::{Context, Result};
 use omnitrace_elf::{Image, MappedFile, find_debug_file};
-use omnitrace_instrument::{
-    Inventory, Planned, Selection, calls_hooks, check_supported, embedded_plan, plan_for_hooks,
-};
+use omnitrace_instrument::{Inventory, Selection, calls_hooks, check_supported, embedded_plan, plan_for_hooks};
 use omnitrace_sampling::memory_maps;
 use omnitrace_settings::Settings;
-use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -19,7 +16,7 @@ use std::sync::Mutex;
 #[derive(Default)]
 pub struct PlanSource {
     selection: Option<Selection>,
-    inventories: Mutex<Vec<Inventory>>,
+    planned: Mutex<Vec<Stored>>,
 }
 
 impl PlanSource {
@@ -27,47 +24,53 @@ impl PlanSource {
         Self { selection: Some(selection(settings)), ..Self::default() }
     }
 
-    pub(crate) fn is_planning(&self) -> bool {
-        self.selection.is_some()
+    pub(super) fn selection(&self) -> Option<&Selection> {
+        self.selection.as_ref()
     }
 
     /// Those of the files that have been planned for since the last call.
     pub fn take_inventories(&self) -> Vec<Inventory> {
-        std::mem::take(&mut self.inventories.lock().unwrap())
+        let planned = std::mem::take(&mut *self.planned.lock().unwrap());
+        planned.into_iter().map(Stored::into_inventory).collect()
     }
 
-    pub(super) fn plan_for<'a>(
+    /// Hands the file's plan, if it is to have one, to `take`.
+    pub(super) fn with_plan<T>(
         &self,
         path: &Path,
         file: &MappedFile,
-        image: &Image<'a>,
+        image: &Image<'_>,
         is_program: bool,
-    ) -> Result<Option<Cow<'a, [u8]>>> {
+        take: impl FnOnce(&[u8]) -> Result<T>,
+    ) -> Result<Option<T>> {
         if let Some(plan) = embedded_plan(image) {
-            return Ok(Some(plan.into()));
+            return take(plan).map(Some);
         }
-        let is_taken = |selection: &&Selection| {
-            (is_program || selection.takes_library(path)) && image.sections.iter().any(|section| section.is_code)
-        };
-        let Some(selection) = self.selection.as_ref().filter(is_taken) else {
-            let for_hooks = || {
-                plan_for_hooks(
-                    image,
-                    find_debug_file(image, path).as_deref().and_then(|file| Image::parse(file).ok()).as_ref(),
-                )
-            };
-            return calls_hooks(image).then(|| for_hooks().map(Cow::from)).transpose();
+        let has_code = image.sections.iter().any(|section| section.is_code);
+        let selection = self
+            .selection
+            .as_ref()
+            .filter(|selection| has_code && (is_program || selection.reason_to_skip(path).is_none()));
+        if selection.is_none() && !calls_hooks(image) {
+            return Ok(None);
+        }
+        let debug_file = find_debug_file(image, path);
+        let Some(selection) = selection else {
+            return take(&plan_for_hooks(
+                image,
+                debug_file.as_deref().and_then(|file| Image::parse(file).ok()).as_ref(),
+            )?)
+            .map(Some);
         };
         check_supported(image)?;
-        let debug_file = find_debug_file(image, path);
         let entry = CacheEntry::new(path, file, debug_file.as_ref(), selection);
-        let Planned { plan, inventory } = match entry.as_ref().and_then(CacheEntry::load) {
-            Some(planned) => planned,
-            None => plan_image(image, debug_file.as_ref(), path, selection)
-                .inspect(|planned| entry.iter().for_each(|entry| entry.store(planned)))?,
-        };
-        self.inventories.lock().unwrap().push(inventory);
-        Ok(Some(plan.into()))
+        let stored = entry.as_ref().and_then(CacheEntry::load).map(Ok).unwrap_or_else(|| {
+            let planned = plan_image(image, debug_file.as_ref(), path, selection);
+            planned.inspect(|planned| entry.iter().for_each(|entry| entry.store(planned))).map(Stored::Fresh)
+        })?;
+        let taken = take(stored.plan());
+        self.planned.lock().unwrap().push(stored);
+        taken.map(Some)
     }
 
     /// Gets the plans for a running process's files into the cache. What fails now is reported when it is asked for.
@@ -77,14 +80,14 @@ impl PlanSource {
         for path in code.map(|mapping| mapping.path).collect::<BTreeSet<_>>() {
             let _ = self.plan_for_path(&path, path == program);
         }
-        self.take_inventories();
+        self.planned.lock().unwrap().clear();
     }
 
     /// Returns the file's loader, if it names one.
     fn plan_for_path(&self, path: &Path, is_program: bool) -> Result<Option<String>> {
         let file = MappedFile::open(path)?;
         let planned = Image::parse(&file).and_then(|image| {
-            self.plan_for(&path.canonicalize()?, &file, &image, is_program)?;
+            self.with_plan(&path.canonicalize()?, &file, &image, is_program, |_| Ok(()))?;
             Ok(image.interpreter().map(|loader| String::from_utf8_lossy(loader).into_owned()))
         });
         planned.with_context(|| format!("cannot instrument {}", path.display()))

@@ -8,7 +8,7 @@ pub use overview::write_overview;
 
 use backpressure::Backpressure;
 use omnitrace_analysis::{FlatProfile, Profiler, SampleSlices, count, duration};
-use omnitrace_events::{Event, Nanos, Sink};
+use omnitrace_events::{Event, Frame, FrameInfo, NameTable, Nanos, Sink};
 use omnitrace_perfetto::TraceWriter;
 use std::io;
 use volume::Volume;
@@ -20,10 +20,14 @@ pub struct Sinks {
     volume: Option<Volume>,
     timeline: Backpressure,
     profile: FlatProfile,
+    /// One frame for each function that samples have had.
+    sampled: NameTable<Option<Frame>>,
 }
 
 pub struct Written {
     pub profile: FlatProfile,
+    /// A frame of each function that is on the stack for 1% of the sampled time.
+    pub hot_frames: Vec<FrameInfo>,
     pub slices: u64,
     pub trace_bytes: io::Result<u64>,
 }
@@ -31,13 +35,14 @@ pub struct Written {
 impl Sinks {
     /// Without a budget for slices, every one is kept.
     pub fn new(writer: TraceWriter, slice_budget: Option<u64>) -> Self {
-        let (profiler, sample_slices, profile) = Default::default();
+        let (profiler, sample_slices, profile, sampled) = Default::default();
         Self {
             profiler,
             sample_slices,
             volume: slice_budget.map(Volume::new),
             timeline: Backpressure::new(writer),
             profile,
+            sampled,
         }
     }
 
@@ -88,7 +93,13 @@ impl Sinks {
         }
         self.send_totals();
         self.timeline.accept(Event::End);
+        let sampled =
+            self.sampled.as_slice().iter().flatten().map(|frame| (frame, self.profile.sums(frame.function())));
+        let all_ns: u64 = sampled.clone().map(|(_, sums)| sums.self_ns).sum();
+        let hot_frames =
+            sampled.filter(|(_, sums)| sums.total_ns >= all_ns / 100).map(|(frame, _)| frame.info()).collect();
         Written {
+            hot_frames,
             profile: self.profile,
             slices: self.timeline.writer.slice_count(),
             trace_bytes: self.timeline.writer.finish(),
@@ -102,7 +113,10 @@ impl Sink for Sinks {
         self.profile.accept(event);
         match (event, &mut self.volume) {
             (Event::Slices { track, edges }, Some(volume)) => return volume.admit(track, edges, &mut self.timeline),
-            (Event::Sample(sample), _) => self.sample_slices.add(&sample, &mut self.timeline),
+            (Event::Sample(sample), _) => {
+                sample.stack.iter().for_each(|&frame| *self.sampled.entry(frame.function()) = Some(frame));
+                self.sample_slices.add(&sample, &mut self.timeline);
+            }
             (Event::ThreadEnd(task), volume) => {
                 self.sample_slices.end_thread(task, &mut self.timeline);
                 volume.iter_mut().for_each(|volume| volume.thinner.end_thread(task));
