@@ -122,3 +122,22 @@ fn clang_o2() {
 fn clang_os() {
     check_all(CLANG, "-Os", false);
 }
+
+#[test]
+fn no_patch_covers_a_case_in_any_kind_of_table() {
+    let sandbox = Sandbox::new();
+    for compiler in ["gcc -O0", "gcc -O2", "gcc -Os", "clang-14 -O2"] {
+        for model in ["", "-mcmodel=large", "-fno-pie -no-pie"] {
+            for offset in ["char", "short", "int", "long"] {
+                let build = format!("{compiler} {model} -DOFFSET={offset} $TESTS/programs/label_tables.c -o app");
+                let alone = sandbox.run(&format!("{build} && ./app")).ok();
+                let (traced, trace) = sandbox.record("omnitrace-instrument -i 0 -- ./app");
+                assert_eq!((traced.status, traced.stdout), (0, alone.stdout), "{build}");
+                let calls = trace.calls();
+                // A table of bytes proves too little, so that function may be skipped.
+                let names = &["tail_bytes", "falling", "by_offset"][..if offset == "char" { 2 } else { 3 }];
+                assert!(names.iter().all(|&name| calls.get(name) == Some(&7)), "{build}: {calls:?}");
+            }
+        }
+    }
+}

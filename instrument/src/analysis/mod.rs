@@ -26,8 +26,8 @@ pub struct Analysis<'a> {
     pub bodies: Vec<Body<'a>>,
     /// One for each body.
     pub surveys: Vec<Survey>,
-    /// For each body, whether it has a jump table of offsets.
-    pub has_offset_table: Vec<bool>,
+    /// One for each body.
+    pub explained: Vec<jump_tables::Explained>,
     /// In the order of their entries.
     pub functions: Vec<Function>,
     /// Whether any code takes flags from its caller or callee, which only assembly does.
@@ -57,6 +57,7 @@ impl<'a> Analysis<'a> {
             imports.extend(imports.get(&slot).map(|&name| (stub, name)));
         }
 
+        let offset_table = image.dynamic(object::elf::DT_PLTGOT);
         let surveys: Vec<_> = (bodies.par_iter_mut())
             .map(|body| {
                 let handlers = body.unwind.and_then(|record| record.handlers);
@@ -64,7 +65,7 @@ impl<'a> Analysis<'a> {
                     body.defect = Some(Reason::UnreadableHandlers);
                 }
                 marks.set_instruction(body.end());
-                survey::survey(body, image.is_position_independent(), &marks)
+                survey::survey(body, image.is_position_independent(), offset_table, &marks)
             })
             .collect();
 
@@ -73,14 +74,16 @@ impl<'a> Analysis<'a> {
             .zip(&surveys)
             .map(|(body, survey)| jump_tables::candidates(image, &marks, body, survey))
             .collect();
-        let mut table_starts: Vec<_> = tables.iter().flatten().map(|table| table.address).collect();
+        let wide_tables = || tables.iter().flatten().filter(|table| !table.is_narrow());
+        let mut table_starts: Vec<_> = wide_tables().map(|table| table.address).collect();
         table_starts.sort_unstable();
         // A table inside a function is data, however well it decodes.
-        let own_base = |table: &&jump_tables::Table| table.base.is_none_or(|base| base == table.address);
-        tables.iter().flatten().filter(own_base).for_each(|table| marks.set(table.address, DATA));
-        let cases: Vec<_> =
-            tables.par_iter().map(|tables| jump_tables::mark(image, &marks, tables, &table_starts)).collect();
-        let has_offset_table = tables.iter().map(|tables| tables.iter().any(|table| table.base.is_some())).collect();
+        wide_tables().filter(|table| !table.counts_from_label()).for_each(|table| marks.set(table.address, DATA));
+        let (cases, explained): (Vec<_>, Vec<_>) = (bodies.par_iter().zip(&tables))
+            .map(|(body, tables)| {
+                (jump_tables::mark(&marks, body, tables, &table_starts), jump_tables::explained(&marks, body, tables))
+            })
+            .unzip();
 
         let functions = functions::group(&bodies, &surveys, &cases, &marks);
         let passes_flags = functions.iter().any(|function| surveys[function.parts[0]].reads_flags_at_start)
@@ -95,7 +98,7 @@ impl<'a> Analysis<'a> {
             marks,
             bodies,
             surveys,
-            has_offset_table,
+            explained,
             functions,
             imports,
         })

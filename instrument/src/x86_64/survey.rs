@@ -34,6 +34,8 @@ pub struct Survey {
     pub has_call: bool,
     pub has_indirect_call: bool,
     pub has_indirect_jump: bool,
+    /// It adds up addresses from offsets, those of its callees too.
+    pub has_large_model: bool,
     pub reads_flags_at_start: bool,
     pub reads_flags_after_call: bool,
     pub references: Vec<Reference>,
@@ -46,7 +48,8 @@ pub struct Survey {
     pub defect: Option<Reason>,
 }
 
-pub fn survey(body: &Body<'_>, is_position_independent: bool, marks: &Marks) -> Survey {
+/// `offset_table` is the address of the global offset table.
+pub fn survey(body: &Body<'_>, is_position_independent: bool, offset_table: Option<u64>, marks: &Marks) -> Survey {
     let mut found = Survey::default();
     let mut decoder = decoder(body.bytes, body.start);
     let mut instruction = Instruction::default();
@@ -87,6 +90,14 @@ pub fn survey(body: &Body<'_>, is_position_independent: bool, marks: &Marks) -> 
             }
         } else if !is_position_independent {
             found.note_absolute_operands(&instruction, body, marks);
+        } else if instruction.code() == Code::Mov_r64_imm64
+            && let (Some(table), Ok(offset)) = (offset_table, i32::try_from(instruction.immediate64() as i64))
+        {
+            // Only the large code model spends 64 bits on so small a number: an offset from that table.
+            let address = table.wrapping_add_signed(offset.into());
+            found.has_large_model = true;
+            marks.set(address, ADDRESS_TAKEN);
+            found.note_address(address, body);
         }
         if !loose_labels.is_empty()
             && instruction.code() == Code::Mov_rm64_r64
