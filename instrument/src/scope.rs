@@ -7,28 +7,59 @@ use std::path::Path;
 /// Libraries under these are the system's, and are left alone unless asked for.
 const SYSTEM_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr", "/opt"];
 
-/// The starts of the names of the C library and of compiler, MPI and GPU runtimes. Their calls are traced in other
-/// ways or not at all, and they are full of code that must not be moved.
-const RUNTIMES: &str = "ld- libc.so libc-2 libm.so libm-2 libmvec libdl libpthread librt.so librt-2 libutil libresolv libnss_ \
-    libomnitrace libstdc++ libc++ libgcc_s libunwind libatomic libquadmath libgfortran libflang libFortran libifcore libifport \
-    libimf libsvml libirng libintlc libgomp libomp libiomp libasan libtsan libubsan liblsan libhwasan libclang_rt libstd- \
-    libmpi libopen-pal libopen-rte libpmi libmca_ mca_ libucp libucs libuct libucm libfabric \
-    libamdhip libhiprtc libhsa libamd_comgr libamd_smi librocm_smi librocprof libroctracer libroctx librccl libdrm \
-    libcuda libcupti libnvidia libnvrtc libnvJitLink libnvToolsExt libnccl";
+/// The names of the C library and of compiler, MPI and GPU runtimes, without versions; `*` ends those of families.
+/// Their calls are traced in other ways or not at all, and they are full of code that must not be moved.
+const RUNTIMES: &str = "ld ld-linux* ld-musl* libc libm libmvec libdl libpthread librt libutil libresolv libnss_* \
+    libomnitrace* libstdc++ libc++ libc++abi libgcc_s libunwind libunwind-* libatomic libquadmath libgfortran \
+    libflang libflangrti libflang_rt* libFortranRuntime libFortranDecimal libifcore libifcoremt libifport \
+    libimf libsvml libirng libintlc libgomp libgomp-plugin-* libomp libomp5 libompd libompstub libomptarget* libiomp5 \
+    libiompstubs5 libasan libtsan libubsan liblsan libhwasan libclang_rt* libstd \
+    libmpi libmpi_mpifh* libmpi_usempi* libmpi_cxx libmpi_java libmpi_ilp64 libmpi_gtl_* libmpi_cray libmpi_gnu* \
+    libmpi_intel libmpi_nvidia libmpi_amd libmpi_aocc libmpi_ibm* libmpi_abi libmpich* libmpicxx libmpifort* \
+    libopen-pal libopen-rte libpmi libpmi2 libpmix libmca_* mca_* libucp libucs libucs_* libuct libuct_* libucm \
+    libucm_* libfabric libamdhip64 libhiprtc libhiprtc-builtins libhsa-* libhsakmt libamd_comgr libamd_smi \
+    librocm_smi64 librocprofiler* librocprof-* libroctracer64 libroctracer_tool libroctx64 librccl librccl-net* libdrm \
+    libdrm_* libcuda libcudart libcudadebugger libcupti libnvidia-* libnvrtc libnvrtc-builtins libnvJitLink \
+    libnvToolsExt libnccl libnccl-net*";
+
+fn is_runtime(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let name = name.split(".so").next().unwrap_or_default();
+    // As in libc-2.28.so, or with the hash that Rust and Python's wheels add.
+    let is_version = |rest: &str| {
+        rest.starts_with(['-', '.'])
+            && rest.contains(|letter: char| letter.is_ascii_digit())
+            && rest.chars().all(|letter| letter.is_ascii_hexdigit() || "-.".contains(letter))
+    };
+    RUNTIMES.split_whitespace().any(|runtime| match runtime.strip_suffix('*') {
+        Some(family) => name.starts_with(family),
+        None => name.strip_prefix(runtime).is_some_and(|rest| rest.is_empty() || is_version(rest)),
+    })
+}
 
 impl Selection {
     pub const SYSTEM_LIBRARY: &str = "in a system library, which --module-include takes";
 
+    fn asks_for(&self, path: &Path) -> bool {
+        let text = path.to_string_lossy();
+        any_match(&self.modules.include, &text) || any_match(&self.modules.restrict, &text)
+    }
+
+    /// Whether the user has named a library that is never taken.
+    pub fn asks_in_vain_for(&self, path: &Path) -> bool {
+        let is_ours = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libomnitrace"));
+        self.asks_for(path)
+            && is_runtime(path)
+            && !is_ours
+            && !any_match(&self.modules.exclude, &path.to_string_lossy())
+    }
+
     /// Why not to plan for a library that a traced process has loaded from `path`, if there is a reason.
     pub fn reason_to_skip(&self, path: &Path) -> Option<&'static str> {
-        let (text, name) = (path.to_string_lossy(), path.file_name().unwrap_or_default().to_string_lossy());
-        let is_asked_for = any_match(&self.modules.include, &text) || any_match(&self.modules.restrict, &text);
+        let (text, is_asked_for) = (path.to_string_lossy(), self.asks_for(path));
         let reasons = [
             (!path.is_absolute(), "not in a file"),
-            (
-                RUNTIMES.split_whitespace().any(|start| name.starts_with(start)),
-                "in the C library or a compiler, MPI or GPU runtime",
-            ),
+            (is_runtime(path), "in the C library or a compiler, MPI or GPU runtime"),
             (self.only.is_some(), "--mode sampling times only the main function"),
             (any_match(&self.modules.exclude, &text), "matches --module-exclude"),
             (!is_asked_for && SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder)), Self::SYSTEM_LIBRARY),

@@ -113,3 +113,19 @@ fn coverage_counts_functions_and_blocks() {
     };
     assert_eq!(([6, 8, 10, 11].map(count), timed), ([10, 0, 10, 10], 2));
 }
+
+#[test]
+fn only_real_runtimes_are_left_out_by_name() {
+    let sandbox = Sandbox::new();
+    sandbox.write("app.c", "int helper(int); int main(void) { return helper(0); }");
+    let taken = ["utils", "dlib", "cudaSolver", "mpitools", "c-client"].map(|name| (name, true));
+    for (name, is_taken) in taken.into_iter().chain(["mpi_mpifh", "cudart", "gomp-a34b3233"].map(|name| (name, false)))
+    {
+        let (ran, trace) = sandbox.record(&format!(
+            "gcc -shared -fPIC -DNAME=helper $TESTS/programs/library.c -o lib{name}.so && gcc app.c ./lib{name}.so -o app &&
+             omnitrace-instrument -i 0 -MI lib{name} -- ./app"
+        ));
+        assert_eq!(trace.calls().contains_key("helper"), is_taken, "{name}");
+        assert_eq!(ran.ok().stderr.contains("never patched"), !is_taken, "{name}");
+    }
+}

@@ -2,7 +2,7 @@
 
 use super::disk_cache::{CacheEntry, Stored};
 use super::planning::{plan_image, selection};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use omnitrace_elf::{Image, MappedFile, find_debug_file};
 use omnitrace_instrument::{Inventory, Selection, calls_hooks, check_supported, embedded_plan, plan_for_hooks};
 use omnitrace_sampling::memory_maps;
@@ -47,11 +47,15 @@ impl PlanSource {
             return take(plan).map(Some);
         }
         let has_code = image.sections.iter().any(|section| section.is_code);
-        let selection = self
-            .selection
-            .as_ref()
-            .filter(|selection| has_code && (is_program || selection.reason_to_skip(path).is_none()));
+        let selection = self.selection.as_ref().filter(|selection| {
+            has_code && (is_program || embedded.is_some() || selection.reason_to_skip(path).is_none())
+        });
         if selection.is_none() && !calls_hooks(image) {
+            ensure!(
+                !self.selection.as_ref().is_some_and(|selection| selection.asks_in_vain_for(path)),
+                "the C library and compiler, MPI and GPU runtimes are never patched, even with -MI or -MR; \
+                 `omnitrace-sample` shows the time in them"
+            );
             return Ok(None);
         }
         let debug_file = find_debug_file(image, path);
