@@ -93,6 +93,11 @@ pub(crate) fn any_match(patterns: &[Regex], text: &str) -> bool {
 }
 
 impl Selection {
+    /// Whether no option has a say in the plan.
+    pub fn is_default(&self) -> bool {
+        format!("{:?}", Self { list_instructions: false, ..self.clone() }) == format!("{:?}", Self::default())
+    }
+
     pub(crate) fn decide(&self, candidate: &Candidate<'_>) -> Result<Wish, Reason> {
         let wish =
             |is_wanted| Ok(Wish { trace: !self.coverage_only, loops: self.loops, coverage: self.coverage, is_wanted });

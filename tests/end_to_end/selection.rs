@@ -129,3 +129,15 @@ fn only_real_runtimes_are_left_out_by_name() {
         assert_eq!(ran.ok().stderr.contains("never patched"), !is_taken, "{name}");
     }
 }
+
+#[test]
+fn options_replace_the_plan_of_a_rewritten_file() {
+    let sandbox = sandbox();
+    sandbox.run("omnitrace-instrument -R leaf -o app.inst -- ./app").ok();
+    for (options, expected) in [("", "shapes::leaf"), ("-R looping", "shapes::looping")] {
+        let (_, trace) = sandbox.record(&format!("omnitrace-instrument {options} -- ./app.inst"));
+        assert_eq!(trace.calls().into_keys().collect::<Vec<_>>(), [expected]);
+    }
+    let (_, trace) = sandbox.record("omnitrace-instrument --coverage function -- ./app.inst");
+    assert!(sandbox.read(trace.0.with_file_name("coverage.txt")).contains("shapes::leaf"));
+}

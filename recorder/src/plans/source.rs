@@ -12,7 +12,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
 
-/// A rewritten file always brings its own plan. With a selection, other files are planned for as they are loaded.
+/// With a selection, files are planned for as they are loaded. A rewritten one brings its own plan, which holds
+/// unless the selection has options.
 #[derive(Default)]
 pub struct PlanSource {
     selection: Option<Selection>,
@@ -43,7 +44,8 @@ impl PlanSource {
         is_program: bool,
         take: impl FnOnce(&[u8]) -> Result<T>,
     ) -> Result<Option<T>> {
-        if let Some(plan) = embedded_plan(image) {
+        let embedded = embedded_plan(image);
+        if let Some(plan) = embedded.filter(|_| self.selection.as_ref().is_none_or(Selection::is_default)) {
             return take(plan).map(Some);
         }
         let has_code = image.sections.iter().any(|section| section.is_code);
