@@ -115,3 +115,11 @@ fn a_refusal_names_its_cause() {
     fixed.run(&format!("omnitrace-instrument -p {pid}")).refused(&["statically linked"]);
     assert!(fixed.find_trace().is_none());
 }
+
+#[test]
+fn a_blocked_write_is_given_time_to_finish() {
+    let sandbox = Sandbox::with("long_write.c", "");
+    let mut program = sandbox.start("./app");
+    sandbox.run(&format!("omnitrace-instrument -p {} --duration 0.05", program.line())).ok();
+    assert_eq!(program.finish().ok().stdout, "1048576\n");
+}

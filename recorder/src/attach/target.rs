@@ -11,10 +11,16 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 use std::time::{Duration, Instant};
 
 /// How long to keep trying for a moment at which the process can take a step.
 const PATIENCE: Duration = Duration::from_secs(10);
+
+/// How long each stop waits for a transfer that it would cut short.
+const PATIENCE_WITH_TRANSFERS: Duration = Duration::from_secs(2);
+/// How long a thread in a transfer may run, or wait for a core, before it blocks again.
+const BETWEEN_PIECES: Duration = Duration::from_millis(100);
 
 /// A thread may make these while it holds a lock of `malloc` or of the loader.
 const CALLS_UNDER_LOCK: [i64; 8] = [
@@ -66,6 +72,57 @@ pub fn explain(pid: u32, error: io::Error) -> anyhow::Error {
         }
         _ => "ptrace is denied, by a seccomp filter or a security module; in a container, add --cap-add=SYS_PTRACE".into(),
     })
+}
+
+/// Whether a system call returns what it has moved so far when its thread is stopped, instead of carrying on.
+fn can_be_cut_short(number: i64, [third, fourth]: [u64; 2]) -> bool {
+    let has = |flags: u64, flag: i32| flags & flag as u64 != 0;
+    match number {
+        libc::SYS_write | libc::SYS_sendto => third > libc::PIPE_BUF as u64,
+        libc::SYS_writev | libc::SYS_sendmsg => true,
+        libc::SYS_recvfrom => has(fourth, libc::MSG_WAITALL),
+        libc::SYS_recvmsg => has(third, libc::MSG_WAITALL),
+        _ => false,
+    }
+}
+
+/// Keeps one stop off the threads that are in calls that [`can_be_cut_short`], for a while.
+struct Transfers {
+    pid: u32,
+    start: Instant,
+    last_seen: FxHashMap<u32, Instant>,
+}
+
+impl Transfers {
+    fn new(pid: u32) -> Self {
+        Self { pid, start: Instant::now(), last_seen: FxHashMap::default() }
+    }
+
+    /// Looking does not disturb the thread.
+    fn has(&mut self, tid: u32) -> bool {
+        let call = fs::read_to_string(format!("/proc/{}/task/{tid}/syscall", self.pid)).unwrap_or_default();
+        let words: Vec<_> = call.split(' ').collect();
+        let [number, _, _, third, fourth, ..] = words[..] else {
+            // The kernel does not say where a running thread is, and it may be moving the next piece.
+            return self.last_seen.get(&tid).is_some_and(|seen| seen.elapsed() < BETWEEN_PIECES);
+        };
+        let arguments = [third, fourth].map(|word| u64::from_str_radix(word.trim_start_matches("0x"), 16).unwrap_or(0));
+        let is_transfer = number.parse().is_ok_and(|number| can_be_cut_short(number, arguments));
+        self.last_seen.extend(is_transfer.then(|| (tid, Instant::now())));
+        is_transfer
+    }
+
+    /// Whether to leave the thread alone for now.
+    fn spares(&mut self, tid: u32) -> bool {
+        let (is_in_transfer, is_patient) = (self.has(tid), self.start.elapsed() < PATIENCE_WITH_TRANSFERS);
+        if is_in_transfer && !is_patient {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| {
+                eprintln!("omnitrace: thread {tid} stays blocked in a transfer, which may now return a short count")
+            });
+        }
+        is_in_transfer && is_patient
+    }
 }
 
 /// Repeats `attempt` until it has a result.
@@ -146,10 +203,10 @@ impl Target {
 
     /// Stops a thread that holds no lock of the C library, and so can call into it.
     fn stop_one_outside_locks(&self) -> Result<Stopped> {
-        let mut has_locks = FxHashMap::default();
+        let (mut has_locks, mut transfers) = (FxHashMap::default(), Transfers::new(self.pid));
         persist("a thread was outside malloc and the dynamic loader", || {
             let maps = memory_maps(self.pid)?;
-            for tid in self.threads()? {
+            for tid in self.threads()?.into_iter().filter(|&tid| !transfers.spares(tid)) {
                 let Some(thread) = self.stop(tid)? else { continue };
                 let Some(code) =
                     maps.iter().find(|mapping| mapping.addresses.contains(&LoadedAddress(thread.registers.rip)))
@@ -245,7 +302,12 @@ impl Target {
 
     /// Does nothing if the runtime is gone.
     pub fn step_with_all_stopped(&self, step: u64) -> Result<()> {
+        let mut transfers = Transfers::new(self.pid);
         persist("it was not loading a library", || {
+            // Before any is stopped, as that one may be the other end.
+            if self.threads()?.into_iter().any(|tid| transfers.spares(tid)) {
+                return Ok(None);
+            }
             let mut stopped = self.stop_all()?;
             let (Some(function), Some(caller)) =
                 (self.attach_function(), stopped.iter().min_by_key(|thread| thread.tid))
