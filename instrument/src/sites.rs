@@ -15,8 +15,9 @@ use std::ops::Range;
 /// function's own frame, even if it has none, and above the return address of whatever it calls.
 pub const INSIDE_FRAME: i8 = -4;
 
-/// Functions that return a second time, after the frames below their caller have gone.
-const RETURNS_TWICE: [&[u8]; 6] = [b"setjmp", b"_setjmp", b"sigsetjmp", b"__sigsetjmp", b"getcontext", b"vfork"];
+/// Functions that return a second time or from another stack, when the frames entered meanwhile have been left.
+const RESUMING: [&[u8]; 7] =
+    [b"swapcontext", b"setjmp", b"_setjmp", b"sigsetjmp", b"__sigsetjmp", b"getcontext", b"vfork"];
 
 /// When a probe fires, in the order of the code at one instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -174,8 +175,14 @@ impl<'a> Sites<'a> {
         }
         // These only sharpen the ends of abandoned frames, so they are not worth a detour.
         for line in lines.skip(1) {
-            if self.is_resumption(line) {
-                self.place(Site { stack_offset: INSIDE_FRAME, ..site(line, When::Before, Tag::RESUME) }, &ladder[..3]);
+            if self.is_resumption(line)
+                && !self
+                    .place(Site { stack_offset: INSIDE_FRAME, ..site(line, When::Before, Tag::RESUME) }, &ladder[..3])
+                && self.line(line).flow == Flow::Call
+                && can_redirect_call(self.line(line))
+            {
+                // By then the call has pushed its return address.
+                self.placed.push(Site { stack_offset: INSIDE_FRAME + 8, ..site(line, When::Calling, Tag::RESUME) });
             }
         }
         Ok(())
@@ -235,7 +242,7 @@ impl<'a> Sites<'a> {
         None
     }
 
-    /// Whether an exception or a `longjmp` can come back to this line.
+    /// Whether an exception, a `longjmp` or a coroutine can come back to this line.
     fn is_resumption(&self, index: usize) -> bool {
         let (before, line, marks) = (self.line(index - 1), self.line(index), &self.analysis.marks);
         let is_builtin_setjmp = || {
@@ -247,7 +254,7 @@ impl<'a> Sites<'a> {
         line.is_pinned
             && (marks.has(line.address, CATCH)
                 || before.flow == Flow::Call
-                    && self.analysis.imports.get(&before.target).is_some_and(|name| RETURNS_TWICE.contains(name))
+                    && self.analysis.imports.get(&before.target).is_some_and(|name| RESUMING.contains(name))
                 || marks.has(line.address, ADDRESS_TAKEN) && is_builtin_setjmp())
     }
 

@@ -141,3 +141,17 @@ fn no_patch_covers_a_case_in_any_kind_of_table() {
         }
     }
 }
+
+#[test]
+fn a_stack_in_a_local_array_ends_no_frames() {
+    let sandbox = Sandbox::with("local_stacks.c", "");
+    let (ran, trace) = sandbox.record("omnitrace-instrument -i 0 -- ./app");
+    ran.ok();
+    let mut tree = String::new();
+    trace.for_each_edge(|name, turn| match turn {
+        Turn::Begin => tree += &format!("{name}("),
+        Turn::End => tree += ")",
+        _ => tree += "!)",
+    });
+    assert_eq!(tree, "main(outer(inner(handler()after()))schedule(coroutine(!)after()after()))");
+}

@@ -12,6 +12,9 @@ use omnitrace_events::{Edge, Name, Nanos, Turn};
 
 /// A stack pointer that is further than this above every frame is on another stack: a signal's or a coroutine's.
 const SAME_STACK_BYTES: u64 = 256 << 10;
+/// Such a stack can also be an array in a live frame. But the calls that follow an unwinding start where the
+/// abandoned ones did, so without other evidence only a stack pointer this close above a frame ends it.
+const SAME_CALLER_BYTES: u64 = 4 << 10;
 
 /// Frames that make calls are at least 16 bytes apart.
 const INLINE_LEVELS: u64 = 15;
@@ -118,19 +121,20 @@ impl CallStack {
         match record.tag.kind() {
             Tag::ENTRY => {
                 if self.frames.last().is_some_and(|top| top.stack <= record.stack) {
-                    self.unwind_below(record.stack + 1, edges);
+                    self.unwind_below(record.stack + 1, SAME_CALLER_BYTES, edges);
                 }
                 self.begin(record.stack, record.tag.id(), subjects, edges);
             }
             Tag::EXIT => match self.find(record.stack + 1, |frame| frame.stack == record.stack) {
                 Some(depth) => self.end_from(depth, Turn::End, edges),
                 // Its entry was before a `fork`, or on a stack that we took for abandoned.
-                None => self.unwind_below(record.stack, edges),
+                None => self.unwind_below(record.stack, SAME_CALLER_BYTES, edges),
             },
             Tag::HOOK_ENTRY => {
                 // An inlined function takes a place just below its host's, above that of anything that the host calls.
                 let lowest = record.stack.saturating_sub(INLINE_LEVELS);
-                self.unwind_below(lowest, edges);
+                // Hooks see the far end of a frame, which may be of any size.
+                self.unwind_below(lowest, SAME_STACK_BYTES, edges);
                 let below_top =
                     self.frames.last().map(|top| top.stack.saturating_sub(1)).filter(|&below| below + 1 >= lowest);
                 self.begin(
@@ -146,7 +150,7 @@ impl CallStack {
                     self.frames.iter().rev().take(MOST_ABANDONED_FRAMES).position(|frame| frame.id == record.tag.id());
                 innermost.into_iter().for_each(|above| self.end_from(self.frames.len() - 1 - above, Turn::End, edges));
             }
-            Tag::RESUME => self.unwind_below(record.stack, edges),
+            Tag::RESUME => self.resume(record.stack, record.tag.id(), edges),
             Tag::HIT => drop(subjects.count(record.tag.id())),
             _ => subjects.damaged_records += 1,
         }
@@ -172,8 +176,29 @@ impl CallStack {
         })
     }
 
-    fn unwind_below(&mut self, limit: u64, edges: &mut Edges) {
-        if let Some(depth) = self.find(limit, |frame| limit - frame.stack <= SAME_STACK_BYTES) {
+    /// The function `id` goes on at `stack`, after an exception, a `longjmp` or a switch of stacks.
+    fn resume(&mut self, stack: u64, id: u32, edges: &mut Edges) {
+        let is_own = |frame: &Frame| frame.id == id && frame.stack >= stack;
+        let is_back_from = |&start: &usize| {
+            let left = &self.frames[start - 1];
+            is_own(left)
+                && left.stack - stack <= SAME_STACK_BYTES
+                && self.frames[self.frames.len() - 1].stack > left.stack
+        };
+        if let Some(start) = self.switches.last().copied().filter(is_back_from) {
+            self.end_from(start, Turn::Unwound, edges);
+        }
+        match self.find(stack, |frame| stack - frame.stack <= SAME_STACK_BYTES) {
+            Some(depth) if self.frames[..depth].last().is_some_and(is_own) => {
+                self.end_from(depth, Turn::Unwound, edges)
+            }
+            _ => self.unwind_below(stack, SAME_CALLER_BYTES, edges),
+        }
+    }
+
+    /// Ends the frames below `limit`, if the outermost of them is within `reach` of it.
+    fn unwind_below(&mut self, limit: u64, reach: u64, edges: &mut Edges) {
+        if let Some(depth) = self.find(limit, |frame| limit - frame.stack <= reach) {
             self.end_from(depth, Turn::Unwound, edges);
         }
     }
