@@ -102,7 +102,8 @@ pub fn plan_for_hooks(image: &Image<'_>, debug: Option<&Image<'_>>) -> Result<Ve
     let analysis = Analysis::new(image, debug)?;
     let tally = Tally { probed: analysis.functions.len() as u32, unselected: 0, unsafe_to_probe: 0 };
     link::link(&analysis, vec![crate::hooks::piece(&analysis)], tally, |subject, names| {
-        names.extend(analysis.symbol(&analysis.functions[subject.function]).map_or(&[][..], |symbol| symbol.name));
+        let own = || Some(analysis.symbol(&analysis.functions[analysis.function_at(subject.address)?])?.name);
+        names.extend(analysis.imports.get(&subject.address).copied().or_else(own).unwrap_or_default());
         Function::HOOKED
     })
 }

@@ -187,3 +187,20 @@ fn the_compilers_own_hooks_are_traced_with_inlined_functions() {
     }
     assert_eq!(sandbox.record("omnitrace-instrument -i 0 -- ./app").1.calls()["real"], 3, "probes replace the hooks");
 }
+
+#[test]
+fn hooks_know_a_library_function_by_the_executables_address_for_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "app.c",
+        "int helper(int), (*volatile kept)(int); int main(void) { kept = helper; return helper(0) + kept(0); }",
+    );
+    for flags in ["", "-fcf-protection -Wl,-z,ibtplt"] {
+        let (ran, trace) = sandbox.record(&format!(
+            "gcc -finstrument-functions -shared -fPIC -DNAME=helper $TESTS/programs/library.c -o libhelper.so &&
+             gcc -finstrument-functions -fno-pie -no-pie {flags} app.c ./libhelper.so -o app && omnitrace-run ./app"
+        ));
+        ran.ok();
+        assert_eq!((trace.calls()["helper"], trace.calls()["main"]), (2, 1));
+    }
+}
