@@ -120,6 +120,11 @@ impl<'a> Image<'a> {
         self.interpreter().is_some() || self.is_statically_linked()
     }
 
+    /// Whether it is glibc's dynamic loader, which can be run with a program as its argument.
+    pub fn is_loader(&self) -> bool {
+        self.interpreter().is_none() && self.dynamic_symbol("_rtld_global").is_some_and(|address| address != 0)
+    }
+
     /// Whether it is a program that runs without the dynamic loader, and so cannot have a library preloaded.
     pub fn is_statically_linked(&self) -> bool {
         let is_pie = self.dynamic(elf::DT_FLAGS_1).is_some_and(|flags| flags & elf::DF_1_PIE.0 != 0);

@@ -112,3 +112,13 @@ fn reports_of_what_is_no_trace() {
     sandbox.run("omnitrace-report app").refused(&["not a trace"]);
     sandbox.run("touch empty; omnitrace-report empty").refused(&["is empty"]);
 }
+
+#[test]
+fn a_program_can_be_started_through_the_loader() {
+    let sandbox = Sandbox::with("branches.c", "-O0");
+    let (ran, trace) = sandbox.record("omnitrace-instrument -i 0 -- /lib64/ld-linux-x86-64.so.2 ./app");
+    ran.ok();
+    assert_eq!(trace.calls()["classify"], 30);
+    sandbox.run("gcc -shared -fPIC -DNAME=helper $TESTS/programs/library.c -o libhelper.so").ok();
+    sandbox.run("omnitrace-instrument -- ./libhelper.so argument").refused(&["shared library"]);
+}

@@ -34,7 +34,8 @@ fn instrument(Invocation { settings, mut operands }: Invocation) -> Result<()> {
     if let Some(output) = &settings.rewritten {
         return rewrite::rewrite(&program.path, output, &settings);
     }
-    let is_library = check(&program).with_context(|| format!("cannot instrument {}", program.path.display()))?;
+    let is_library =
+        check(&program, settings.simulate).with_context(|| format!("cannot instrument {}", program.path.display()))?;
     let source = PlanSource::planning(&settings);
     if settings.simulate || is_library {
         source.rehearse(&program.path)?;
@@ -49,7 +50,7 @@ fn instrument(Invocation { settings, mut operands }: Invocation) -> Result<()> {
 }
 
 /// Refuses what cannot take probes, and says whether the file is a library. For a script, its interpreter takes them.
-fn check(program: &Program) -> Result<bool> {
+fn check(program: &Program, is_simulated: bool) -> Result<bool> {
     let file = MappedFile::open(&program.path)?;
     ensure!(
         !program.gains_privileges(),
@@ -59,7 +60,16 @@ fn check(program: &Program) -> Result<bool> {
         return Ok(false);
     }
     let image = Image::parse(&file)?;
-    omnitrace_instrument::check_supported(&image).map(|()| !image.is_executable())
+    omnitrace_instrument::check_supported(&image)?;
+    if image.is_loader() {
+        ensure!(!is_simulated, "it is the dynamic loader; for --simulate and --print-*, name the program itself");
+        return Ok(false);
+    }
+    ensure!(
+        image.is_executable() || is_simulated || program.words.len() == 1,
+        "it is a shared library, which cannot be run with arguments; run a program that loads it"
+    );
+    Ok(!image.is_executable())
 }
 
 /// In a process of its own, because planning starts threads and a recording must begin without any.

@@ -43,7 +43,11 @@ impl Program {
             ensure!(metadata.is_file(), "it is not a regular file; name the program itself");
             // A program may be run without being readable.
             if let Some(file) = MappedFile::open(&self.path).ok().filter(|file| !file.starts_with(b"#!")) {
-                ensure!(Image::parse(&file)?.is_executable(), "it is a shared library; run a program that loads it");
+                let image = Image::parse(&file)?;
+                ensure!(
+                    image.is_executable() || image.is_loader(),
+                    "it is a shared library; run a program that loads it"
+                );
             }
             ensure!(
                 access(&self.path, Access::EXEC_OK).is_ok(),
