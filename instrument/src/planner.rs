@@ -11,7 +11,7 @@ use crate::sites::{Extent, Sites, Subject};
 use crate::x86_64::emit::emit;
 use crate::x86_64::listing::Listing;
 use crate::{Reason, support};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use omnitrace_elf::{DebugSections, Image, SourceLines};
 use omnitrace_events::plan::Function;
 use rayon::prelude::*;
@@ -58,6 +58,16 @@ pub fn plan(input: &Input<'_>, selection: &Selection, progress: &dyn Fn(&'static
             }
         })
         .collect();
+    // The C library's start-up files bring their own records, for `_start` and an empty function.
+    let is_bare = |candidate: &Candidate<'_>| {
+        let does_nothing = || candidate.instructions().all(|text| ["ret", "endbr64"].contains(&&*text));
+        candidate.symbol().is_empty() && (candidate.is_start_up_code() || does_nothing())
+    };
+    ensure!(
+        !input.image.is_executable() || !candidates.iter().all(is_bare),
+        "its code has neither symbols nor unwind records, so its functions cannot be found; \
+         do not strip it, or build it with -fasynchronous-unwind-tables"
+    );
     let segments = link::code_segments(input.image);
     let is_patchable = |&part: &usize| {
         // Doors and slots may use the padding after a body, which is in the same section.

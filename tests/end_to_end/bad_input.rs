@@ -122,3 +122,12 @@ fn a_program_can_be_started_through_the_loader() {
     sandbox.run("gcc -shared -fPIC -DNAME=helper $TESTS/programs/library.c -o libhelper.so").ok();
     sandbox.run("omnitrace-instrument -- ./libhelper.so argument").refused(&["shared library"]);
 }
+
+#[test]
+fn code_that_nothing_describes_is_explained() {
+    for flags in ["", "-fno-pie -no-pie"] {
+        let sandbox = Sandbox::with("branches.c", &format!("-s -fno-asynchronous-unwind-tables {flags}"));
+        assert!(sandbox.run("omnitrace-instrument -i 0 -- ./app").ok().stderr.contains("neither symbols nor unwind"));
+        sandbox.run("omnitrace-instrument -o app.inst -- ./app").refused(&["-fasynchronous-unwind-tables"]);
+    }
+}
