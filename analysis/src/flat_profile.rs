@@ -1,10 +1,14 @@
 //! One row for each name, over all threads and processes.
 
 use crate::figures::{count, duration, printable};
-use omnitrace_events::{Event, Name, Sink, Sums, category};
+use omnitrace_events::{Event, Name, Sink, Sums, Total, category};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
+
+/// Columns that are a clock as a percentage of the wall time.
+const UTILISATIONS: [(&str, &str); 2] = [("cpu_util", "cpu_clock_ns"), ("thread_cpu_util", "thread_cpu_clock_ns")];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Row {
@@ -18,6 +22,8 @@ pub struct Row {
 #[derive(Default)]
 pub struct FlatProfile {
     sums: FxHashMap<Name, Sums>,
+    /// By the metric's name, and then by the function's own whether it was timed or sampled.
+    metrics: BTreeMap<&'static str, FxHashMap<&'static str, Sums>>,
     throttled: FxHashSet<Name>,
     pub notes: Vec<String>,
 }
@@ -26,7 +32,13 @@ impl Sink for FlatProfile {
     fn accept(&mut self, event: Event<'_>) {
         match event {
             Event::Totals(totals) => {
-                totals.iter().for_each(|total| *self.sums.entry(total.name).or_default() += total.sums)
+                for &Total { name, metric, sums, .. } in totals {
+                    // A function that only a counter has seen gets a row too.
+                    let row = self.sums.entry(name).or_default();
+                    *metric.map_or(row, |metric| {
+                        self.metrics.entry(metric.text()).or_default().entry(name.text()).or_default()
+                    }) += sums;
+                }
             }
             Event::Throttled { name, .. } => drop(self.throttled.insert(name)),
             Event::Note { text, .. } => self.notes.push(text.to_owned()),
@@ -61,18 +73,58 @@ impl FlatProfile {
 
     pub fn write_csv(&self, output: impl Write) -> io::Result<()> {
         let mut csv = csv::Writer::from_writer(output);
-        let mut write = |fields: &[&str]| {
+        let mut write = |fields: Vec<String>| {
             csv.write_record(fields).map_err(|error| match error.into_kind() {
                 csv::ErrorKind::Io(error) => error,
                 other => io::Error::other(format!("{other:?}")),
             })
         };
-        write(&["name", "category", "calls", "total_ns", "self_ns", "throttled"])?;
+        let utilisations: Vec<_> =
+            UTILISATIONS.iter().filter_map(|&(name, clock)| Some((name, self.metrics.get(clock)?))).collect();
+        let columns = ["name", "category", "calls", "total_ns", "self_ns", "throttled"].map(str::to_owned).into_iter();
+        let columns =
+            columns.chain(self.metrics.keys().flat_map(|metric| [format!("total_{metric}"), format!("self_{metric}")]));
+        write(columns.chain(utilisations.iter().map(|(name, _)| (*name).to_owned())).collect())?;
         for Row { name, category, sums, is_throttled } in self.rows() {
-            let [calls, total, own] = [sums.calls, sums.total_ns, sums.self_ns].map(|figure| figure.to_string());
-            write(&[&cell(name), &cell(category), &calls, &total, &own, &is_throttled.to_string()])?;
+            let mut fields = vec![cell(name), cell(category)];
+            fields.extend([sums.calls, sums.total_ns, sums.self_ns].map(|figure| figure.to_string()));
+            fields.push(is_throttled.to_string());
+            let measured = self.metrics.values().map(|functions| functions.get(name).copied().unwrap_or_default());
+            fields.extend(
+                measured.flat_map(|sums| [sums.total_ns, sums.self_ns]).map(|figure| (figure as i64).to_string()),
+            );
+            let percent = |cpu: &Sums| format!("{:.1}", 100.0 * cpu.total_ns as f64 / sums.total_ns.max(1) as f64);
+            fields.extend(
+                utilisations.iter().map(|(_, cpu)| {
+                    cpu.get(name).filter(|_| category == category::HOST).map(percent).unwrap_or_default()
+                }),
+            );
+            write(fields)?;
         }
         csv.flush()
+    }
+
+    fn write_metric_tables(&self, output: &mut impl Write, most_rows: usize, width: usize) -> io::Result<()> {
+        let signed = |figure: u64| {
+            format!("{}{}", if (figure as i64) < 0 { "-" } else { "" }, count((figure as i64).unsigned_abs()))
+        };
+        for (metric, functions) in &self.metrics {
+            let mut rows: Vec<_> = functions.iter().filter(|(_, sums)| sums.total_ns != 0).collect();
+            rows.sort_unstable_by_key(|&(name, sums)| {
+                (Reverse(sums.self_ns as i64), Reverse(sums.total_ns as i64), name)
+            });
+            writeln!(output, "\n{:>21}{:>21}  {}", "self", "total", printable(metric, width))?;
+            for (name, sums) in rows.into_iter().take(most_rows) {
+                writeln!(
+                    output,
+                    "{:>21}{:>21}  {}",
+                    signed(sums.self_ns),
+                    signed(sums.total_ns),
+                    printable(name, width)
+                )?;
+            }
+        }
+        Ok(())
     }
 
     /// A table for each category, of at most `most_rows` rows and `width` columns.
@@ -81,7 +133,7 @@ impl FlatProfile {
         for rows in self.rows().chunk_by(|a, b| a.category == b.category) {
             let (title, counted) = match rows[0].category {
                 category::HOST => ("timed function", "calls"),
-                category::SAMPLED => ("sampled function", "samples"),
+                category::SAMPLED | category::OVERFLOW => ("sampled function", "samples"),
                 category::TRACER => ("added by omnitrace", "times"),
                 other => (other, "calls"),
             };
@@ -111,7 +163,7 @@ impl FlatProfile {
                 )?;
             }
         }
-        Ok(())
+        self.write_metric_tables(output, most_rows, width - FIGURES_WIDTH)
     }
 }
 

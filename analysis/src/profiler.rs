@@ -1,6 +1,6 @@
 //! Adds slices and samples up, by thread and name.
 
-use omnitrace_events::{Edge, Event, Name, NameTable, Nanos, Sample, Sink, Sums, Task, Total, Track, Turn};
+use omnitrace_events::{Edge, Event, Frame, Name, NameTable, Nanos, Sink, Sums, Task, Total, Track, Turn};
 use rustc_hash::FxHashMap;
 
 #[derive(Clone, Copy)]
@@ -11,6 +11,9 @@ struct Row {
     /// While the name is open, the total is short of the time at which it opened, and may wrap below zero.
     sums: Sums,
 }
+
+/// A thread, and what is added up if not time.
+type Key = (Task, Option<Name>);
 
 /// The row of the time in which no slice is open. It is never reported.
 const IDLE: u32 = 0;
@@ -64,23 +67,23 @@ impl ThreadProfile {
         }
     }
 
-    fn add_sample(&mut self, sample: &Sample<'_>) {
-        for frame in sample.stack {
+    fn add_sample(&mut self, stack: &[Frame], weight: u64) {
+        for frame in stack {
             let index = self.row(frame.function());
             let row = &mut self.rows[index];
             if std::mem::replace(&mut row.open, 1) == 0 {
-                row.sums += Sums { calls: 1, total_ns: sample.weight_ns, self_ns: 0 };
+                row.sums += Sums { calls: 1, total_ns: weight, self_ns: 0 };
             }
         }
-        for (height, frame) in sample.stack.iter().rev().enumerate() {
+        for (height, frame) in stack.iter().rev().enumerate() {
             let index = self.row(frame.function());
             self.rows[index].open = 0;
-            self.rows[index].sums.self_ns += if height == 0 { sample.weight_ns } else { 0 };
+            self.rows[index].sums.self_ns += if height == 0 { weight } else { 0 };
         }
     }
 
     /// Open slices count up to the thread's latest event, so that a trace that is cut off still has them.
-    fn take_totals(&mut self, task: Task, totals: &mut Vec<Total>) {
+    fn take_totals(&mut self, (task, metric): Key, totals: &mut Vec<Total>) {
         if !std::mem::take(&mut self.has_changed) {
             return;
         }
@@ -88,14 +91,15 @@ impl ThreadProfile {
             let so_far = if row.open == 0 { 0 } else { self.time.0 };
             let sums = Sums { total_ns: row.sums.total_ns.wrapping_add(so_far), ..row.sums };
             row.sums = Sums { total_ns: so_far.wrapping_neg(), ..Sums::default() };
-            totals.extend((sums != Sums::default()).then_some(Total { task, name: row.name, sums }));
+            totals.extend((sums != Sums::default()).then_some(Total { task, name: row.name, metric, sums }));
         }
     }
 }
 
 #[derive(Default)]
 pub struct Profiler {
-    threads: FxHashMap<Task, ThreadProfile>,
+    threads: FxHashMap<Key, ThreadProfile>,
+    metrics: Vec<Option<Name>>,
     of_ended_threads: Vec<Total>,
 }
 
@@ -103,12 +107,15 @@ impl Profiler {
     /// What has been added since the last call.
     pub fn take_totals(&mut self) -> Vec<Total> {
         let mut totals = std::mem::take(&mut self.of_ended_threads);
-        self.threads.iter_mut().for_each(|(&task, thread)| thread.take_totals(task, &mut totals));
+        self.threads.iter_mut().for_each(|(&key, thread)| thread.take_totals(key, &mut totals));
         totals
     }
 
-    fn changing(&mut self, task: Task) -> &mut ThreadProfile {
-        let thread = self.threads.entry(task).or_default();
+    fn changing(&mut self, task: Task, metric: Option<Name>) -> &mut ThreadProfile {
+        if !self.metrics.contains(&metric) {
+            self.metrics.push(metric);
+        }
+        let thread = self.threads.entry((task, metric)).or_default();
         thread.has_changed = true;
         thread
     }
@@ -117,11 +124,18 @@ impl Profiler {
 impl Sink for Profiler {
     fn accept(&mut self, event: Event<'_>) {
         match event {
-            Event::Slices { track: Track::Calls(task), edges } => self.changing(task).add_edges(edges),
-            Event::Sample(sample) => self.changing(sample.task).add_sample(&sample),
+            Event::Slices { track: Track::Calls(task), edges } => self.changing(task, None).add_edges(edges),
+            Event::Measured { task, metric, edges } => self.changing(task, Some(metric)).add_edges(edges),
+            Event::Sample(sample) => self.changing(sample.task, None).add_sample(sample.stack, sample.weight_ns),
+            Event::Counted { task, metric, amount, stack } => {
+                self.changing(task, Some(metric)).add_sample(stack, amount)
+            }
             Event::ThreadEnd(task) => {
-                if let Some(mut thread) = self.threads.remove(&task) {
-                    thread.take_totals(task, &mut self.of_ended_threads);
+                for key in self.metrics.iter().map(|&metric| (task, metric)) {
+                    self.threads
+                        .remove(&key)
+                        .iter_mut()
+                        .for_each(|thread| thread.take_totals(key, &mut self.of_ended_threads));
                 }
             }
             _ => {}

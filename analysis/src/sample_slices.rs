@@ -1,6 +1,6 @@
 //! Draws a thread's samples as nested slices: a frame lasts for as long as sample after sample has it.
 
-use omnitrace_events::{Edge, Event, Name, Nanos, Sample, Sink, Task, Track, Turn, category};
+use omnitrace_events::{Edge, Event, Name, Nanos, Sample, Sink, Task, Track, Turn};
 use rustc_hash::FxHashMap;
 
 #[derive(Default)]
@@ -16,16 +16,6 @@ pub struct SampleSlices {
     edges: Vec<Edge>,
 }
 
-impl Default for SampleSlices {
-    fn default() -> Self {
-        Self {
-            root: Name::new(category::SAMPLED, "samples [omnitrace]"),
-            threads: FxHashMap::default(),
-            edges: Vec::new(),
-        }
-    }
-}
-
 impl Open {
     fn close_from(&mut self, depth: usize, edges: &mut Vec<Edge>) {
         edges.extend(self.names.drain(depth..).rev().map(|name| Edge { time: self.until, name, turn: Turn::End }));
@@ -33,6 +23,10 @@ impl Open {
 }
 
 impl SampleSlices {
+    pub fn new(category: &str) -> Self {
+        Self { root: Name::new(category, "samples [omnitrace]"), threads: FxHashMap::default(), edges: Vec::new() }
+    }
+
     pub fn add(&mut self, sample: &Sample<'_>, sink: &mut dyn Sink) {
         let open = self.threads.entry(sample.task).or_default();
         let names = [self.root].into_iter().chain(sample.stack.iter().map(|frame| frame.function()));

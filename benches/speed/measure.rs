@@ -22,7 +22,6 @@ impl Bench {
     }
 
     /// Our tools are on `PATH`, their results go to `out`, and `$ROOT` is the repository.
-    #[expect(clippy::zombie_processes, reason = "wait4 reaps it")]
     pub fn run(&self, line: &str) -> Timing {
         let tools = Path::new(env!("CARGO_BIN_EXE_omnitrace-run")).parent().unwrap();
         let (folder, mut command) = (self.0.path(), Command::new("sh"));

@@ -10,8 +10,8 @@ mod unwind_records;
 
 pub use debug_file::find_debug_file;
 pub use image::{Elf, Image, Section};
-pub use mapped_file::MappedFile;
+pub use mapped_file::{MappedFile, SharedBytes};
 pub use names::{Spelling, demangle, demangle_as, function_name};
-pub use source_lines::{DebugSections, SourceLines, SourcePlace};
+pub use source_lines::{DebugSections, SharedLines, SourceLines, SourcePlace};
 pub use symbols::{Symbol, function_symbols};
-pub use unwind_records::{UnwindRecord, UnwindRecords};
+pub use unwind_records::{UnwindIndex, UnwindRecord, UnwindRecords};

@@ -38,3 +38,33 @@ impl Deref for MappedFile {
         &self.bytes
     }
 }
+
+/// Bytes that several readers keep alive.
+#[derive(Clone)]
+pub struct SharedBytes(std::rc::Rc<dyn Deref<Target = [u8]>>);
+
+impl SharedBytes {
+    /// `bytes` must always give the same slice, as a `Vec` or a [`MappedFile`] does.
+    pub fn new(bytes: impl Deref<Target = [u8]> + 'static) -> Self {
+        Self(std::rc::Rc::new(bytes))
+    }
+}
+
+impl Deref for SharedBytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl std::fmt::Debug for SharedBytes {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{} bytes", self.len())
+    }
+}
+
+// SAFETY: the owner sits behind the `Rc` and is never changed, so its bytes stay where they are for every clone.
+unsafe impl gimli::StableDeref for SharedBytes {}
+// SAFETY: as above.
+unsafe impl gimli::CloneStableDeref for SharedBytes {}

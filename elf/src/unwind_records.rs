@@ -5,6 +5,8 @@ use gimli::{
     BaseAddresses, CallFrameInstruction, CfaRule, CieOrFde, EhFrame, EhFrameOffset, EndianSlice, FrameDescriptionEntry,
     LittleEndian, Pointer, UnwindContext, UnwindSection, X86_64,
 };
+use std::ops::Range;
+use std::rc::Rc;
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -29,6 +31,10 @@ pub struct UnwindRecords<'a> {
 impl<'a> UnwindRecords<'a> {
     pub fn new(image: &Image<'a>) -> Self {
         let (address, bytes) = image.section(".eh_frame").map_or((0, &[][..]), |found| (found.address, found.bytes));
+        Self::of(address, bytes)
+    }
+
+    fn of(address: u64, bytes: &'a [u8]) -> Self {
         Self { section: EhFrame::new(bytes, LittleEndian), bases: BaseAddresses::default().set_eh_frame(address) }
     }
 
@@ -38,18 +44,21 @@ impl<'a> UnwindRecords<'a> {
         let mut entries = self.section.entries(&self.bases);
         while let Some(entry) = entries.next()? {
             let CieOrFde::Fde(partial) = entry else { continue };
-            let entry = partial.parse(EhFrame::cie_from_offset)?;
-            records.push(UnwindRecord {
-                start: entry.initial_address(),
-                end: entry.end_address(),
-                handlers: entry.lsda().filter(|&table| table != Pointer::Direct(0)).map(Pointer::pointer),
-                starts_like_a_function: self.starts_like_a_function(&entry),
-                is_signal_return: entry.is_signal_trampoline(),
-                offset: entry.offset(),
-            });
+            records.push(self.record(&partial.parse(EhFrame::cie_from_offset)?));
         }
         records.sort_by_key(|record| record.start);
         Ok(records)
+    }
+
+    fn record(&self, entry: &FrameDescriptionEntry<Bytes<'a>>) -> UnwindRecord {
+        UnwindRecord {
+            start: entry.initial_address(),
+            end: entry.end_address(),
+            handlers: entry.lsda().filter(|&table| table != Pointer::Direct(0)).map(Pointer::pointer),
+            starts_like_a_function: self.starts_like_a_function(entry),
+            is_signal_return: entry.is_signal_trampoline(),
+            offset: entry.offset(),
+        }
     }
 
     fn starts_like_a_function(&self, entry: &FrameDescriptionEntry<Bytes<'a>>) -> bool {
@@ -76,5 +85,48 @@ impl<'a> UnwindRecords<'a> {
         let row =
             entry.and_then(|entry| entry.unwind_info_for_address(&self.section, &self.bases, &mut context, address));
         row.is_ok_and(|row| *row.cfa() != CfaRule::RegisterAndOffset { register: X86_64::RSP, offset: 8 })
+    }
+}
+
+/// A copy of a section, with its addresses.
+type Copied = Option<(Range<u64>, Rc<[u8]>)>;
+
+/// A file's unwind records, for looking up a few of them.
+#[derive(Default)]
+pub struct UnwindIndex {
+    records: Copied,
+    index: Copied,
+    /// Only for a file without `.eh_frame_hdr`.
+    all: Vec<UnwindRecord>,
+}
+
+impl UnwindIndex {
+    pub fn new(image: &Image<'_>) -> Self {
+        let [records, index] = [".eh_frame", ".eh_frame_hdr"]
+            .map(|name| image.section(name).map(|section| (section.addresses(), section.bytes.into())));
+        let all = if index.is_none() { UnwindRecords::new(image).all().unwrap_or_default() } else { Vec::new() };
+        Self { records, index, all }
+    }
+
+    /// `.eh_frame` and `.eh_frame_hdr`.
+    pub fn sections(&self) -> [Copied; 2] {
+        [self.records.clone(), self.index.clone()]
+    }
+
+    pub fn find(&self, address: u64) -> Option<UnwindRecord> {
+        let (Some((addresses, bytes)), Some((index_addresses, index))) = (&self.records, &self.index) else {
+            return self.all[..self.all.partition_point(|record| record.start <= address)]
+                .last()
+                .copied()
+                .filter(|record| address < record.end);
+        };
+        let records = UnwindRecords::of(addresses.start, bytes);
+        let bases = records.bases.clone().set_eh_frame_hdr(index_addresses.start);
+        let index = gimli::EhFrameHdr::new(index, LittleEndian).parse(&bases, 8).ok()?;
+        Some(
+            records.record(
+                &index.table()?.fde_for_address(&records.section, &bases, address, EhFrame::cie_from_offset).ok()?,
+            ),
+        )
     }
 }

@@ -22,6 +22,11 @@ pub struct Header {
     pub recorder: AtomicU32,
     /// Non-zero if probes must read the kernel's clock and not the TSC.
     pub use_kernel_clock: AtomicU32,
+    /// The bits of the metrics that every entry and exit is to measure.
+    pub region_metrics: AtomicU32,
+    /// If it is not zero, each thread samples itself after this many nanoseconds of CPU time.
+    pub timer_period_ns: AtomicU64,
+    pub lost_samples: AtomicU64,
     /// A futex: 1 while the recorder sleeps.
     pub recorder_asleep: AtomicU32,
     /// A futex: 1 while some thread waits for a free chunk.
@@ -42,6 +47,11 @@ pub struct Header {
 }
 
 impl Header {
+    /// Whether probes have to leave all their work to the runtime.
+    pub fn needs_slow_path(&self) -> bool {
+        self.use_kernel_clock.load(Ordering::Relaxed) | self.region_metrics.load(Ordering::Relaxed) != 0
+    }
+
     pub fn recorder_is_gone(&self) -> bool {
         self.recorder.load(Ordering::Relaxed) & OWNER_DIED != 0
     }
@@ -102,20 +112,25 @@ pub struct Arena<'a> {
 }
 
 impl Arena<'_> {
+    /// Where the chunks start, in an arena with this many. It is a multiple of a page.
+    pub const fn first_chunk_at(chunks: usize) -> usize {
+        size_of::<Header>() + (chunks * size_of::<Label>()).next_multiple_of(align_of::<Header>())
+    }
+
     pub const fn bytes_for(chunks: usize) -> usize {
-        size_of::<Header>() + chunks * (size_of::<Chunk>() + size_of::<Label>())
+        Self::first_chunk_at(chunks) + chunks * size_of::<Chunk>()
     }
 
     /// # Safety
-    /// `base` is a page-aligned, writable mapping of `bytes_for(chunks)` bytes that outlives the result.
-    pub unsafe fn at(base: *mut u8, chunks: usize) -> Self {
+    /// `base` is a page-aligned, writable mapping that outlives the result. It has the start of an arena of `chunks`,
+    /// up to the end of the first `mapped` ones.
+    pub unsafe fn at(base: *mut u8, chunks: usize, mapped: usize) -> Self {
         // SAFETY: the three parts tile the mapping, each aligned, and any bytes are valid atomics.
         unsafe {
-            let first_chunk = base.add(size_of::<Header>()).cast::<Chunk>();
             Self {
                 header: &*base.cast(),
-                chunks: core::slice::from_raw_parts(first_chunk, chunks),
-                labels: core::slice::from_raw_parts(first_chunk.add(chunks).cast(), chunks),
+                labels: core::slice::from_raw_parts(base.add(size_of::<Header>()).cast(), chunks),
+                chunks: core::slice::from_raw_parts(base.add(Self::first_chunk_at(chunks)).cast(), mapped),
             }
         }
     }

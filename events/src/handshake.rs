@@ -2,7 +2,8 @@
 //!
 //! One connection to an abstract `SOCK_SEQPACKET` socket carries, in order:
 //!
-//! 1. a [`Hello`]; if it says that the image is new, the recorder answers with an [`ArenaOffer`] and a descriptor;
+//! 1. a [`Hello`]; if it says that the image is new, the recorder answers with an [`ArenaOffer`] and a descriptor,
+//!    and gets an [`Outcome`];
 //! 2. a [`Module`] for each new file, then [`Module::END`];
 //! 3. for each file that gets probes, a [`PlanOffer`] and a descriptor, answered by an [`Outcome`].
 
@@ -54,8 +55,10 @@ impl Outcome {
     pub const APPLIED: Self = Self(0);
     /// The code in memory is not the code that was planned for.
     pub const CODE_DIFFERS: Self = Self(1);
-    /// No free address range is within reach of the file's code.
+    /// No address range is free, or none within reach of the file's code.
     pub const NO_ROOM: Self = Self(2);
     /// The system does not let the process change or add code.
     pub const DENIED: Self = Self(3);
+    /// The process has too many files open to receive the offered one.
+    pub const NO_DESCRIPTOR: Self = Self(4);
 }

@@ -9,6 +9,8 @@ pub mod attach;
 pub mod handshake;
 pub mod plan;
 pub mod record;
+mod region_metric;
+pub mod timer;
 mod units;
 
 #[cfg(feature = "std")]
@@ -16,6 +18,7 @@ mod names;
 #[cfg(feature = "std")]
 mod stream;
 
+pub use region_metric::RegionMetric;
 pub use units::*;
 #[cfg(feature = "std")]
 pub use {names::*, stream::*};

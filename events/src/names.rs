@@ -11,6 +11,8 @@ pub mod category {
     pub const HOST: &str = "host";
     /// Functions seen in stack samples.
     pub const SAMPLED: &str = "timer_sampling";
+    /// The same, when samples are taken on an event's overflow.
+    pub const OVERFLOW: &str = "overflow_sampling";
     /// Process metrics.
     pub const METRIC: &str = "process_sampling";
     /// What the tracer itself did to the program.
@@ -77,6 +79,8 @@ pub struct FrameInfo {
     /// The path of the executable or library.
     pub module: Name,
     pub address: LinkAddress,
+    /// The source file and line.
+    pub source: Option<(Name, u32)>,
 }
 
 /// One entry of a sampled stack.

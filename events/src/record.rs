@@ -21,6 +21,8 @@ impl Tag {
     /// From `-finstrument-functions`, whose calls also come from inlined functions, which have no frame of their own.
     pub const HOOK_ENTRY: u32 = 5;
     pub const HOOK_EXIT: u32 = 6;
+    /// The value of a [`crate::RegionMetric`] at the next record, in place of the stack pointer.
+    pub const MEASURE: u32 = 7;
 
     /// The pseudo-function that a thread is in while it waits for a free buffer.
     pub const WAIT_ID: u32 = 0;

@@ -46,6 +46,8 @@ pub struct Sample<'a> {
     pub weight_ns: u64,
     /// Outermost frame first.
     pub stack: &'a [Frame],
+    /// Some of the stack was not in the sample, but worked out from other evidence.
+    pub is_inferred: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,6 +65,8 @@ pub struct Reading {
 pub struct Total {
     pub task: Task,
     pub name: Name,
+    /// What the sums count, if not time. A metric that can fall has sums that are to be read as signed.
+    pub metric: Option<Name>,
     pub sums: Sums,
 }
 
@@ -78,9 +82,9 @@ pub struct Sums {
 
 impl std::ops::AddAssign for Sums {
     fn add_assign(&mut self, more: Self) {
-        self.calls = self.calls.saturating_add(more.calls);
-        self.total_ns = self.total_ns.saturating_add(more.total_ns);
-        self.self_ns = self.self_ns.saturating_add(more.self_ns);
+        self.calls = self.calls.wrapping_add(more.calls);
+        self.total_ns = self.total_ns.wrapping_add(more.total_ns);
+        self.self_ns = self.self_ns.wrapping_add(more.self_ns);
     }
 }
 
@@ -107,6 +111,19 @@ pub enum Event<'a> {
         edges: &'a [Edge],
     },
     Sample(Sample<'a>),
+    /// A counter went up by `amount` with this stack.
+    Counted {
+        task: Task,
+        metric: Name,
+        amount: u64,
+        stack: &'a [Frame],
+    },
+    /// The edges of a `Slices` again, each with the metric's value in place of its time.
+    Measured {
+        task: Task,
+        metric: Name,
+        edges: &'a [Edge],
+    },
     Reading(Reading),
     /// The profile, in instalments. It counts every call, including those thinned out of the timeline.
     Totals(&'a [Total]),

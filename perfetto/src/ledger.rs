@@ -20,9 +20,9 @@ impl LedgerEncoder {
     }
 
     pub fn add_totals(&mut self, totals: &[Total]) {
-        for &Total { task: Task { pid, tid }, name, sums: Sums { calls, total_ns, self_ns } } in totals {
-            let name = self.number(name);
-            self.pending.totals.push(LedgerTotal { pid, tid, name, calls, total_ns, self_ns });
+        for &Total { task: Task { pid, tid }, name, metric, sums: Sums { calls, total_ns, self_ns } } in totals {
+            let (name, metric) = (self.number(name), metric.map(|metric| self.number(metric)));
+            self.pending.totals.push(LedgerTotal { metric, pid, tid, name, calls, total_ns, self_ns });
         }
     }
 
@@ -46,9 +46,16 @@ impl LedgerDecoder {
     pub fn replay(&mut self, ledger: &Ledger, sink: &mut dyn Sink) -> Option<()> {
         self.names.extend(ledger.names.iter().map(|name| Name::new(&name.category, &name.text)));
         let name = |number: u32| self.names.get(number as usize).copied();
-        let totals = ledger.totals.iter().map(|&LedgerTotal { pid, tid, name: number, calls, total_ns, self_ns }| {
-            Some(Total { task: Task { pid, tid }, name: name(number)?, sums: Sums { calls, total_ns, self_ns } })
-        });
+        let totals =
+            ledger.totals.iter().map(|&LedgerTotal { pid, tid, name: number, calls, total_ns, self_ns, metric }| {
+                let metric = metric.map_or(Some(None), |metric| name(metric).map(Some))?;
+                Some(Total {
+                    task: Task { pid, tid },
+                    name: name(number)?,
+                    metric,
+                    sums: Sums { calls, total_ns, self_ns },
+                })
+            });
         sink.accept(Event::Totals(&totals.collect::<Option<Vec<_>>>()?));
         for throttle in &ledger.throttled {
             sink.accept(Event::Throttled { name: name(throttle.name)?, time: Nanos(throttle.time) });

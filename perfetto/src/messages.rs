@@ -19,6 +19,8 @@ pub const INSTANT: u32 = 3;
 pub const COUNTER: u32 = 4;
 
 pub const USER_MODE: u32 = 2;
+/// Perfetto's "memory invalid", which is the nearest that it has to a stack that was partly inferred.
+pub const INFERRED: u32 = 2;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Packet {
@@ -40,6 +42,8 @@ pub struct Packet {
     pub defaults: Option<Defaults>,
     #[prost(message, optional, boxed, tag = "60")]
     pub track: Option<Box<TrackDescriptor>>,
+    #[prost(message, optional, tag = "61")]
+    pub symbols: Option<ModuleSymbols>,
     #[prost(message, optional, tag = "66")]
     pub perf_sample: Option<PerfSample>,
     #[prost(message, optional, boxed, tag = "7878")]
@@ -204,6 +208,35 @@ pub struct Frame {
     pub mapping_id: u64,
     #[prost(uint64, tag = "4")]
     pub address: u64,
+    /// Our own: Perfetto takes this from [`ModuleSymbols`], which come later.
+    #[prost(message, optional, tag = "7878")]
+    pub source: Option<Line>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ModuleSymbols {
+    #[prost(string, tag = "1")]
+    pub path: String,
+    #[prost(message, repeated, tag = "3")]
+    pub addresses: Vec<AddressSymbols>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct AddressSymbols {
+    #[prost(uint64, tag = "1")]
+    pub address: u64,
+    #[prost(message, optional, tag = "2")]
+    pub line: Option<Line>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Line {
+    #[prost(string, tag = "1")]
+    pub function: String,
+    #[prost(string, tag = "2")]
+    pub file: String,
+    #[prost(uint32, tag = "3")]
+    pub line: u32,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -224,6 +257,8 @@ pub struct PerfSample {
     pub stack_id: u64,
     #[prost(uint32, tag = "5")]
     pub mode: u32,
+    #[prost(uint32, tag = "16")]
+    pub unwind_error: u32,
     /// Our own.
     #[prost(uint64, tag = "7878")]
     pub weight_ns: u64,
@@ -290,6 +325,9 @@ pub struct LedgerTotal {
     pub total_ns: u64,
     #[prost(uint64, tag = "6")]
     pub self_ns: u64,
+    /// The name of what is counted, if not time.
+    #[prost(uint32, optional, tag = "7")]
+    pub metric: Option<u32>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -221,11 +221,12 @@ impl Reader<'_> {
                 lane.names.extend(interned.event_names.into_iter().map(|name| (name.text, None)));
             }
         }
-        if let Some(PerfSample { pid, tid, stack_id, weight_ns, .. }) = packet.perf_sample {
+        if let Some(PerfSample { pid, tid, stack_id, weight_ns, unwind_error, .. }) = packet.perf_sample {
             self.sink.accept(Event::Sample(Sample {
                 task: Task { pid, tid },
                 time,
                 weight_ns,
+                is_inferred: unwind_error != 0,
                 stack: state.samples.stack(stack_id)?,
             }));
         }

@@ -1,6 +1,9 @@
 //! Stack samples as `PerfSample` packets, from which the UI draws its flame graph.
 
-use crate::messages::{self, InternedData, InternedText, Mapping, PerfSample, Stack, USER_MODE};
+use crate::messages::{
+    self, AddressSymbols, INFERRED, InternedData, InternedText, Line, Mapping, ModuleSymbols, PerfSample, Stack,
+    USER_MODE,
+};
 use omnitrace_events::{Frame, FrameInfo, LinkAddress, Name, NameTable, Sample, category};
 use rustc_hash::FxHashMap;
 
@@ -14,6 +17,8 @@ pub struct SampleEncoder {
     stacks: FxHashMap<Box<[Frame]>, u64>,
     remembered_frames: usize,
     stack_count: u64,
+    /// By module: the lines of the frames since [`SampleEncoder::take_symbols`].
+    symbols: FxHashMap<Name, Vec<AddressSymbols>>,
 }
 
 fn id(index: usize) -> u64 {
@@ -30,8 +35,14 @@ impl SampleEncoder {
             tid: sample.task.tid,
             stack_id,
             mode: USER_MODE,
+            unwind_error: if sample.is_inferred { INFERRED } else { 0 },
             weight_ns: sample.weight_ns,
         }
+    }
+
+    /// They must come after the samples whose frames they describe.
+    pub fn take_symbols(&mut self) -> impl Iterator<Item = ModuleSymbols> {
+        self.symbols.drain().map(|(module, addresses)| ModuleSymbols { path: module.text().to_owned(), addresses })
     }
 
     fn intern_stack(&mut self, stack: &[Frame], interned: &mut InternedData) -> u64 {
@@ -50,7 +61,13 @@ impl SampleEncoder {
     fn intern_frame(&mut self, frame: Frame, interned: &mut InternedData) -> u64 {
         self.is_frame_written.resize(self.is_frame_written.len().max(frame.index() + 1), false);
         if !std::mem::replace(&mut self.is_frame_written[frame.index()], true) {
-            let FrameInfo { function, module, address } = frame.info();
+            let FrameInfo { function, module, address, source } = frame.info();
+            let source =
+                source.map(|(file, line)| Line { function: String::new(), file: file.text().to_owned(), line });
+            if let Some(source) = &source {
+                let line = Some(Line { function: function.text().to_owned(), ..source.clone() });
+                self.symbols.entry(module).or_default().push(AddressSymbols { address: address.0, line });
+            }
             let (function_name_id, mapping_id) = (id(function.index()), id(module.index()));
             if !std::mem::replace(self.is_name_written.entry(function), true) {
                 interned.function_names.push(InternedText { id: function_name_id, text: function.text().to_owned() });
@@ -66,6 +83,7 @@ impl SampleEncoder {
                 function_name_id,
                 mapping_id,
                 address: address.0,
+                source,
             });
         }
         id(frame.index())
@@ -92,8 +110,11 @@ impl SampleDecoder {
         for frame in &interned.frames {
             let (function, module) =
                 (*self.functions.get(&frame.function_name_id)?, *self.modules.get(&frame.mapping_id)?);
-            self.frames
-                .insert(frame.id, Frame::new(FrameInfo { function, module, address: LinkAddress(frame.address) }));
+            let source = frame.source.as_ref().map(|source| (Name::new(category::FILE, &source.file), source.line));
+            self.frames.insert(
+                frame.id,
+                Frame::new(FrameInfo { function, module, address: LinkAddress(frame.address), source }),
+            );
         }
         for stack in &interned.stacks {
             self.stacks.insert(

@@ -163,6 +163,9 @@ impl TraceWriter {
     }
 
     fn flush(&mut self) {
+        self.samples
+            .take_symbols()
+            .for_each(|symbols| self.packets.add(Packet { symbols: Some(symbols), ..Default::default() }));
         self.processes.values_mut().for_each(|process| process.write_name(&mut self.packets));
         self.packets.send_all();
         let ledger = std::mem::take(&mut self.ledger.pending);
@@ -194,7 +197,7 @@ impl TraceWriter {
         packets.add(Packet { track: Some(track.into()), ours: Some(ours.into()), ..Default::default() });
     }
 
-    fn open_lane(&mut self, track: Track, time: Nanos) {
+    fn open_lane(&mut self, track: Track, Edge { time, name: first, .. }: Edge) {
         let task = track.task();
         if !self.threads.contains_key(&task) {
             self.thread(task, 0, "");
@@ -205,7 +208,8 @@ impl TraceWriter {
                 (format!("Thread {number}"), parent, Ours { calls_of: descriptor(task, ""), ..Default::default() })
             }
             Track::Samples(_) => {
-                let name = format!("Thread {number} (S) {}", task.tid);
+                let kind = if first.category() == category::OVERFLOW { " Overflow" } else { "" };
+                let name = format!("Thread {number}{kind} (S) {}", task.tid);
                 // Under the thread, the UI would put it ahead of the calls.
                 let parent = self.process_tracks(Some(task.pid)).uuid;
                 let uuid = self.packets.add_track(TrackDescriptor { name: name.clone(), parent, ..Default::default() });
@@ -231,7 +235,7 @@ impl TraceWriter {
     fn slices(&mut self, track: Track, mut edges: &[Edge]) {
         let Some(first) = edges.first() else { return };
         if !self.lanes.contains_key(&track) {
-            self.open_lane(track, first.time);
+            self.open_lane(track, *first);
         }
         let lane = self.lanes.get_mut(&track).expect("it was just opened");
         let (depth_before, edge_count) = (lane.sequence.depth, edges.len());
@@ -347,6 +351,8 @@ impl Sink for TraceWriter {
             }
             Event::Slices { track, edges } => self.slices(track, edges),
             Event::Sample(sample) => self.sample(&sample),
+            // These reach the trace through the totals.
+            Event::Counted { .. } | Event::Measured { .. } => {}
             Event::Reading(reading) => self.reading(reading),
             Event::Totals(totals) => self.ledger.add_totals(totals),
             Event::Throttled { name, time } => {

@@ -6,8 +6,9 @@ use crate::plans::Report;
 use crate::sinks::Sinks;
 use crate::tasks::{Tasks, is_running};
 use omnitrace_analysis::count;
-use omnitrace_events::{Event, Nanos, Sample, Sink, Task};
+use omnitrace_events::{Event, Name, Nanos, Reading, Sample, Sink, Task, category};
 use omnitrace_sampling::{Observation, now};
+use omnitrace_settings::Numbers;
 use rustix::time::Timespec;
 use std::collections::BTreeSet;
 use std::sync::mpsc;
@@ -21,6 +22,8 @@ const ROLL_CALL_NS_PER_THREAD: u64 = 50_000;
 pub enum Message {
     Observed(Vec<Observation>),
     Reported(Report),
+    /// Hand the timers' samples to the observer, and answer.
+    Collect(mpsc::Sender<()>),
     /// The program ended at this time, and everything about it has been sent.
     Finish(Nanos),
 }
@@ -32,9 +35,13 @@ pub struct Pump {
     pub tasks: Tasks,
     /// Whether perf tells us of threads and programs. If not, we have to look.
     pub has_perf: bool,
+    /// Whether threads sample themselves, so that their last samples come by way of the observer.
+    pub has_timers: bool,
     pub expects_joins: bool,
     /// Whether processes are meant to go on after the recording.
     pub is_attached: bool,
+    /// The numbers of the threads whose samples are wanted.
+    pub sampled_threads: Numbers,
     pub lost_samples: u64,
 }
 
@@ -55,6 +62,10 @@ impl Pump {
                 match message {
                     Message::Observed(observations) => self.observe(observations),
                     Message::Reported(report) => self.hear(report),
+                    Message::Collect(done) => {
+                        self.collect();
+                        let _ = done.send(());
+                    }
                     Message::Finish(time) => return self.finish(time),
                 }
             }
@@ -92,11 +103,13 @@ impl Pump {
 
     /// Ends the threads that perf did not tell us about, and says when to do so again.
     fn call_the_roll(&mut self) -> u64 {
-        let (dead, time) = (self.tasks.find_dead(self.has_perf), now());
+        let (dead, time) = (self.tasks.find_dead(self.has_perf || self.has_timers), now());
         self.collect();
         dead.into_iter().for_each(|task| self.end_thread(task, time));
         (self.tasks.all().len() as u64 * ROLL_CALL_NS_PER_THREAD).max(if self.has_perf {
             1_000_000_000
+        } else if self.has_timers {
+            200_000_000
         } else {
             10_000_000
         })
@@ -117,14 +130,25 @@ impl Pump {
                 }
                 Observation::Loaded { pid, file_name } => tasks.complete_name(pid, file_name, sinks),
                 Observation::Ended { task, time } => self.end_thread(task, time),
-                Observation::Sample { task, time, weight_ns, stack } => {
-                    tasks.introduce(task, sinks);
-                    sinks.accept(Event::Sample(Sample { task, time, weight_ns, stack: &stack }));
+                Observation::Sample { task, time, weight_ns, stack, is_inferred } => {
+                    if self.sampled_threads.contains(tasks.number(task, sinks)) {
+                        sinks.accept(Event::Sample(Sample { task, time, weight_ns, stack: &stack, is_inferred }));
+                    }
                 }
+                Observation::Counted { task, metric, amount, stack } => {
+                    tasks.introduce(task, sinks);
+                    sinks.accept(Event::Counted { task, metric, amount, stack: &stack });
+                }
+                Observation::ThreadReading { task, what, unit, time, value } if tasks.has_process(task.pid) => {
+                    let name =
+                        Name::new(category::METRIC, &format!("Thread {what} [{}] (S)", tasks.number(task, sinks)));
+                    sinks.accept(Event::Reading(Reading { pid: Some(task.pid), name, unit, time, value }));
+                }
+                Observation::Note(text) => sinks.note(text),
                 Observation::Reading(reading) if reading.pid.is_none_or(|pid| tasks.has_process(pid)) => {
                     sinks.accept(Event::Reading(reading))
                 }
-                Observation::Reading(_) => {}
+                Observation::Reading(_) | Observation::ThreadReading { .. } => {}
                 Observation::Lost(records) => self.lost_samples += records,
             }
         }
@@ -166,10 +190,14 @@ impl Pump {
             (
                 "Lost",
                 losses.records,
-                "probe records found no buffer: there were more live threads than buffers, or a vfork child made them",
+                "probe records found no buffer: there were more live threads than buffers, `ulimit -v` left no room for one, or a vfork child made them",
             ),
             ("Lost", losses.damaged_records, "probe records were damaged: the program wrote over the shared buffers"),
-            ("Lost", self.lost_samples, "samples or thread events were dropped by the kernel; a lower frequency helps"),
+            (
+                "Lost",
+                self.lost_samples + losses.samples,
+                "samples or thread events found their buffer full; a lower frequency helps",
+            ),
             (
                 "Skipped",
                 losses.processes.into(),

@@ -5,48 +5,60 @@ use crate::launch::{Program, Supervisor};
 use crate::output::{OVERVIEW, OutputFolder};
 use crate::plans::{Lister, Lists, PlanSource, Registry, Service};
 use crate::pump::{Message, Pump, Pumped};
+use crate::sampling::{Sampling, region_metrics};
 use crate::sinks::{Sinks, write_overview};
 use crate::summary::Summary;
 use crate::tasks::Tasks;
 use crate::{cache, coverage};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use omnitrace_analysis::{bytes, count};
 use omnitrace_events::{Nanos, Task, handshake};
 use omnitrace_perfetto::TraceWriter;
 use omnitrace_sampling::perf::Rings;
 use omnitrace_sampling::{Observer, now};
-use omnitrace_settings::{self as settings, Mode, Settings};
+use omnitrace_settings::{self as settings, Settings};
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
 /// How many batches may wait for the pump. Beyond that the sampler waits, and the kernel counts what it drops.
 const INBOX_MESSAGES: usize = 1024;
 
-/// What it takes to run probes.
-pub struct Probes {
-    /// The bytes of the library to preload.
-    pub runtime: &'static [u8],
-    pub source: PlanSource,
-}
-
-/// Runs the program to its end and records it. It must be called before any thread is started.
-pub fn record(program: &Program, settings: &Settings, probes: Option<Probes>) -> Result<ExitStatus> {
+/// Runs the program to its end and records it. `runtime` is the library to preload, and without a `source` nothing
+/// gets probes. It must be called before any thread is started.
+pub fn record(
+    program: &Program,
+    settings: &Settings,
+    runtime: &'static [u8],
+    source: Option<PlanSource>,
+) -> Result<ExitStatus> {
     program.check_runnable()?;
+    ensure!(
+        settings.duration.is_none() || source.is_none(),
+        "--duration needs --pid; --sampling-duration limits the samples of a launched program"
+    );
     let mut supervisor = Supervisor::new().context("cannot set up the handling of signals")?;
     let mut command = Command::new(&program.path);
     command.arg0(&program.words[0]).args(&program.words[1..]);
-    let mut session =
-        Session::prepare(settings, program.name(), probes.map(|probes| preload(probes, &mut command)).transpose()?)?;
+    let sampling = Sampling::new(settings)?;
+    let rings = match Rings::open(&sampling.request) {
+        Err(error) if sampling.needs_perf() => return Err(error.context("cannot sample on overflow")),
+        rings => rings,
+    };
+    let timer_period_ns = sampling.period_ns().filter(|_| rings.is_err());
+    let service =
+        (source.is_some() || timer_period_ns.is_some()).then(|| preload(runtime, &mut command)).transpose()?;
+    let mut session = Session::prepare(settings, program.name(), sampling, service, source)?;
+    session.memory.arena.header.timer_period_ns.store(timer_period_ns.unwrap_or(0), Relaxed);
     if program.gains_privileges() {
         session.notes.push("The program is setuid or has capabilities, so the kernel lets us neither probe nor sample it; trace a copy of its file.".into());
     }
-    let rings = Rings::open(session.sampling_hz());
     let start = now();
     let pid = supervisor.launch(&mut command).map_err(|error| program.explain(error))?;
     // From here on, whatever goes wrong with us, the program runs on and decides our exit status.
@@ -68,13 +80,13 @@ fn joined(first: Option<OsString>, second: &OsStr) -> OsString {
         .join(":".as_ref())
 }
 
-fn preload(probes: Probes, command: &mut Command) -> Result<(Service, PlanSource)> {
+fn preload(runtime: &'static [u8], command: &mut Command) -> Result<Service> {
     let service = Service::listen().context("cannot open a socket for the program to reach the recorder")?;
     command.env(handshake::VARIABLE, service.address());
-    command.env("LD_PRELOAD", joined(env::var_os("LD_PRELOAD"), cache::runtime_library(probes.runtime)?.as_os_str()));
+    command.env("LD_PRELOAD", joined(env::var_os("LD_PRELOAD"), cache::runtime_library(runtime)?.as_os_str()));
     // AddressSanitizer refuses to start behind another library, lest that one replace `malloc`. Ours does not.
     command.env("ASAN_OPTIONS", joined(env::var_os("ASAN_OPTIONS"), "verify_asan_link_order=0".as_ref()));
-    Ok((service, probes.source))
+    Ok(service)
 }
 
 /// Everything that can fail is made before the program starts.
@@ -85,7 +97,9 @@ pub(crate) struct Session<'a> {
     trace: tempfile::NamedTempFile,
     memory: &'static SharedMemory,
     clock: Clock,
-    probes: Option<(Service, PlanSource)>,
+    sampling: Sampling,
+    service: Option<Service>,
+    source: Option<PlanSource>,
     pub notes: Vec<String>,
 }
 
@@ -96,6 +110,7 @@ pub(crate) struct Recording<'a> {
     trace: PathBuf,
     start: Nanos,
     has_probes: bool,
+    has_timers: bool,
     lister: Option<Lister>,
     registry: Arc<Registry>,
     observer: Observer,
@@ -105,43 +120,56 @@ pub(crate) struct Recording<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub fn prepare(settings: &'a Settings, name: &OsStr, probes: Option<(Service, PlanSource)>) -> Result<Self> {
+    pub fn prepare(
+        settings: &'a Settings,
+        name: &OsStr,
+        sampling: Sampling,
+        service: Option<Service>,
+        source: Option<PlanSource>,
+    ) -> Result<Self> {
         let is_tsc = settings.clock == settings::Clock::Tsc
             || settings.clock == settings::Clock::Auto && Clock::kernel_trusts_tsc();
         let memory = SharedMemory::create(!is_tsc)
             .context("cannot make the buffers that the program records into; raise `ulimit -v` and `ulimit -f`")?;
+        memory.arena.header.region_metrics.store(region_metrics(settings), Relaxed);
         let folder = OutputFolder::create(settings, name)?;
         let (trace, name) = (folder.reserve_trace()?, name.to_string_lossy().into_owned());
-        Ok(Self { settings, name, folder, trace, memory, clock: Clock::new(is_tsc), probes, notes: Vec::new() })
-    }
-
-    pub fn sampling_hz(&self) -> Option<f64> {
-        (self.settings.use_sampling && self.settings.mode != Mode::Coverage).then_some(self.settings.sampling_freq.0)
+        Ok(Self {
+            settings,
+            name,
+            folder,
+            trace,
+            memory,
+            clock: Clock::new(is_tsc),
+            sampling,
+            service,
+            source,
+            notes: Vec::new(),
+        })
     }
 
     /// Starts the threads that record the process `pid`, which has been running since `start`.
     pub fn start(mut self, pid: u32, start: Nanos, rings: Result<Rings>, is_attached: bool) -> Result<Recording<'a>> {
         let settings = self.settings;
-        if let (Err(error), Some(_)) = (&rings, self.sampling_hz()) {
-            self.notes.push(format!("There are no stack samples: {error:#}."));
+        let has_timers = self.memory.arena.header.timer_period_ns.load(Relaxed) != 0;
+        match &rings {
+            Ok(rings) => self.notes.extend_from_slice(&rings.notes),
+            Err(failure) => self.notes.extend(self.sampling.explain(failure, has_timers)),
         }
         let (inbox, messages) = mpsc::sync_channel(INBOX_MESSAGES);
         let (doorbell, registry) = (Doorbell(self.memory), Arc::<Registry>::default());
-        let drain = Drain::new(self.memory, self.clock, Arc::clone(&registry), !settings.exact);
-
-        let (has_perf, expects_joins) = (rings.is_ok(), self.probes.is_some() && !is_attached);
-        let metrics_hz = settings.use_process_sampling.then_some(settings.process_sampling_freq.0);
-        let sender = inbox.clone();
-        let options = omnitrace_sampling::Options { pid, is_attached, rings: rings.ok(), metrics_hz };
+        let (has_perf, expects_joins) = (rings.is_ok(), self.source.is_some() && !is_attached);
+        let (options, sender) = (self.sampling.options(settings, pid, start, rings.ok(), is_attached), inbox.clone());
         let observer =
             Observer::spawn(options, move |observations| drop(sender.send(Message::Observed(observations))))?;
-        let source = self.probes.map(|(service, source)| -> Result<_> {
-            let (source, sender) = (Arc::new(source), inbox.clone());
+        let drain =
+            Drain::new(self.memory, self.clock, Arc::clone(&registry), !settings.exact, observer.handle.clone());
+        let source = self.source.map(Arc::new);
+        if let Some(service) = self.service {
+            let sender = inbox.clone();
             let report = move |report| drop(sender.send(Message::Reported(report)));
-            service.serve(self.memory, Arc::clone(&source), Arc::clone(&registry), observer.handle.clone(), report)?;
-            Ok(source)
-        });
-        let source = source.transpose()?;
+            service.serve(self.memory, source.clone(), Arc::clone(&registry), observer.handle.clone(), report)?;
+        }
         let lister = source
             .as_ref()
             .map(|source| Lister::spawn(Lists::new(settings, &self.folder.path), source))
@@ -150,14 +178,29 @@ impl<'a> Session<'a> {
 
         let (file, trace, aside) = self.folder.name_trace(self.trace, settings.use_pid.then_some(pid))?;
         self.notes.extend(aside.map(|aside| format!("An earlier run's files were moved to {}.", aside.display())));
-        let mut sinks = Sinks::new(TraceWriter::new(file)?, (!settings.exact).then_some(settings.slice_budget.into()));
+        let mut sinks = Sinks::new(
+            TraceWriter::new(file)?,
+            (!settings.exact).then_some(settings.slice_budget.into()),
+            self.sampling.category(),
+        );
         self.notes.iter().for_each(|note| sinks.note(note));
         let mut tasks = Tasks::default();
         tasks.introduce_program(pid, &self.name, &mut sinks);
         for tid in omnitrace_sampling::threads_of(pid).into_iter().flatten().filter(|_| is_attached) {
             tasks.introduce(Task { pid, tid }, &mut sinks);
         }
-        let pump = Pump { drain, doorbell, sinks, tasks, has_perf, expects_joins, is_attached, lost_samples: 0 };
+        let pump = Pump {
+            drain,
+            doorbell,
+            sinks,
+            tasks,
+            has_perf,
+            has_timers,
+            expects_joins,
+            is_attached,
+            sampled_threads: self.sampling.threads,
+            lost_samples: 0,
+        };
         let pump = std::thread::Builder::new().name("pump".into()).spawn(move || pump.run(&messages))?;
         Ok(Recording {
             settings,
@@ -166,6 +209,7 @@ impl<'a> Session<'a> {
             trace,
             start,
             has_probes: source.is_some(),
+            has_timers,
             lister,
             registry,
             observer,
@@ -180,6 +224,12 @@ impl Recording<'_> {
     /// Completes the files and prints the summary. Without a status, the program is still running.
     pub fn finish(self, status: Option<ExitStatus>) {
         let end = now();
+        if self.has_timers {
+            let (done, answer) = mpsc::channel();
+            let _ = self.inbox.send(Message::Collect(done));
+            self.doorbell.ring();
+            let _ = answer.recv();
+        }
         self.observer.finish();
         let _ = self.inbox.send(Message::Finish(end));
         self.doorbell.ring();
@@ -242,7 +292,7 @@ impl Recording<'_> {
 
 fn describe_probes(registry: &Registry, lists: Option<&Path>) -> String {
     let plans = registry.all();
-    if plans.is_empty() {
+    if plans.is_empty() && lists.is_none() {
         return "Nothing had probes, so no calls were timed; `omnitrace-instrument -- PROGRAM` times them.".into();
     }
     let sum = |figure: fn(&omnitrace_events::plan::Header) -> u32| {

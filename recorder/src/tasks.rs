@@ -58,6 +58,12 @@ impl Tasks {
         }
     }
 
+    /// Its place among its process's threads in the order of their starts, with 0 for the main one.
+    pub fn number(&mut self, task: Task, sink: &mut impl Sink) -> u32 {
+        self.introduce(task, sink);
+        self.threads[&task].number
+    }
+
     /// The first process, which may be gone before anyone can ask for its name.
     pub fn introduce_program(&mut self, pid: u32, name: &str, sink: &mut impl Sink) {
         self.add(Task::main_thread(pid), 0, Some(name[..name.floor_char_boundary(KERNEL_NAME_BYTES)].to_owned()), sink);

@@ -3,6 +3,7 @@
 use crate::buffer::ThreadState;
 use crate::connection::{self, Connection};
 use crate::patching::Probes;
+use crate::shared_memory;
 use crate::x86_64::probe::thread_state_offset;
 use crate::{loader, modules, process};
 use core::sync::atomic::AtomicBool;
@@ -25,7 +26,7 @@ unsafe extern "C" fn omnitrace_attach(step: u64, array: *mut u8, len: usize) -> 
         let threads = core::slice::from_raw_parts_mut(array.cast(), len);
         match step {
             PATCH => patch(threads),
-            RECLAIM if process::arena().is_some_and(|arena| !arena.header.recorder_is_gone()) => IN_USE,
+            RECLAIM if shared_memory::arena().is_some_and(|arena| !arena.header.recorder_is_gone()) => IN_USE,
             _ => restore(threads),
         }
     });

@@ -3,13 +3,13 @@
 use crate::process::{self, PROCESS};
 use crate::x86_64::probe::{reserve, thread_state};
 use crate::x86_64::{read_tsc, with_signals_blocked};
-use crate::{modules, unwinding};
+use crate::{modules, region_metrics, shared_memory, unwinding};
 use core::cell::Cell;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicU64};
-use omnitrace_events::Ticks;
 use omnitrace_events::arena::{Arena, Header};
 use omnitrace_events::record::{Cursor, Record, Tag};
+use omnitrace_events::{RegionMetric, Ticks};
 use rustix::thread::futex;
 use rustix::time::{ClockId, Timespec, clock_gettime};
 
@@ -46,16 +46,22 @@ enum Refill {
 /// Writes the record that a probe could not.
 pub extern "C" fn record(tag: u32, stack: u64) {
     let Some(arena) = process::recording() else { return };
+    if [Tag::ENTRY, Tag::EXIT, Tag::HOOK_ENTRY, Tag::HOOK_EXIT].contains(&Tag(tag).kind()) {
+        for metric in RegionMetric::among(arena.header.region_metrics.load(Relaxed)) {
+            write(arena, None, region_metrics::measure(metric), Tag::new(metric as u32, Tag::MEASURE));
+        }
+    }
     write(arena, None, stack, Tag(tag));
     modules::throttle(arena.header);
 }
 
 fn now(header: &Header) -> Ticks {
-    if header.use_kernel_clock.load(Relaxed) == 0 {
-        return Ticks(read_tsc());
-    }
-    let time = clock_gettime(ClockId::Boottime);
-    Ticks(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+    Ticks(if header.use_kernel_clock.load(Relaxed) == 0 { read_tsc() } else { nanoseconds(ClockId::Boottime) })
+}
+
+pub fn nanoseconds(clock: ClockId) -> u64 {
+    let time = clock_gettime(clock);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
 fn write(arena: Arena<'static>, time: Option<Ticks>, stack: u64, tag: Tag) {
@@ -114,12 +120,13 @@ fn refill(arena: Arena<'static>, state: &ThreadState) -> Refill {
     let Some(chunk) = chunk else {
         return if header.exhausted.load(Relaxed) == 0 { Refill::NoneFree } else { Refill::Never };
     };
+    let Some(slots) = shared_memory::chunk(arena, chunk) else { return Refill::Never };
     let label = &arena.labels[chunk as usize];
     label.stream.store(state.stream.load(Relaxed), Relaxed);
     label.pid.store(pid, Relaxed);
     label.tid.store(state.tid.load(Relaxed), Relaxed);
     header.announced.push(arena.labels, chunk);
-    state.cursor.store(Cursor::over(&arena.chunks[chunk as usize]).0, Relaxed);
+    state.cursor.store(Cursor::over(slots).0, Relaxed);
     if (header.chunks_taken.fetch_add(1, Relaxed) + 1).is_multiple_of(CHUNKS_PER_WAKE) {
         wake_recorder(header);
     }

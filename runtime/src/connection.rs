@@ -68,7 +68,9 @@ impl Connection {
         })?;
         if is_new_image {
             let (offer, file) = connection.receive()?;
-            process::join(file, offer).ok()?;
+            let joined = process::join(file, offer);
+            connection.send(joined.err().unwrap_or(Outcome::APPLIED))?;
+            joined.ok()?;
         }
         Some(connection)
     }
@@ -96,7 +98,14 @@ impl Connection {
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let buffers = &mut [IoSliceMut::new(bytemuck::bytes_of_mut(&mut message))];
         let received = retry_on_intr(|| net::recvmsg(&self.0, buffers, &mut control, RecvFlags::CMSG_CLOEXEC)).ok()?;
-        let RecvAncillaryMessage::ScmRights(mut files) = control.drain().next()? else { return None };
-        (received.bytes == size_of::<T>()).then_some((message, files.next()?))
+        (received.bytes == size_of::<T>()).then_some(())?;
+        let file = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+            _ => None,
+        });
+        if file.is_none() {
+            self.send(Outcome::NO_DESCRIPTOR)?;
+        }
+        Some((message, file?))
     }
 }

@@ -20,6 +20,9 @@ mod loader;
 mod modules;
 mod patching;
 mod process;
+mod region_metrics;
+mod shared_memory;
+mod timers;
 mod unwinding;
 mod x86_64;
 

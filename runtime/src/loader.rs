@@ -5,6 +5,7 @@
 //! between libraries.
 
 use crate::connection::{self, Connection};
+use crate::shared_memory;
 use crate::x86_64::{self, imports};
 use crate::{chained, modules, process};
 use core::ffi::{CStr, c_char};
@@ -82,7 +83,7 @@ pub extern "C" fn construct() {
     if !STARTED.load(Relaxed) {
         on_change();
     }
-    if process::arena().is_some() {
+    if shared_memory::arena().is_some() {
         process::join_after_fork();
     }
 }

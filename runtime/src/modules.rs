@@ -2,7 +2,8 @@
 
 use crate::loader::LinkMap;
 use crate::patching::Probes;
-use crate::process::{self, PROCESS};
+use crate::process::PROCESS;
+use crate::shared_memory;
 use crate::x86_64::with_signals_blocked;
 use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
@@ -107,7 +108,7 @@ pub fn new_ones() -> impl Iterator<Item = Module> {
 }
 
 pub fn adopt(module: Module, probes: Probes) {
-    if let Some(arena) = process::arena() {
+    if let Some(arena) = shared_memory::arena() {
         probes.take_out(arena.header.throttled[..THROTTLED.load(Relaxed) as usize].iter().map(|id| id.load(Relaxed)));
     }
     if let Some(entry) = entries().iter().find(|entry| entry.dynamic.load(Relaxed) == module.dynamic) {

@@ -2,6 +2,7 @@
 
 use crate::attach::IS_DEFERRING;
 use crate::process;
+use crate::shared_memory;
 use crate::x86_64::{jump_displacement, probe, replace_live_code, skip};
 use core::ptr::null_mut;
 use core::sync::atomic::AtomicUsize;
@@ -86,9 +87,9 @@ fn map_within_reach(file: &OwnedFd, plan: &Plan<'_>, text: usize) -> Option<usiz
 }
 
 impl Probes {
-    /// Lets the probes write their records themselves, if they can read the clock themselves.
+    /// Lets the probes write their records themselves, unless they are to read what only the runtime can.
     pub fn open_gate(&self) {
-        if process::arena().is_some_and(|arena| arena.header.use_kernel_clock.load(Relaxed) == 0) {
+        if shared_memory::arena().is_some_and(|arena| !arena.header.needs_slow_path()) {
             // SAFETY: the gate's page is writable for as long as the plan is in force.
             unsafe { AtomicUsize::from_ptr((self.trampolines + GATE_AT) as *mut _) }
                 .store(probe::thread_state_offset(), Relaxed);

@@ -1,14 +1,14 @@
 //! This process's place in the recording, and what `fork` does to it.
 
-use crate::modules;
 use crate::patching::Probes;
+use crate::shared_memory::{self, arena};
 use crate::x86_64::probe::thread_state;
 use crate::x86_64::{imports, with_signals_blocked};
-use core::ptr::null_mut;
+use crate::{modules, timers};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use omnitrace_events::arena::Arena;
-use omnitrace_events::handshake::ArenaOffer;
+use omnitrace_events::handshake::{ArenaOffer, Outcome};
 use omnitrace_events::plan::PAGE;
 use rustix::fd::OwnedFd;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
@@ -32,15 +32,7 @@ pub static PROCESS: Process =
 
 static IS_WIPED_BY_FORK: AtomicBool = AtomicBool::new(false);
 static HAS_FORK_HANDLER: AtomicBool = AtomicBool::new(false);
-static ARENA: AtomicPtr<u8> = AtomicPtr::new(null_mut());
-static ARENA_CHUNKS: AtomicU32 = AtomicU32::new(0);
 static PID_NAMESPACE: AtomicU64 = AtomicU64::new(0);
-
-pub fn arena() -> Option<Arena<'static>> {
-    let base = ARENA.load(Acquire);
-    // SAFETY: `join` stored a mapping of that size, which is never unmapped.
-    (!base.is_null()).then(|| unsafe { Arena::at(base, ARENA_CHUNKS.load(Relaxed) as usize) })
-}
 
 pub fn current_pid() -> u32 {
     rustix::process::getpid().as_raw_pid() as u32
@@ -73,19 +65,11 @@ pub fn initialise() {
     IS_WIPED_BY_FORK.store(unsafe { make_wiped_by_fork((&raw const PROCESS).addr()) }.is_ok(), Relaxed);
 }
 
-/// Maps the arena, before the first probe can fire. That of an earlier recorder stays, as threads may point into it.
-pub fn join(file: OwnedFd, offer: ArenaOffer) -> rustix::io::Result<()> {
-    let bytes = Arena::bytes_for(offer.chunks as usize);
-    IS_WIPED_BY_FORK.load(Relaxed).then_some(()).ok_or(rustix::io::Errno::NOSYS)?;
-    // SAFETY: it is a new mapping.
-    let base = unsafe {
-        let base = mm::mmap(null_mut(), bytes, ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED, file, 0)?;
-        mm::madvise(base, bytes, Advice::LinuxDontDump)?;
-        base
-    };
+/// Maps the arena, before the first probe can fire.
+pub fn join(file: OwnedFd, offer: ArenaOffer) -> Result<(), Outcome> {
+    IS_WIPED_BY_FORK.load(Relaxed).then_some(()).ok_or(Outcome::DENIED)?;
+    shared_memory::map(file, offer).map_err(|_| Outcome::NO_ROOM)?;
     PID_NAMESPACE.store(pid_namespace().unwrap_or(0), Relaxed);
-    ARENA_CHUNKS.store(offer.chunks, Relaxed);
-    ARENA.store(base.cast(), Release);
     start();
     Ok(())
 }
@@ -94,6 +78,7 @@ fn start() {
     PROCESS.pid.store(current_pid(), Relaxed);
     PROCESS.phase.store(JOINED, Release);
     modules::all_probes().for_each(Probes::open_gate);
+    timers::start_in_process();
 }
 
 /// The arena, if probes are to record. A forked child joins here, on its first record.

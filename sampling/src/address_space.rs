@@ -1,16 +1,19 @@
 //! What code each process has where.
 
+use crate::jit::JitMap;
 use crate::module::Module;
-use crate::{Mapping, memory_maps};
-use omnitrace_elf::MappedFile;
+use crate::{Mapping, StackOptions, memory_maps};
+use omnitrace_elf::{MappedFile, SharedBytes};
 use omnitrace_events::plan::Plan;
-use omnitrace_events::{LinkAddress, LoadedAddress};
+use omnitrace_events::{Frame, FrameInfo, LinkAddress, LoadedAddress, Name, category};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::SystemTime;
+
+const VDSO: &str = "[vdso]";
 
 /// Past this many files, those that no process has mapped are forgotten.
 const MOST_IDLE_FILES: usize = 1024;
@@ -26,6 +29,7 @@ pub struct Trampolines {
 
 #[derive(Clone)]
 enum Code {
+    Generated,
     /// The offset leads from loaded addresses to link addresses.
     File(Rc<Module>, u64),
     /// The offset leads from loaded addresses to offsets in the plan's file.
@@ -42,14 +46,42 @@ pub struct Instruction<'a> {
     pub is_probe: bool,
 }
 
-/// Mappings by their start, with their end.
 #[derive(Clone, Default)]
-pub struct AddressSpace(BTreeMap<LoadedAddress, (LoadedAddress, Code)>);
+pub struct AddressSpace {
+    /// By their start, with their end.
+    mappings: BTreeMap<LoadedAddress, (LoadedAddress, Code)>,
+    jit: JitMap,
+}
 
 impl AddressSpace {
+    /// What the process has mapped according to `mappings`.
+    pub fn of(mappings: &[Mapping], files: &mut Files) -> Self {
+        let mut space = Self::default();
+        mappings.iter().filter(|mapping| mapping.is_code).for_each(|mapping| space.map(mapping, files));
+        space
+    }
+
+    fn code(&self, address: LoadedAddress) -> Option<&Code> {
+        self.mappings.range(..=address).next_back().filter(|(_, (end, _))| address < *end).map(|(_, (_, code))| code)
+    }
+
+    /// `Some` for code that is in no file, with its frame if the process has given it a name.
+    pub fn generated(&mut self, pid: u32, address: LoadedAddress, category: &str) -> Option<Option<Frame>> {
+        self.code(address).filter(|code| matches!(code, Code::Generated))?;
+        Some(self.jit.find(pid, address.0).map(|(name, start)| {
+            let module = Name::new(category::FILE, "[generated]");
+            Frame::new(FrameInfo {
+                function: Name::new(category, name),
+                module,
+                address: LinkAddress(start),
+                source: None,
+            })
+        }))
+    }
+
     pub fn instruction(&self, address: LoadedAddress) -> Option<Instruction<'_>> {
-        let (_, (_, code)) = self.0.range(..=address).next_back().filter(|(_, (end, _))| address < *end)?;
-        Some(match code {
+        Some(match self.code(address)? {
+            Code::Generated => return None,
             Code::File(module, offset) => Instruction {
                 module,
                 address: Some(LinkAddress(address.0.wrapping_add(*offset))),
@@ -72,36 +104,44 @@ impl AddressSpace {
     /// The kernel reports no unmapping, so a new mapping is what ends the old ones under it.
     pub fn map(&mut self, mapped: &Mapping, files: &mut Files) {
         let (start, end) = (mapped.addresses.start, mapped.addresses.end);
-        let covered = self.0.range(..end).rev().take_while(|(_, (old_end, _))| *old_end > start);
+        let covered = self.mappings.range(..end).rev().take_while(|(_, (old_end, _))| *old_end > start);
         for (old_start, (old_end, code)) in
             covered.map(|(&start, mapping)| (start, mapping.clone())).collect::<Vec<_>>()
         {
-            self.0.remove(&old_start);
-            self.0.extend((old_start < start).then(|| (old_start, (start, code.clone()))));
-            self.0.extend((old_end > end).then_some((end, (old_end, code))));
+            self.mappings.remove(&old_start);
+            self.mappings.extend((old_start < start).then(|| (old_start, (start, code.clone()))));
+            self.mappings.extend((old_end > end).then_some((end, (old_end, code))));
         }
         let to_file_offset = mapped.offset.wrapping_sub(start.0);
         let code = if let Some((module, plan)) = files.trampolines.get(&mapped.path) {
             Code::Trampolines(Rc::clone(module), Rc::clone(plan), to_file_offset)
+        } else if !mapped.is_file() && mapped.path != Path::new(VDSO)
+            || mapped.path.as_os_str().as_encoded_bytes().starts_with(b"/memfd:")
+        {
+            Code::Generated
         } else {
             let module = files.module(&mapped.path);
             let offset = to_file_offset
                 .wrapping_add(module.link_offset(mapped.offset..mapped.offset.saturating_add(end.0 - start.0)));
             Code::File(module, offset)
         };
-        self.0.insert(start, (end, code));
+        self.mappings.insert(start, (end, code));
     }
 }
 
 /// The files that any process has mapped. Each is read once.
-#[derive(Default)]
 pub struct Files {
+    options: StackOptions,
     /// With the time at which the file was last changed.
     modules: FxHashMap<PathBuf, (Option<SystemTime>, Rc<Module>)>,
     trampolines: FxHashMap<PathBuf, (Rc<Module>, Rc<MappedFile>)>,
 }
 
 impl Files {
+    pub fn new(options: StackOptions) -> Self {
+        Self { options, modules: FxHashMap::default(), trampolines: FxHashMap::default() }
+    }
+
     pub fn add_trampolines(&mut self, new: Trampolines) {
         let module = self.module(&new.original_path);
         self.trampolines.insert(new.path, (module, Rc::new(new.plan)));
@@ -115,10 +155,12 @@ impl Files {
         if self.modules.len().is_multiple_of(MOST_IDLE_FILES) {
             self.modules.retain(|_, (_, module)| Rc::strong_count(module) > 1);
         }
-        let module = Rc::new(match path == Path::new("[vdso]") {
-            true => Module::new(path, own_vdso()),
-            false => Module::new(path, changed.and_then(|_| MappedFile::open(path).ok())),
-        });
+        let bytes = if path == Path::new(VDSO) {
+            own_vdso().map(SharedBytes::new)
+        } else {
+            MappedFile::open(path).ok().map(SharedBytes::new)
+        };
+        let module = Rc::new(Module::new(path, bytes, &self.options));
         self.modules.insert(path.to_owned(), (changed, Rc::clone(&module)));
         module
     }
@@ -126,11 +168,8 @@ impl Files {
 
 /// The kernel gives every 64-bit process the same one.
 fn own_vdso() -> Option<Vec<u8>> {
-    let addresses = memory_maps(std::process::id())
-        .ok()?
-        .into_iter()
-        .find(|mapping| mapping.path == Path::new("[vdso]"))?
-        .addresses;
+    let addresses =
+        memory_maps(std::process::id()).ok()?.into_iter().find(|mapping| mapping.path == Path::new(VDSO))?.addresses;
     let (start, end) = (addresses.start.0, addresses.end.0);
     let mut bytes = vec![0; (end - start) as usize];
     std::fs::File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, start).ok()?;

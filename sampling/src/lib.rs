@@ -1,21 +1,30 @@
-//! Stack samples and process metrics, taken from outside the program: no signal reaches it.
+//! Stack samples, counters and metrics, taken from outside the program.
 //!
-//! The kernel copies registers and stack into the rings in [`perf`]. An [`Observer`] thread follows each process's
-//! `address_space`, walks the stacks (`unwind`) through each `module`'s tables, reads `metrics`, and reports
-//! [`Observation`]s.
+//! The kernel copies registers and stack into the rings in [`perf`]; where it may not, timers in the process do. An
+//! [`Observer`] thread hands those copies to the `interpreter`, which follows each process's `address_space` and walks
+//! the stacks (`unwind`) through each `module`'s tables. `unsampled` accounts for the time that gives no samples, and
+//! `metrics` reads /proc. All of it comes out as [`Observation`]s.
 
 mod address_space;
+mod interpreter;
+mod jit;
 mod mappings;
+mod memory;
 mod metrics;
 mod module;
+mod observation;
 mod observer;
 pub mod perf;
+mod procfs;
+mod unsampled;
 mod unwind;
 mod x86_64;
 
 pub use address_space::Trampolines;
-pub use mappings::{Mapping, memory_maps, threads_of};
-pub use observer::{Observation, Observer, ObserverHandle, Options};
+pub use mappings::{Mapping, memory_maps};
+pub use observation::{Observation, Options, StackOptions};
+pub use observer::{Observer, ObserverHandle};
+pub use procfs::threads_of;
 
 use omnitrace_events::Nanos;
 

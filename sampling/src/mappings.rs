@@ -1,4 +1,4 @@
-//! A process's memory mappings and threads. `procfs` is no help here: it fails on a path that is not UTF-8.
+//! A process's memory mappings. Paths need not be UTF-8.
 
 use omnitrace_events::LoadedAddress;
 use std::ffi::OsStr;
@@ -29,18 +29,29 @@ impl Mapping {
         Some(Self {
             addresses: LoadedAddress(hex(start)?)..LoadedAddress(hex(end)?),
             offset: hex(offset?)?,
-            path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
+            path: OsStr::from_bytes(&unescape(fields.next().unwrap_or_default().trim_ascii_start())).into(),
             is_code: access?.contains('x'),
         })
     }
 }
 
-/// In address order.
-pub fn memory_maps(pid: u32) -> io::Result<Vec<Mapping>> {
-    Ok(std::fs::read(format!("/proc/{pid}/maps"))?.split(|&byte| byte == b'\n').filter_map(Mapping::parse).collect())
+/// The kernel writes a path's newlines in octal, and nothing else.
+fn unescape(mut path: &[u8]) -> Vec<u8> {
+    let next = || {
+        let (byte, rest) = path.strip_prefix(br"\012").map(|rest| (&b'\n', rest)).or(path.split_first())?;
+        path = rest;
+        Some(*byte)
+    };
+    std::iter::from_fn(next).collect()
 }
 
-pub fn threads_of(pid: u32) -> io::Result<Vec<u32>> {
-    let entries = std::fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
-    Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
+/// In address order.
+pub fn memory_maps(pid: u32) -> io::Result<Vec<Mapping>> {
+    let mut text = std::fs::read(format!("/proc/{pid}/maps"))?;
+    if text.is_empty() {
+        // The main thread has ended before the others.
+        let read = |tid| std::fs::read(format!("/proc/{pid}/task/{tid}/maps")).ok().filter(|text| !text.is_empty());
+        text = crate::threads_of(pid)?.into_iter().find_map(read).unwrap_or_default();
+    }
+    Ok(text.split(|&byte| byte == b'\n').filter_map(Mapping::parse).collect())
 }

@@ -1,55 +1,65 @@
-//! An executable or library: its functions and its unwind tables, by link address.
+//! An executable or library: its functions, source lines and unwind tables, by link address.
 
+use crate::StackOptions;
 use crate::x86_64::Unwinder;
 use framehop::{ExplicitModuleSectionInfo, Unwinder as _};
-use omnitrace_elf::{Image, MappedFile, UnwindRecords, find_debug_file, function_name, function_symbols};
+use omnitrace_elf::{
+    Image, SharedBytes, SharedLines, UnwindIndex, demangle, find_debug_file, function_name, function_symbols,
+};
 use omnitrace_events::{Frame, FrameInfo, LinkAddress, Name, category};
-use std::cell::{Cell, LazyCell};
-use std::ops::{Deref, Range};
+use rustc_hash::FxHashMap;
+use std::cell::{LazyCell, RefCell};
+use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 
-struct Function {
-    addresses: Range<u64>,
-    symbol: Range<usize>,
-    is_signal_return: bool,
-    frame: Cell<Option<Frame>>,
-}
+/// Inlined frames share their host's address, so their depth goes into its top bits to tell them apart.
+const INLINE_DEPTH_SHIFT: u32 = 56;
 
-/// Copied out of the file, which may be overwritten while we still have samples in it.
+/// All but the lines are copied out of the file, which may be overwritten while we still have samples in it.
 #[derive(Default)]
 struct Tables {
-    /// In address order.
-    functions: Vec<Function>,
+    /// In address order: each function's addresses, and its symbol as a range of `symbols`.
+    functions: Vec<(Range<u64>, Range<usize>)>,
     symbols: Vec<u8>,
+    records: UnwindIndex,
     unwinder: Unwinder<Rc<[u8]>>,
+    lines: Option<SharedLines>,
 }
 
 pub struct Module {
     path: Name,
+    category: &'static str,
+    inlines: bool,
     /// The file offsets of each code segment, and what to add to them for a link address.
     segments: Vec<(Range<u64>, u64)>,
     /// Most files never get a sample, and are never read.
     tables: LazyCell<Tables, Box<dyn FnOnce() -> Tables>>,
+    places: RefCell<FxHashMap<LinkAddress, Rc<Place>>>,
 }
 
 /// What is at an address.
 pub struct Place {
-    pub frame: Frame,
+    /// Innermost first; several where functions were inlined.
+    pub frames: Vec<Frame>,
+    pub function_start: Option<LinkAddress>,
     pub is_signal_return: bool,
 }
 
 impl Module {
     /// A file that cannot be read, or is no ELF file, gives a module without functions.
-    pub fn new(path: &Path, bytes: Option<impl Deref<Target = [u8]> + 'static>) -> Self {
+    pub fn new(path: &Path, bytes: Option<SharedBytes>, options: &StackOptions) -> Self {
         let segments =
             bytes.as_deref().and_then(|bytes| Image::parse(bytes).ok()).map(|image| image.code_offsets().collect());
-        let owned_path = path.to_owned();
-        let load = move || bytes.and_then(|bytes| Tables::load(&bytes, &owned_path)).unwrap_or_default();
+        let (owned_path, inlines) = (path.to_owned(), options.inlines);
+        let load = move || bytes.and_then(|bytes| Tables::load(bytes, &owned_path, inlines)).unwrap_or_default();
         Self {
             path: Name::new(category::FILE, &path.to_string_lossy()),
+            category: options.category,
+            inlines,
             segments: segments.unwrap_or_default(),
             tables: LazyCell::new(Box::new(load)),
+            places: RefCell::default(),
         }
     }
 
@@ -64,70 +74,81 @@ impl Module {
         &self.tables.unwinder
     }
 
-    pub fn place(&self, LinkAddress(address): LinkAddress) -> Place {
-        let file_name = || self.path.text().rsplit('/').next().unwrap_or_default();
-        let frame = |name: &str, start| {
+    pub fn place(&self, address: LinkAddress) -> Rc<Place> {
+        Rc::clone(self.places.borrow_mut().entry(address).or_insert_with(|| Rc::new(self.look_up(address.0))))
+    }
+
+    fn look_up(&self, address: u64) -> Place {
+        let Tables { functions, symbols, records, lines, .. } = &*self.tables;
+        let file_name = self.path.text().rsplit('/').next().unwrap_or_default();
+        let before = functions[..functions.partition_point(|(addresses, _)| addresses.start <= address)].last();
+        let named = before
+            .filter(|(addresses, _)| addresses.contains(&address))
+            .map(|(addresses, symbol)| (addresses.start, &symbols[symbol.clone()]));
+        let record = records.find(address);
+        let is_signal_return = record.is_some_and(|record| record.is_signal_return);
+        let function = named.or(record.map(|record| (record.start, &[][..])));
+        let name = match function {
+            _ if is_signal_return => "[signal handler]".to_owned(),
+            Some((start, symbol)) => function_name(symbol, file_name, start),
+            None => format!("[unknown in {file_name}]"),
+        };
+
+        let frame = |name: &str, address, source: Option<(&str, u32)>| {
+            let source = source.map(|(file, line)| (Name::new(category::FILE, file), line));
             Frame::new(FrameInfo {
-                function: Name::new(category::SAMPLED, name),
+                function: Name::new(self.category, name),
                 module: self.path,
-                address: LinkAddress(start),
+                address: LinkAddress(address),
+                source,
             })
         };
-        let Tables { functions, symbols, .. } = &*self.tables;
-        let before = functions[..functions.partition_point(|function| function.addresses.start <= address)].last();
-        let Some(function) = before.filter(|function| function.addresses.contains(&address)) else {
-            return Place { frame: frame(&format!("[unknown in {}]", file_name()), 0), is_signal_return: false };
-        };
-        let start = function.addresses.start;
-        let found = function
-            .frame
-            .get()
-            .unwrap_or_else(|| frame(&function_name(&symbols[function.symbol.clone()], file_name(), start), start));
-        function.frame.set(Some(found));
-        Place { frame: found, is_signal_return: function.is_signal_return }
+        let mut calls = lines.as_ref().map(|lines| lines.calls(address)).unwrap_or_default();
+        let own_source = calls.pop().and_then(|(_, place)| place).map(|place| (place.file, place.line));
+        let inlined = calls.iter().filter(|_| self.inlines).enumerate().map(|(index, (symbol, place))| {
+            frame(
+                &demangle(symbol),
+                address | (index as u64 + 1) << INLINE_DEPTH_SHIFT,
+                place.map(|place| (place.file, place.line)),
+            )
+        });
+        // Without a line to tell addresses apart, one frame for the whole function keeps the trace small.
+        let own = frame(
+            &name,
+            if own_source.is_some() { address } else { function.map_or(0, |(start, _)| start) },
+            own_source,
+        );
+        Place {
+            frames: inlined.chain([own]).collect(),
+            function_start: function.map(|(start, _)| LinkAddress(start)),
+            is_signal_return,
+        }
     }
 }
 
 impl Tables {
-    fn load(bytes: &[u8], path: &Path) -> Option<Self> {
-        let image = Image::parse(bytes).ok()?;
-        let debug_file: Option<MappedFile> = find_debug_file(&image, path);
+    fn load(bytes: SharedBytes, path: &Path, inlines: bool) -> Option<Self> {
+        let image = Image::parse(&bytes).ok()?;
+        let debug_file = find_debug_file(&image, path).map(SharedBytes::new);
         let debug = debug_file.as_deref().and_then(|bytes| Image::parse(bytes).ok());
-        let mut tables = Self::default();
-        let function = |addresses, symbol, is_signal_return| Function {
-            addresses,
-            symbol,
-            is_signal_return,
-            frame: Cell::new(None),
-        };
+        // Inflating a distribution's debug information would take longer than most runs.
+        let lines =
+            [Some(&bytes), debug_file.as_ref()].into_iter().flatten().find_map(|file| SharedLines::load(file, inlines));
+        let mut tables = Self { records: UnwindIndex::new(&image), lines, ..Self::default() };
         for symbol in function_symbols(&image, debug.as_ref()).iter().filter(|symbol| symbol.size > 0) {
             let start = tables.symbols.len();
             tables.symbols.extend(symbol.name);
-            tables.functions.push(function(
-                symbol.address..symbol.address.saturating_add(symbol.size),
-                start..tables.symbols.len(),
-                false,
-            ));
+            tables
+                .functions
+                .push((symbol.address..symbol.address.saturating_add(symbol.size), start..tables.symbols.len()));
         }
-        let named = tables.functions.len();
-        for record in UnwindRecords::new(&image).all().unwrap_or_default() {
-            let before = tables.functions[..named].partition_point(|function| function.addresses.start <= record.start);
-            if record.is_signal_return {
-                let start = tables.symbols.len();
-                tables.symbols.extend(b"[signal handler]");
-                tables.functions.push(function(record.start..record.end, start..tables.symbols.len(), true));
-            } else if before == 0 || !tables.functions[before - 1].addresses.contains(&record.start) {
-                tables.functions.push(function(record.start..record.end, 0..0, false));
-            }
-        }
-        tables.functions.sort_by_key(|function| function.addresses.start);
-
-        let [records, index] = [".eh_frame", ".eh_frame_hdr"].map(|name| image.section(name));
+        let [(eh_frame_svma, eh_frame), (eh_frame_hdr_svma, eh_frame_hdr)] =
+            tables.records.sections().map(Option::unzip);
         let sections = ExplicitModuleSectionInfo {
-            eh_frame_svma: records.map(|section| section.addresses()),
-            eh_frame: records.map(|section| section.bytes.into()),
-            eh_frame_hdr_svma: index.map(|section| section.addresses()),
-            eh_frame_hdr: index.map(|section| section.bytes.into()),
+            eh_frame_svma,
+            eh_frame,
+            eh_frame_hdr_svma,
+            eh_frame_hdr,
             ..Default::default()
         };
         tables.unwinder.add_module(framehop::Module::new(String::new(), 0..u32::MAX.into(), 0, sections));

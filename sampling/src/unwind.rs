@@ -1,101 +1,235 @@
-//! From registers and a copy of the stack to frames.
+//! From registers and a stack to frames.
+//!
+//! A deep stack outgrows the sample's copy. Its outer frames are then taken from the process's memory, if the last
+//! return address in the copy is still there, or else from the thread's previous deep stack. Either is *inferred*.
 
 use crate::address_space::AddressSpace;
-use crate::x86_64::{Registers, RuleCache, after_return, interrupted_registers};
+use crate::memory::StackMemory;
+use crate::x86_64::{self, Registers, RuleCache, UNKNOWN_FRAME_POINTER};
 use framehop::{FrameAddress, Unwinder};
 use omnitrace_events::{Frame, FrameInfo, LinkAddress, LoadedAddress, Name, category};
 
-const MOST_FRAMES: usize = 4096;
+/// Walking takes some 50 ns for each.
+const MOST_STEPS: usize = 1 << 17;
+/// Beyond this depth, direct recursion is folded into one frame.
+const FOLD_BEYOND: usize = 1024;
+/// How far above the stack pointer a frame pointer is looked for.
+const LARGEST_FRAME: u64 = 64 << 10;
+
+/// A frame that is no function.
+pub fn marker(category: &str, name: &str) -> Frame {
+    let module = Name::new(category::FILE, "[omnitrace]");
+    Frame::new(FrameInfo { function: Name::new(category, name), module, address: LinkAddress(0), source: None })
+}
+
+/// Where a walk stood, and how many frames it had by then.
+#[derive(Clone, Copy)]
+struct Step {
+    registers: Registers,
+    is_return_address: bool,
+    frames: usize,
+}
+
+/// Innermost first.
+#[derive(Clone, Default)]
+pub struct Walk {
+    frames: Vec<Frame>,
+    steps: Vec<Step>,
+}
+
+impl Walk {
+    fn starting_at(registers: Registers) -> Self {
+        Self { frames: Vec::new(), steps: vec![Step { registers, is_return_address: false, frames: 0 }] }
+    }
+
+    fn last(&self) -> Step {
+        *self.steps.last().expect("a walk has a start")
+    }
+
+    fn back_to(&mut self, steps: usize) {
+        self.steps.truncate(steps);
+        self.frames.truncate(self.last().frames);
+    }
+}
+
+pub struct Stack {
+    /// Outermost first.
+    pub frames: Vec<Frame>,
+    pub is_inferred: bool,
+}
+
+/// The process that a stack is in.
+pub struct Scene<'a> {
+    pub pid: u32,
+    pub space: &'a mut AddressSpace,
+}
 
 pub struct StackWalker {
     cache: RuleCache,
-    /// Code that is in no mapping that we know of.
-    unknown: Frame,
+    category: &'static str,
+    /// Code that is in no file and has no name.
+    pub unknown: Frame,
     /// Stands in for the outer frames of a stack that could not be walked to its end.
     unfinished: Frame,
+    /// Stands between the frames of a sample and those of an earlier one, where the two do not meet.
+    missing: Frame,
     /// The time that our probes take.
     probe: Frame,
 }
 
-fn marker(name: &str) -> Frame {
-    Frame::new(FrameInfo {
-        function: Name::new(category::SAMPLED, name),
-        module: Name::new(category::FILE, "[omnitrace]"),
-        address: LinkAddress(0),
-    })
-}
-
-impl Default for StackWalker {
-    fn default() -> Self {
-        Self {
-            cache: RuleCache::new(),
-            unknown: marker("[unknown]"),
-            probe: marker("[omnitrace probe]"),
-            unfinished: marker("[unfinished stack]"),
-        }
-    }
-}
-
 impl StackWalker {
-    /// `stack` is a copy from the stack pointer up. The outermost frame comes first.
-    pub fn walk(&mut self, space: &AddressSpace, registers: Registers, stack: &[u8]) -> Vec<Frame> {
-        let mut frames = Vec::new();
-        if self.walk_outwards(space, registers, stack, &mut frames).is_err() {
-            frames.push(self.unfinished);
-        }
-        frames.reverse();
-        frames
+    pub fn new(category: &'static str) -> Self {
+        let [unknown, unfinished, missing, probe] =
+            ["[unknown]", "[unfinished stack]", "[missing frames]", "[omnitrace probe]"]
+                .map(|name| marker(category, name));
+        Self { cache: RuleCache::new(), category, unknown, unfinished, missing, probe }
     }
 
-    fn walk_outwards(
-        &mut self,
-        space: &AddressSpace,
-        mut registers: Registers,
-        stack: &[u8],
-        frames: &mut Vec<Frame>,
-    ) -> Result<(), ()> {
-        let copied_from = registers.sp();
-        let mut read = |address: u64| {
-            let bytes = stack.get(address.wrapping_sub(copied_from) as usize..).and_then(<[u8]>::first_chunk);
-            bytes.map(|&bytes| u64::from_le_bytes(bytes)).ok_or(())
-        };
-        // A return address is looked up one byte earlier, inside the call.
-        let mut is_return_address = false;
-        while frames.len() < MOST_FRAMES {
-            let Some(instruction) =
-                space.instruction(LoadedAddress(registers.ip().wrapping_sub(is_return_address.into())))
-            else {
-                frames.push(self.unknown);
-                break;
-            };
-            frames.extend((instruction.is_probe && frames.last() != Some(&self.probe)).then_some(self.probe));
-            registers.set_sp(registers.sp().wrapping_add_signed(instruction.stack_shift.unwrap_or(0)));
-            let Some(address) = instruction.address else {
-                (registers, is_return_address) = (after_return(registers, &mut read)?, true);
-                continue;
-            };
-            let place = instruction.module.place(address);
-            frames.push(place.frame);
-            if place.is_signal_return {
-                (registers, is_return_address) = (interrupted_registers(registers.sp(), &mut read)?, false);
-                continue;
+    /// `copy` starts at the stack pointer. `earlier` is the thread's previous deep stack, and is kept up to date.
+    pub fn sampled(&mut self, scene: &mut Scene<'_>, registers: Registers, copy: &[u8], earlier: &mut Walk) -> Stack {
+        let (memory, mut walk) = (StackMemory::new(scene.pid, registers.sp(), copy), Walk::starting_at(registers));
+        let mut is_cut_off = false;
+        let from_copy = self.extend(scene, &mut walk, |address| {
+            let word = memory.copied(address);
+            // Just below the stack pointer are registers that an epilogue has restored already.
+            is_cut_off |= word.is_none() && registers.sp().wrapping_sub(address) > 128;
+            word
+        });
+        if from_copy.is_some() || !is_cut_off {
+            if from_copy.is_some() && walk.last().registers.sp().wrapping_sub(registers.sp()) > copy.len() as u64 / 2 {
+                earlier.clone_from(&walk);
             }
-            let address = match instruction.stack_shift {
-                None if is_return_address => FrameAddress::from_return_address(address.0 + 1).ok_or(())?,
-                _ => FrameAddress::from_instruction_pointer(address.0),
-            };
-            registers.set_ip(address.address());
-            if instruction
-                .module
-                .unwinder()
-                .unwind_frame(address, &mut registers, &mut self.cache, &mut read)
-                .map_err(drop)?
-                .is_none()
-            {
-                return Ok(());
-            }
-            is_return_address = true;
+            return self.finish(walk, from_copy.is_some(), false);
         }
-        Err(())
+        let (steps, edge) = (walk.steps.len(), walk.last());
+        let has_not_returned =
+            !edge.is_return_address || memory.live(edge.registers.sp().wrapping_sub(8)) == Some(edge.registers.ip());
+        let is_whole = has_not_returned
+            && self
+                .extend(scene, &mut walk, |address| memory.copied(address).or_else(|| memory.live(address)))
+                .is_some();
+        if is_whole {
+            earlier.clone_from(&walk);
+            return self.finish(walk, true, true);
+        }
+        walk.back_to(steps);
+        let outer = earlier.steps.iter().find(|step| step.registers.sp() >= edge.registers.sp());
+        let meets = outer.is_some_and(|step| {
+            (step.registers.sp(), step.registers.ip()) == (edge.registers.sp(), edge.registers.ip())
+        });
+        if !meets {
+            // This only adds the frame at the edge.
+            self.extend(scene, &mut walk, |_| None);
+        }
+        let outer = earlier.steps.iter().find(|step| step.registers.sp() >= edge.registers.sp() + u64::from(!meets));
+        walk.frames.extend((!meets && outer.is_some()).then_some(self.missing));
+        walk.frames.extend(outer.map_or(&[][..], |step| &earlier.frames[step.frames..]));
+        self.finish(walk, outer.is_some(), outer.is_some())
+    }
+
+    /// For a thread that is blocked, so that its memory holds still. The kernel does not tell its frame pointer, so
+    /// where that is needed, it is looked for.
+    pub fn blocked(&mut self, scene: &mut Scene<'_>, instruction_pointer: u64, stack_pointer: u64) -> Stack {
+        let memory = StackMemory::new(scene.pid, 0, &[]);
+        let mut walk = Walk::starting_at(Registers::new(instruction_pointer, stack_pointer, UNKNOWN_FRAME_POINTER));
+        let is_whole = self.extend(scene, &mut walk, |address| memory.live(address)).is_some();
+        let (steps, stuck) = (walk.steps.len(), walk.last().registers);
+        if is_whole || stuck.bp() != UNKNOWN_FRAME_POINTER {
+            return self.finish(walk, is_whole, false);
+        }
+        let unsolved = walk.clone();
+        for candidate in (stuck.sp().next_multiple_of(16)..stuck.sp().saturating_add(LARGEST_FRAME)).step_by(16) {
+            let Some(return_address) = memory.live(candidate + 8) else { break };
+            if could_have_called(scene.space, &memory, return_address, stuck.ip()) {
+                walk.back_to(steps);
+                walk.steps[steps - 1].registers.set_bp(candidate);
+                if self.extend(scene, &mut walk, |address| memory.live(address)).is_some() {
+                    return self.finish(walk, true, true);
+                }
+            }
+        }
+        self.finish(unsolved, false, false)
+    }
+
+    fn finish(&self, walk: Walk, is_whole: bool, is_inferred: bool) -> Stack {
+        let mut frames = walk.frames;
+        frames.extend((!is_whole).then_some(self.unfinished));
+        frames.reverse();
+        Stack { frames, is_inferred }
+    }
+
+    /// Walks on from the last step. `Some` at the thread's first frame.
+    fn extend(
+        &mut self,
+        scene: &mut Scene<'_>,
+        walk: &mut Walk,
+        mut read: impl FnMut(u64) -> Option<u64>,
+    ) -> Option<()> {
+        let read = &mut |address| read(address).ok_or(());
+        walk.back_to(walk.steps.len());
+        while walk.steps.len() < MOST_STEPS {
+            let Step { mut registers, is_return_address, .. } = walk.last();
+            // A return address is looked up one byte earlier, inside the call.
+            let address = LoadedAddress(registers.ip().wrapping_sub(is_return_address.into()));
+            let mut next_is_return_address = true;
+            if let Some(instruction) = scene.space.instruction(address) {
+                walk.frames
+                    .extend((instruction.is_probe && walk.frames.last() != Some(&self.probe)).then_some(self.probe));
+                registers.set_sp(registers.sp().wrapping_add_signed(instruction.stack_shift.unwrap_or(0)));
+                let place = instruction.address.map(|address| (address, instruction.module.place(address)));
+                if let Some((_, place)) = place
+                    .as_ref()
+                    .filter(|(_, place)| walk.frames.len() < FOLD_BEYOND || !walk.frames.ends_with(&place.frames))
+                {
+                    walk.frames.extend(&place.frames);
+                }
+                match place {
+                    None => registers = x86_64::after_return(registers, &mut *read).ok()?,
+                    Some((_, place)) if place.is_signal_return => {
+                        (registers, next_is_return_address) =
+                            (x86_64::interrupted_registers(registers.sp(), &mut *read).ok()?, false);
+                    }
+                    Some((LinkAddress(address), _)) => {
+                        let address = match instruction.stack_shift {
+                            None if is_return_address => FrameAddress::from_return_address(address + 1)?,
+                            _ => FrameAddress::from_instruction_pointer(address),
+                        };
+                        registers.set_ip(address.address());
+                        if instruction
+                            .module
+                            .unwinder()
+                            .unwind_frame(address, &mut registers, &mut self.cache, read)
+                            .ok()?
+                            .is_none()
+                        {
+                            return Some(());
+                        }
+                    }
+                }
+            } else {
+                // Generated code has no unwind tables, but it keeps a frame pointer for the sake of profilers.
+                let generated = scene.space.generated(scene.pid, address, self.category);
+                walk.frames.push(generated.flatten().unwrap_or(self.unknown));
+                registers = generated.and_then(|_| x86_64::by_frame_pointer(registers, &mut *read).ok())?;
+            }
+            walk.steps.push(Step { registers, is_return_address: next_is_return_address, frames: walk.frames.len() });
+        }
+        None
+    }
+}
+
+/// Whether the call before `return_address` can be the one that entered the function at `inside`.
+fn could_have_called(space: &AddressSpace, memory: &StackMemory<'_>, return_address: u64, inside: u64) -> bool {
+    let [caller, callee] =
+        [return_address, inside].map(|address| space.instruction(LoadedAddress(address.wrapping_sub(1))));
+    let (Some(caller), Some(callee)) = (caller, callee) else { return false };
+    let start = callee.address.and_then(|address| callee.module.place(address).function_start);
+    match memory.before(return_address).and_then(x86_64::direct_call_displacement) {
+        // From another file, a direct call goes to the PLT.
+        Some(displacement) if std::ptr::eq(caller.module, callee.module) => {
+            caller.address.map(|address| LinkAddress((address.0 + 1).wrapping_add_signed(displacement))) == start
+        }
+        Some(_) => true,
+        None => memory.before(return_address).is_some_and(x86_64::ends_with_indirect_call),
     }
 }

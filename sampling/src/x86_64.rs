@@ -23,3 +23,38 @@ pub fn interrupted_registers(context: u64, mut read: impl FnMut(u64) -> Result<u
 pub fn after_return(registers: Registers, mut read: impl FnMut(u64) -> Result<u64, ()>) -> Result<Registers, ()> {
     Ok(Registers::new(read(registers.sp())?, registers.sp().wrapping_add(8), registers.bp()))
 }
+
+/// The caller's registers, for code that keeps a frame pointer.
+pub fn by_frame_pointer(registers: Registers, mut read: impl FnMut(u64) -> Result<u64, ()>) -> Result<Registers, ()> {
+    let frame = Some(registers.bp()).filter(|&frame| (registers.sp()..1 << 63).contains(&frame)).ok_or(())?;
+    Ok(Registers::new(read(frame + 8)?, frame + 16, read(frame)?))
+}
+
+/// Not zero, which would pass for the end of the stack.
+pub const UNKNOWN_FRAME_POINTER: u64 = 1;
+
+pub fn direct_call_displacement([opcode, displacement @ ..]: [u8; 5]) -> Option<i64> {
+    (opcode == 0xe8).then(|| i32::from_le_bytes(displacement).into())
+}
+
+pub fn ends_with_indirect_call(code: [u8; 7]) -> bool {
+    code.windows(2).any(|pair| pair[0] == 0xff && pair[1] >> 3 & 7 == 2)
+}
+
+/// What a thread that is blocked in this system call is waiting for.
+pub fn reason_for_waiting(system_call: Option<i64>) -> &'static str {
+    use libc::*;
+    #[allow(non_upper_case_globals, reason = "the C library's own spelling")]
+    match system_call.unwrap_or(-1) {
+        SYS_futex | SYS_futex_waitv | SYS_flock | SYS_fcntl | SYS_semop | SYS_semtimedop => "[waiting: lock]",
+        SYS_nanosleep | SYS_clock_nanosleep | SYS_pause | SYS_rt_sigsuspend | SYS_rt_sigtimedwait => "[waiting: sleep]",
+        SYS_wait4 | SYS_waitid | SYS_vfork => "[waiting: child]",
+        SYS_read | SYS_write | SYS_readv | SYS_writev | SYS_pread64 | SYS_pwrite64 | SYS_preadv | SYS_pwritev
+        | SYS_openat | SYS_fsync | SYS_fdatasync | SYS_poll | SYS_ppoll | SYS_select | SYS_pselect6
+        | SYS_epoll_wait | SYS_epoll_pwait | SYS_accept | SYS_accept4 | SYS_connect | SYS_recvfrom | SYS_recvmsg
+        | SYS_sendto | SYS_sendmsg | SYS_sendfile | SYS_splice | SYS_io_getevents | SYS_io_uring_enter => {
+            "[waiting: I/O]"
+        }
+        _ => "[waiting]",
+    }
+}

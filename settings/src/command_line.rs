@@ -25,7 +25,13 @@ fn command(tool: Tool) -> Command {
         let mut help = entry.help.to_owned();
         help.extend((flag.short.len() > 1).then(|| format!(" [short: -{}]", flag.short)));
         help.extend((!entry.default.is_empty()).then(|| format!(" [default: {}]", entry.default)));
-        help.extend(entry.variables.first().map(|variable| format!(" [env: {VARIABLE_PREFIX}{variable}]")));
+        help.extend(
+            entry
+                .variables
+                .iter()
+                .min_by_key(|name| name.len())
+                .map(|variable| format!(" [env: {VARIABLE_PREFIX}{variable}]")),
+        );
         let option = Arg::new(entry.name)
             .long(flag.long)
             .short(flag.short.parse::<char>().ok())
@@ -34,7 +40,7 @@ fn command(tool: Tool) -> Command {
         let option = option.value_name(entry.shape).value_parser(value_parser!(OsString)).action(ArgAction::Append);
         Some(match entry.arity {
             Arity::Switch => option.num_args(0..=1).require_equals(true).default_missing_value(""),
-            Arity::Optional | Arity::Many => option.num_args(0..=1).default_missing_value(""),
+            Arity::Optional | Arity::Many | Arity::Fitting(_) => option.num_args(0..=1).default_missing_value(""),
             Arity::One => option,
         })
     });
@@ -84,17 +90,16 @@ fn respell(tool: Tool, words: &[OsString]) -> Vec<OsString> {
             Arity::Optional => usize::from(rest.len() > 1),
             Arity::One => 1,
             Arity::Many => longest_list,
+            Arity::Fitting(fits) => rest.iter().take_while(|next| fits(next)).count(),
         };
         let values;
         (values, rest) = rest.split_at(rest.iter().take(most).take_while(|next| !is_flag(next)).count());
         let with_value =
             |value: &OsStr| [OsStr::new("--"), long.as_ref(), "=".as_ref(), value].into_iter().collect::<OsString>();
         respelt.extend(values.iter().map(|value| with_value(value)));
-        respelt.extend(
-            values
-                .is_empty()
-                .then(|| if entry.arity == Arity::One { format!("--{long}").into() } else { with_value("".as_ref()) }),
-        );
+        respelt.extend(values.is_empty().then(|| {
+            if matches!(entry.arity, Arity::One) { format!("--{long}").into() } else { with_value("".as_ref()) }
+        }));
     }
     respelt.extend(rest.first().is_some_and(|word| word != "--").then(|| "--".into()));
     respelt.extend_from_slice(rest);
@@ -114,7 +119,8 @@ pub fn parse(
     for (entry, flag) in TABLE.iter().filter_map(|entry| Some((entry, entry.flag(tool)?))) {
         let from_variable = |name: &&str| {
             let name = format!("{VARIABLE_PREFIX}{name}");
-            environment(&name).filter(|text| !text.is_empty()).map(|text| (name, (entry.split)(text)))
+            // Omnitrace writes -1 for "as the more general setting says".
+            environment(&name).filter(|text| !text.is_empty() && text != "-1").map(|text| (name, (entry.split)(text)))
         };
         let from_flag = given(entry.name).map(|words| (format!("--{}", flag.long), words));
         let Some((source, words)) = from_flag.or_else(|| entry.variables.iter().find_map(from_variable)) else {
@@ -165,6 +171,20 @@ mod tests {
             (Some(Output::Default), false, true)
         );
         assert_eq!((settings.coverage, settings.min_instructions), (Coverage::Function, Some(0)));
+    }
+
+    #[test]
+    fn a_timer_takes_its_numbers_and_leaves_the_program() {
+        let Invocation { settings, operands } =
+            parse_line(Tool::Sample, "--realtime 50 0.5 0 2-3 ./app 7", &[]).unwrap();
+        let threads = settings.realtime.threads.unwrap();
+        assert_eq!((settings.realtime.frequency, operands), (Some(Frequency(50.0)), vec!["./app".into(), "7".into()]));
+        assert_eq!([0, 1, 2, 3, 4].map(|number| threads.contains(number)), [true, false, true, true, false]);
+        for (value, is_on) in [("1", true), ("OFF", false)] {
+            let timer =
+                parse_line(Tool::Run, "app", &[("OMNITRACE_SAMPLING_REALTIME", value)]).unwrap().settings.realtime;
+            assert_eq!((timer.is_on, timer.frequency), (is_on, None));
+        }
     }
 
     #[test]

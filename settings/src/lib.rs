@@ -4,14 +4,17 @@
 
 mod command_line;
 mod reference;
+mod sampling;
 mod table;
 mod tool;
 mod value;
 
 pub use command_line::{Invocation, parse};
 pub use reference::reference;
+pub use sampling::{Numbers, Timer};
 pub use table::Settings;
 pub use tool::Tool;
 pub use value::{
-    Clock, Coverage, Format, Frequency, LabelPart, Linkage, Listing, Mode, Output, ReportFormat, Seconds, Visibility,
+    Clock, Component, Coverage, Format, Frequency, LabelPart, Linkage, Listing, Mode, Output, ReportFormat, Seconds,
+    TimerKind, Visibility,
 };

@@ -25,7 +25,7 @@ fn row(entry: &Entry) -> String {
     let value = match entry.arity {
         Arity::Switch | Arity::Optional => format!("`[{shape}]`"),
         Arity::One => format!("`{shape}`"),
-        Arity::Many => format!("`{shape}`..."),
+        Arity::Many | Arity::Fitting(_) => format!("`{shape}`..."),
     };
     let default = if entry.default.is_empty() { String::new() } else { format!("`{}`", entry.default) };
     format!("| {flags} | {} | {value} | {default} | {} |\n", variables.join("<br>"), entry.help)

@@ -1,6 +1,7 @@
 //! Every setting, once.
 
 use crate::Tool::{self, Instrument, Report, Run, Sample};
+use crate::sampling::*;
 use crate::value::*;
 use regex::Regex;
 use std::ffi::OsString;
@@ -80,7 +81,7 @@ settings! {
     ["Attaching"]
     /// Record this running process, and leave it running.
     pid: Option<u32>, [], [Sample, Instrument] "pid" "p";
-    /// With `--pid`, stop recording after this long and not at Ctrl-C.
+    /// With `--pid`, stop recording after this long and not at Ctrl-C. Otherwise, stop sampling after this long.
     duration: Option<Seconds>, [], [Sample, Instrument] "duration" "d";
 
     ["Output"]
@@ -103,12 +104,43 @@ settings! {
     /// Take stack samples.
     use_sampling: bool = "on", ["USE_SAMPLING"], RECORDERS "use-sampling" "";
     /// Stack samples for each second of a thread's CPU time.
-    sampling_freq: Frequency = "300", ["SAMPLING_FREQ"],
+    sampling_freq: Frequency = "300", ["SAMPLING_REALTIME_FREQ", "SAMPLING_CPUTIME_FREQ", "SAMPLING_FREQ"],
         [Run] "sampling-freq" "f", [Sample] "freq" "f", [Instrument] "sampling-freq" "";
-    /// Record each process's use of CPU and memory.
+    /// Sample by each thread's CPU time, which is the default, optionally with its own frequency, delay and threads.
+    cputime: Timer, ["SAMPLING_CPUTIME"], [Run, Instrument] "sample-cputime" "", [Sample] "cputime" "";
+    /// Sample by the wall clock, which also shows where threads wait.
+    realtime: Timer, ["SAMPLING_REALTIME"], [Run, Instrument] "sample-realtime" "", [Sample] "realtime" "";
+    /// Another way to choose between those two.
+    sample: TimerKinds, [], [Run] "sample" "S";
+    /// Sample whenever an event has happened so many times, and not by a clock.
+    overflow: Overflow, ["SAMPLING_OVERFLOW"], RECORDERS "sample-overflow" "";
+    /// That event, if the flag names none.
+    overflow_event: String = "cache-references", ["SAMPLING_OVERFLOW_EVENT"], RECORDERS "sampling-overflow-event" "";
+    /// That number of times, if the flag gives none.
+    overflow_period: u32 = "100000", ["SAMPLING_OVERFLOW_FREQ"], RECORDERS "sampling-overflow-freq" "";
+    /// Take no samples for this long after the start.
+    sampling_delay: Seconds = "0", ["SAMPLING_REALTIME_DELAY", "SAMPLING_CPUTIME_DELAY", "SAMPLING_DELAY"], RECORDERS "sampling-wait" "";
+    /// The same.
+    wait: Option<Seconds>, [], [Sample] "wait" "w";
+    /// Then take them for this long; 0 means to the end.
+    sampling_duration: Seconds = "0", ["SAMPLING_DURATION"], RECORDERS "sampling-duration" "";
+    /// The threads to sample, numbered as they start; each process's main thread is 0.
+    sampling_tids: Numbers = "all", ["SAMPLING_REALTIME_TIDS", "SAMPLING_CPUTIME_TIDS", "SAMPLING_OVERFLOW_TIDS", "SAMPLING_TIDS"],
+        [Run, Sample] "tids" "t", [Instrument] "tids" "";
+    /// Show inlined functions as frames of their own.
+    inlines: bool = "off", ["SAMPLING_INCLUDE_INLINES"], [Run, Sample] "inlines" "i", [Instrument] "inlines" "";
+
+    ["Metrics"]
+    /// Record the use of CPU, memory, files and network.
     use_process_sampling: bool = "on", ["USE_PROCESS_SAMPLING"], [Run, Sample] "host" "H", [Instrument] "host" "";
     /// How often that is read.
-    process_sampling_freq: Frequency = "50", ["PROCESS_SAMPLING_FREQ"], RECORDERS "process-freq" "";
+    process_sampling_freq: Frequency = "25", ["PROCESS_SAMPLING_FREQ"], RECORDERS "process-freq" "";
+    /// The CPUs whose frequency is recorded, among those that the program starts on.
+    cpus: Numbers = "all", ["SAMPLING_CPUS"], RECORDERS "cpus" "";
+    /// Count these events, by their names in perf or PAPI, for each thread and function.
+    cpu_events: Names, ["PAPI_EVENTS"], RECORDERS "cpu-events" "C";
+    /// What to measure in each timed call, for the profile.
+    components: Vec<Component>, ["TIMEMORY_COMPONENTS"], [Run, Instrument] "timemory-components" "";
 
     ["Selection"]
     /// Leave out functions with fewer instructions; 0 takes every function. Without a limit, only those with fewer

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 /// How many words a flag takes.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub enum Arity {
     /// None, or a word for on or off.
     Switch,
@@ -15,6 +15,8 @@ pub enum Arity {
     One,
     /// Up to the next flag, and more each time that the flag is repeated.
     Many,
+    /// As many as pass the test.
+    Fitting(fn(&OsStr) -> bool),
 }
 
 pub trait Value: Sized {
@@ -37,6 +39,10 @@ pub trait Value: Sized {
 
 fn text(word: &OsStr) -> String {
     word.to_string_lossy().trim().to_ascii_lowercase()
+}
+
+pub fn list_words(text: &OsStr) -> Vec<String> {
+    text.to_string_lossy().split([' ', ',', ';']).filter(|word| !word.is_empty()).map(str::to_owned).collect()
 }
 
 impl Value for bool {
@@ -179,7 +185,7 @@ macro_rules! choice {
             }
 
             fn split(text: OsString) -> Vec<OsString> {
-                text.to_string_lossy().split([' ', ',', ';']).filter(|word| !word.is_empty()).map(OsString::from).collect()
+                list_words(&text).into_iter().map(OsString::from).collect()
             }
         }
     };
@@ -195,5 +201,11 @@ choice!(
     /// What a `--print-*` flag lists. A `+` adds the whole label.
     Listing { Modules = "modules", Functions = "functions", Labels = "functions+", Pairs = "pair", LabelledPairs = "pair+" }
 );
+choice!(TimerKind { Cpu = "cputime", Real = "realtime" });
+choice!(Component {
+    WallClock = "wall_clock", TripCount = "trip_count", CpuClock = "cpu_clock", CpuUtilisation = "cpu_util",
+    ThreadCpuClock = "thread_cpu_clock", ThreadCpuUtilisation = "thread_cpu_util", UserClock = "user_clock",
+    SystemClock = "system_clock", PeakMemory = "peak_rss", ResidentMemory = "page_rss", Counters = "papi_array"
+});
 choice!(Format { Text = "txt", Json = "json", Xml = "xml" });
 choice!(ReportFormat { Text = "text", Csv = "csv" });

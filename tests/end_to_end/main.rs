@@ -2,12 +2,15 @@
 
 mod attaching;
 mod bad_input;
+mod cramped;
 mod damaged_files;
 mod differential;
 mod hard_cases;
+mod metrics;
 mod real_programs;
 mod recording;
 mod rewriting;
+mod sampling;
 mod selection;
 mod signals;
 mod support;

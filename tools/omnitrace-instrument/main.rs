@@ -5,7 +5,7 @@ mod rewrite;
 
 use anyhow::{Context, Result, ensure};
 use omnitrace_elf::{Image, MappedFile};
-use omnitrace_recorder::{PlanSource, Probes, Program, attach, end_like, record};
+use omnitrace_recorder::{PlanSource, Program, attach, end_like, record};
 use omnitrace_settings::{Invocation, Tool};
 use std::path::Path;
 
@@ -17,11 +17,7 @@ fn instrument(Invocation { settings, mut operands }: Invocation) -> Result<()> {
     if let Some(pid) = settings.pid {
         let is_for_files = settings.rewritten.is_some() || settings.simulate || lists::any_to_print(&settings);
         ensure!(!is_for_files, "-o, --simulate and --print-* work on a file, not with --pid; name the program instead");
-        return attach(
-            pid,
-            &settings,
-            Some(Probes { runtime: omnitrace::RUNTIME, source: PlanSource::planning(&settings) }),
-        );
+        return attach(pid, &settings, omnitrace::RUNTIME, Some(PlanSource::planning(&settings)));
     }
     ensure!(settings.duration.is_none(), "--duration is for a process that is already running; add --pid");
     // A file to read needs no `./`, as one to run does.
@@ -46,7 +42,7 @@ fn instrument(Invocation { settings, mut operands }: Invocation) -> Result<()> {
     if lists::any_to_print(&settings) {
         print_before_running()?;
     }
-    end_like(record(&program, &settings, Some(Probes { runtime: omnitrace::RUNTIME, source }))?)
+    end_like(record(&program, &settings, omnitrace::RUNTIME, Some(source))?)
 }
 
 /// Refuses what cannot take probes, and says whether the file is a library. For a script, its interpreter takes them.

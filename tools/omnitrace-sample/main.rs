@@ -5,7 +5,7 @@ use omnitrace_settings::{Invocation, Tool};
 
 fn main() -> std::process::ExitCode {
     omnitrace::run_tool(Tool::Sample, |Invocation { settings, operands }| match settings.pid {
-        Some(pid) => attach(pid, &settings, None),
-        None => end_like(record(&Program::find(operands)?, &settings, None)?),
+        Some(pid) => attach(pid, &settings, omnitrace::RUNTIME, None),
+        None => end_like(record(&Program::find(operands)?, &settings, omnitrace::RUNTIME, None)?),
     })
 }

@@ -5,8 +5,9 @@ mod target;
 
 use crate::cache;
 use crate::launch::Inbox;
-use crate::plans::Service;
-use crate::session::{Probes, Session};
+use crate::plans::{PlanSource, Service};
+use crate::sampling::Sampling;
+use crate::session::Session;
 use crate::tasks::is_running;
 use anyhow::{Context, Result, ensure};
 use omnitrace_elf::{Image, MappedFile};
@@ -23,28 +24,32 @@ const LATE_START: &str = "Attached late: calls that had already begun have no sl
 
 /// Records until the process ends, the duration is over, or we are told to end. It must be called before any thread
 /// is started.
-pub fn attach(pid: u32, settings: &Settings, probes: Option<Probes>) -> Result<()> {
-    record(pid, settings, probes).with_context(|| format!("cannot attach to process {pid}"))
+pub fn attach(pid: u32, settings: &Settings, runtime: &'static [u8], source: Option<PlanSource>) -> Result<()> {
+    record(pid, settings, runtime, source).with_context(|| format!("cannot attach to process {pid}"))
 }
 
-fn record(pid: u32, settings: &Settings, probes: Option<Probes>) -> Result<()> {
+fn record(pid: u32, settings: &Settings, runtime: &'static [u8], source: Option<PlanSource>) -> Result<()> {
     let (signals, _) = Inbox::open()?;
-    let program = std::fs::read_link(format!("/proc/{pid}/exe")).map_err(|error| explain(pid, error))?;
+    // The main thread may have ended before the others.
+    let live = threads_of(pid).into_iter().flatten().find(|&tid| is_running(Task { pid, tid })).unwrap_or(pid);
+    let program = std::fs::read_link(format!("/proc/{live}/exe")).map_err(|error| explain(pid, error))?;
     ensure!(pid != std::process::id(), "that is this command itself");
     let (mut target, mut service) = (None, None);
-    if let Some(probes) = probes {
+    let sampling = Sampling::new(settings)?;
+    if let Some(source) = &source {
+        ensure!(live == pid, "its main thread has ended, so it cannot be given probes; `omnitrace-sample -p` works");
         omnitrace_instrument::check_supported(&Image::parse(&MappedFile::open(format!("/proc/{pid}/exe").as_ref())?)?)?;
-        let (opened, listening) = (Target::open(pid, &cache::runtime_library(probes.runtime)?)?, Service::listen()?);
+        let (opened, listening) = (Target::open(pid, &cache::runtime_library(runtime)?)?, Service::listen()?);
         opened.load_runtime()?;
         // The thread that fetches the plans should not have to wait for the planner.
-        probes.source.warm_up(pid);
+        source.warm_up(pid);
         target = Some((opened, listening.address()));
-        service = Some((listening, probes.source));
+        service = Some(listening);
     }
-    let mut session = Session::prepare(settings, program.file_name().unwrap_or_default(), service)?;
+    let (start, rings) = (now(), Rings::open_for_running(pid, &sampling.request));
+    let rings = if target.is_none() || sampling.needs_perf() { Ok(rings?) } else { rings };
+    let mut session = Session::prepare(settings, program.file_name().unwrap_or_default(), sampling, service, source)?;
     session.notes.extend(target.is_some().then(|| LATE_START.to_owned()));
-    let (start, rings) = (now(), Rings::open_for_running(pid, session.sampling_hz()));
-    let rings = if target.is_none() { Ok(rings?) } else { rings };
     let recording = session.start(pid, start, rings, true)?;
 
     let patched = target.iter().try_for_each(|(target, address)| {

@@ -5,6 +5,7 @@
 
 mod call_stack;
 mod clock;
+mod measurer;
 mod pool;
 mod roomy_vec;
 mod shared_memory;
@@ -19,7 +20,8 @@ pub use shared_memory::{Doorbell, SharedMemory};
 use crate::coverage::Block;
 use crate::plans::Registry;
 use call_stack::{Context, Edges};
-use omnitrace_events::{Event, Nanos, Sink, Task, Track};
+use omnitrace_events::{Event, Nanos, Sink, Task, timer};
+use omnitrace_sampling::ObserverHandle;
 use pool::Pool;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -32,6 +34,7 @@ use throttle::Throttle;
 pub struct Losses {
     pub records: u64,
     pub damaged_records: u64,
+    pub samples: u64,
     pub processes: u32,
 }
 
@@ -41,10 +44,18 @@ pub struct Drain {
     streams: FxHashMap<Task, Stream>,
     context: Context,
     throttle: Option<Throttle>,
+    /// It gets the timers' samples.
+    observer: ObserverHandle,
 }
 
 impl Drain {
-    pub fn new(memory: &'static SharedMemory, clock: Clock, registry: Arc<Registry>, may_throttle: bool) -> Self {
+    pub fn new(
+        memory: &'static SharedMemory,
+        clock: Clock,
+        registry: Arc<Registry>,
+        may_throttle: bool,
+        observer: ObserverHandle,
+    ) -> Self {
         let context = Context { clock, subjects: Subjects::new(registry), edges: Edges::default() };
         Self {
             memory,
@@ -52,6 +63,7 @@ impl Drain {
             streams: FxHashMap::default(),
             context,
             throttle: may_throttle.then(Throttle::default),
+            observer,
         }
     }
 
@@ -59,13 +71,20 @@ impl Drain {
     pub fn collect<S: Sink>(&mut self, sink: &mut S, mut introduce: impl FnMut(Task, &mut S)) {
         self.context.clock.synchronise();
         for (chunk, task, id) in self.pool.take_announced() {
+            if id == timer::STREAM {
+                let (sample, stack) = shared_memory::take_timer_sample(self.pool.chunk(chunk));
+                introduce(Task { pid: sample.pid, tid: sample.tid }, sink);
+                self.observer.add_timer_sample(sample, stack);
+                self.pool.recycle(chunk);
+                continue;
+            }
             if self.streams.get(&task).is_some_and(|stream| stream.id != id) {
                 // The thread called `exec`, or its id has gone to another.
                 self.finish(task, Nanos(0), sink);
             }
             let stream = self.streams.entry(task).or_insert_with(|| {
                 introduce(task, sink);
-                Stream::new(id)
+                Stream::new(id, self.memory.arena.header.region_metrics.load(Relaxed))
             });
             stream.push(chunk);
         }
@@ -91,7 +110,7 @@ impl Drain {
             let has_more = stream.read_chunk(&mut self.pool, &mut self.context);
             // A thread's first records say nothing about how long it took to make them.
             let elapsed_ns = if since == Nanos(0) { 0 } else { stream.stack.time.since(since) };
-            send(task, &mut self.context.edges, sink);
+            stream.send(task, &mut self.context.edges, sink);
             self.consider_throttling(elapsed_ns, sink);
             chunks += 1;
             if !has_more {
@@ -113,7 +132,7 @@ impl Drain {
         }
         for (&task, stream) in &mut self.streams {
             stream.stack.give_up_on(|id| subjects.is_silenced(id), edges);
-            send(task, edges, sink);
+            stream.send(task, edges, sink);
         }
     }
 
@@ -135,7 +154,7 @@ impl Drain {
         self.read_stream(task, sink);
         if let Some(stream) = self.streams.get_mut(&task).filter(|stream| stream.stack.time <= time) {
             stream.stack.end_all(time, &mut self.context.edges);
-            send(task, &mut self.context.edges, sink);
+            stream.send(task, &mut self.context.edges, sink);
         }
     }
 
@@ -143,9 +162,9 @@ impl Drain {
     /// for a live one this must be the end of the recording.
     pub fn finish(&mut self, task: Task, time: Nanos, sink: &mut impl Sink) {
         self.read_stream(task, sink);
-        if let Some(stream) = self.streams.remove(&task) {
+        if let Some(mut stream) = self.streams.remove(&task) {
             stream.finish(time, &mut self.pool, &mut self.context);
-            send(task, &mut self.context.edges, sink);
+            stream.send(task, &mut self.context.edges, sink);
         }
     }
 
@@ -157,7 +176,12 @@ impl Drain {
     pub fn losses(&self) -> Losses {
         let header = self.memory.arena.header;
         let (records, processes) = (header.lost_records.load(Relaxed), header.lost_processes.load(Relaxed));
-        Losses { records, damaged_records: self.context.subjects.damaged_records, processes }
+        Losses {
+            records,
+            damaged_records: self.context.subjects.damaged_records,
+            samples: header.lost_samples.load(Relaxed),
+            processes,
+        }
     }
 
     pub fn blocks(&self) -> Vec<Block> {
@@ -169,12 +193,5 @@ impl Drop for Drain {
     /// Even if the pump panics, the program must not wait for it.
     fn drop(&mut self) {
         self.close();
-    }
-}
-
-fn send(task: Task, edges: &mut Edges, sink: &mut impl Sink) {
-    let edges = edges.take();
-    if !edges.is_empty() {
-        sink.accept(Event::Slices { track: Track::Calls(task), edges });
     }
 }

@@ -1,6 +1,7 @@
 //! The recorder's mapping of the arena. It is a `memfd`, so nothing stays behind whoever is killed.
 
-use omnitrace_events::arena::{Arena, OWNER_DIED};
+use omnitrace_events::arena::{Arena, Chunk, OWNER_DIED};
+use omnitrace_events::timer::{self, TimerSample};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::futex;
@@ -31,7 +32,7 @@ impl SharedMemory {
         fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
         let map = Box::leak(Box::new(memmap2::MmapRaw::map_raw(&file)?));
         // SAFETY: the mapping has that size, cannot shrink, and is never unmapped.
-        let arena = unsafe { Arena::at(map.as_mut_ptr(), chunks) };
+        let arena = unsafe { Arena::at(map.as_mut_ptr(), chunks, chunks) };
         arena.header.use_kernel_clock.store(use_kernel_clock.into(), Relaxed);
         hold_robustly(&arena.header.recorder)?;
         Ok(Box::leak(Box::new(Self { file, arena })))
@@ -54,6 +55,19 @@ fn hold_robustly(futex: &'static AtomicU32) -> io::Result<()> {
     // SAFETY: the list is well formed and is never freed.
     let result = unsafe { libc::syscall(libc::SYS_set_robust_list, list.as_ptr(), 3 * size_of::<usize>()) };
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// Empties a chunk that holds a timer's sample and its stack.
+pub fn take_timer_sample(chunk: &Chunk) -> (TimerSample, Vec<u8>) {
+    // SAFETY: the chunk is all atomics and has room for both, and any bytes are valid for either.
+    unsafe {
+        let start = chunk.as_ptr().cast_mut().cast::<TimerSample>();
+        let sample = start.read_volatile();
+        let len = timer::STACK_BYTES.min(sample.stack_bytes as usize);
+        let stack = std::slice::from_raw_parts(start.add(1).cast::<u8>(), len).to_vec();
+        start.cast::<u8>().write_bytes(0, size_of::<TimerSample>() + len);
+        (sample, stack)
+    }
 }
 
 pub fn wake_all(flag: &AtomicU32) {

@@ -3,11 +3,12 @@
 //! A probe reserves its slot and then fills it, and a signal handler can run in between. That leaves a *hole* with
 //! the handler's records after it. The hole's record belongs after those, and may come much later or never.
 
-use super::call_stack::{CallStack, Context};
+use super::call_stack::{CallStack, Context, Edges};
+use super::measurer::Measurer;
 use super::pool::Pool;
-use omnitrace_events::Nanos;
 use omnitrace_events::arena::SLOTS_PER_CHUNK;
 use omnitrace_events::record::Slot;
+use omnitrace_events::{Event, Nanos, Sink, Task, Track};
 use std::collections::VecDeque;
 
 /// How many holes in a row are looked past: one for each signal handler that interrupts another's first probe.
@@ -23,6 +24,7 @@ struct Hole {
 pub struct Stream {
     pub id: u32,
     pub stack: CallStack,
+    measurer: Measurer,
     chunks: VecDeque<u32>,
     /// The next slot of the first chunk.
     next: usize,
@@ -33,10 +35,11 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn new(id: u32) -> Self {
+    pub fn new(id: u32, metric_bits: u32) -> Self {
         Self {
             id,
             stack: CallStack::default(),
+            measurer: Measurer::new(metric_bits),
             chunks: VecDeque::new(),
             next: 0,
             holes: Vec::new(),
@@ -76,7 +79,7 @@ impl Stream {
             self.fill_holes(pool, context);
             if is_written {
                 let end = if self.holes.is_empty() { SLOTS_PER_CHUNK } else { self.next + 1 };
-                self.next += self.stack.consume(&slots[self.next..end], context);
+                self.next += self.measurer.consume(&mut self.stack, &slots[self.next..end], context);
             } else {
                 self.holes.push(Hole { chunk, slot: self.next, depth: self.stack.depth() });
                 self.next += 1;
@@ -96,7 +99,9 @@ impl Stream {
         while index > self.holes.len().saturating_sub(MOST_NESTED_HOLES) {
             index -= 1;
             let Hole { chunk, slot, depth } = self.holes[index];
-            if self.stack.depth() <= depth && self.stack.consume(&pool.chunk(chunk)[slot..=slot], context) == 1 {
+            if self.stack.depth() <= depth
+                && self.measurer.consume(&mut self.stack, &pool.chunk(chunk)[slot..=slot], context) == 1
+            {
                 self.holes.remove(index);
                 self.unpin(chunk, pool);
             }
@@ -112,13 +117,22 @@ impl Stream {
         }
     }
 
+    /// Passes on the edges that this stream has just made.
+    pub fn send(&mut self, task: Task, edges: &mut Edges, sink: &mut impl Sink) {
+        let edges = edges.take();
+        if !edges.is_empty() {
+            sink.accept(Event::Slices { track: Track::Calls(task), edges });
+            self.measurer.send(task, edges, sink);
+        }
+    }
+
     /// The thread is gone, and all that it wrote has been read.
-    pub fn finish(mut self, time: Nanos, pool: &mut Pool<'_>, context: &mut Context) {
-        for Hole { chunk, slot, .. } in self.holes {
-            self.stack.consume(&pool.chunk(chunk)[slot..=slot], context);
+    pub fn finish(&mut self, time: Nanos, pool: &mut Pool<'_>, context: &mut Context) {
+        for Hole { chunk, slot, .. } in self.holes.drain(..) {
+            self.measurer.consume(&mut self.stack, &pool.chunk(chunk)[slot..=slot], context);
         }
         self.stack.end_all(time, &mut context.edges);
         pool.pinned -= self.pinned.len();
-        self.pinned.into_iter().chain(self.chunks).for_each(|chunk| pool.recycle(chunk));
+        self.pinned.drain(..).chain(self.chunks.drain(..)).for_each(|chunk| pool.recycle(chunk));
     }
 }

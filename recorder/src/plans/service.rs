@@ -4,7 +4,7 @@ use super::disk_cache::identity;
 use super::registry::{LoadedPlan, Registry};
 use super::source::PlanSource;
 use crate::drain::SharedMemory;
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use bytemuck::Pod;
 use omnitrace_elf::{Image, MappedFile};
 use omnitrace_events::handshake::{ArenaOffer, Hello, Module, Outcome, PlanOffer};
@@ -45,14 +45,17 @@ pub struct Service {
 /// A file is planned for once, however many processes ask at the same time.
 type Known = Arc<OnceLock<Option<Arc<LoadedPlan>>>>;
 
+/// A path, the identity of the file there, and whether it is the program.
+type FileKey = (PathBuf, [i64; 6], bool);
+
 struct Server {
     token: u64,
     memory: &'static SharedMemory,
-    source: Arc<PlanSource>,
+    source: Option<Arc<PlanSource>>,
     registry: Arc<Registry>,
     observer: ObserverHandle,
     report: Box<dyn Fn(Report) + Send + Sync>,
-    files: Mutex<FxHashMap<(PathBuf, [i64; 6], bool), Known>>,
+    files: Mutex<FxHashMap<FileKey, Known>>,
 }
 
 impl Service {
@@ -71,11 +74,11 @@ impl Service {
         format!("{}:{}:{}", std::process::id(), self.name, self.token)
     }
 
-    /// Serves for as long as the process lives.
+    /// Serves for as long as the process lives. Without a `source`, nothing gets probes.
     pub fn serve(
         self,
         memory: &'static SharedMemory,
-        source: Arc<PlanSource>,
+        source: Option<Arc<PlanSource>>,
         registry: Arc<Registry>,
         observer: ObserverHandle,
         report: impl Fn(Report) + Send + Sync + 'static,
@@ -134,8 +137,8 @@ impl Server {
         let pid = net::sockopt::socket_peercred(socket).ok()?.pid.as_raw_pid() as u32;
         if hello.is_new_image != 0 {
             (self.report)(Report::Joined { pid, time: now() });
-            self.observer.watch(pid);
             offer(socket, ArenaOffer { chunks: self.memory.arena.chunks.len() as u32 }, self.memory.file.as_fd())?;
+            self.hear_outcome(socket, &format!("Process {pid}"))?.then_some(())?;
         }
         if hello.sees_dlopen == 0 {
             self.note("The dynamic loader could not be hooked, so constructors of libraries and whatever dlopen loads have no probes.".into());
@@ -148,45 +151,59 @@ impl Server {
             }
         });
         let maps = maps.ok()?;
+        self.observer.set_mappings(pid, maps.clone());
         for (index, &module) in modules.iter().enumerate() {
             let mapping = maps
                 .iter()
                 .find(|mapping| mapping.is_file() && mapping.addresses.contains(&LoadedAddress(module.dynamic)));
             let Some(mapping) = mapping else { continue };
-            let Some(loaded) = self.plan_for(&mapping.path, hello.is_new_image != 0 && index == 0) else { continue };
+            let Some(loaded) = self.plan_for(pid, &mapping.path, hello.is_new_image != 0 && index == 0) else {
+                continue;
+            };
             offer(
                 socket,
                 PlanOffer { module, bytes: loaded.bytes.len() as u64, first_id: loaded.first_id.into() },
                 loaded.file.as_fd(),
             )?;
-            let why = match receive(socket)? {
-                Outcome::APPLIED => continue,
-                Outcome::CODE_DIFFERS => {
-                    "its code in memory is not what the probes were planned for; instrument it again, and set no breakpoints in it"
-                }
-                Outcome::NO_ROOM => "there is no free address space near it; raise `ulimit -v`",
-                _ => "the system forbids the process to change its code (SELinux, or MemoryDenyWriteExecute)",
-            };
-            self.note(format!("{} has no probes: {why}.", mapping.path.display()));
+            self.hear_outcome(socket, &mapping.path.to_string_lossy())?;
         }
         Some(())
     }
 
-    fn plan_for(&self, path: &Path, is_program: bool) -> Option<Arc<LoadedPlan>> {
+    /// Says whether the process took what it was offered, and notes why not.
+    fn hear_outcome(&self, socket: &OwnedFd, subject: &str) -> Option<bool> {
+        let why = match receive(socket)? {
+            Outcome::APPLIED => return Some(true),
+            Outcome::CODE_DIFFERS => {
+                "its code in memory is not what the probes were planned for; instrument it again, and set no breakpoints in it"
+            }
+            Outcome::NO_ROOM => "there is no free address space for them; raise `ulimit -v`",
+            Outcome::NO_DESCRIPTOR => "the process had too many files open; raise `ulimit -n`",
+            _ => "the system forbids the process to change its code (SELinux, or MemoryDenyWriteExecute)",
+        };
+        self.note(format!("{subject} has no probes: {why}."));
+        Some(false)
+    }
+
+    fn plan_for(&self, pid: u32, path: &Path, is_program: bool) -> Option<Arc<LoadedPlan>> {
         let key = (path.to_owned(), path.metadata().as_ref().map(identity).unwrap_or_default(), is_program);
         let known = Arc::clone(self.files.lock().unwrap().entry(key).or_default());
         let load = || {
-            self.load(path, is_program)
+            self.load(pid, path, is_program)
                 .inspect_err(|error| self.note(format!("{} has no probes: {error:#}.", path.display())))
         };
         known.get_or_init(|| load().ok().flatten()).clone()
     }
 
-    fn load(&self, path: &Path, is_program: bool) -> Result<Option<Arc<LoadedPlan>>> {
-        let file = MappedFile::open(path).context("it was deleted or is not visible to the recorder")?;
+    fn load(&self, pid: u32, path: &Path, is_program: bool) -> Result<Option<Arc<LoadedPlan>>> {
+        let Some(source) = &self.source else { return Ok(None) };
+        // A program can be read even after it has been rebuilt.
+        let readable = if is_program && !path.exists() { format!("/proc/{pid}/exe").into() } else { path.to_owned() };
+        ensure!(readable.exists(), "it was deleted or is not visible to the recorder");
+        let file = MappedFile::open(&readable)?;
         let image = Image::parse(&file)?;
         let register = |plan: &[u8]| self.registry.add(plan, &image, path);
-        let Some(loaded) = self.source.with_plan(path, &file, &image, is_program, register)? else { return Ok(None) };
+        let Some(loaded) = source.with_plan(path, &file, &image, is_program, register)? else { return Ok(None) };
         let (plan, original_path) = (MappedFile::map(&loaded.file)?, path.to_owned());
         self.observer.add_trampolines(Trampolines { path: loaded.mapped_path.clone(), plan, original_path });
         Ok((!loaded.plan().functions.is_empty()).then_some(loaded))

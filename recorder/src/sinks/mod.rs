@@ -34,11 +34,11 @@ pub struct Written {
 
 impl Sinks {
     /// Without a budget for slices, every one is kept.
-    pub fn new(writer: TraceWriter, slice_budget: Option<u64>) -> Self {
-        let (profiler, sample_slices, profile, sampled) = Default::default();
+    pub fn new(writer: TraceWriter, slice_budget: Option<u64>, sample_category: &str) -> Self {
+        let (profiler, profile, sampled) = Default::default();
         Self {
             profiler,
-            sample_slices,
+            sample_slices: SampleSlices::new(sample_category),
             volume: slice_budget.map(Volume::new),
             timeline: Backpressure::new(writer),
             profile,
@@ -117,6 +117,7 @@ impl Sink for Sinks {
                 sample.stack.iter().for_each(|&frame| *self.sampled.entry(frame.function()) = Some(frame));
                 self.sample_slices.add(&sample, &mut self.timeline);
             }
+            (Event::Counted { .. } | Event::Measured { .. }, _) => return,
             (Event::ThreadEnd(task), volume) => {
                 self.sample_slices.end_thread(task, &mut self.timeline);
                 volume.iter_mut().for_each(|volume| volume.thinner.end_thread(task));

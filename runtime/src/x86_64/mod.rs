@@ -3,6 +3,10 @@
 pub mod imports;
 mod memory_functions;
 pub mod probe;
+pub mod sampling;
+pub mod system_calls;
+
+pub use system_calls::{peer_pid, with_signals_blocked};
 
 use core::arch::asm;
 
@@ -65,45 +69,4 @@ pub unsafe fn replace_live_code(at: *mut u8, bytes: &[u8]) -> bool {
         asm!("mov [{}], {}", in(reg) word_at, in(reg) u64::from_le_bytes(word), options(nostack, preserves_flags));
     }
     true
-}
-
-/// Runs `work` where no signal handler can interrupt it.
-pub fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
-    fn swap_mask(new: u64) -> u64 {
-        const RT_SIGPROCMASK: usize = 14;
-        const SIG_SETMASK: usize = 2;
-        let mut old = 0u64;
-        // SAFETY: the kernel reads one mask and writes the other.
-        unsafe {
-            asm!(
-                "syscall",
-                inout("rax") RT_SIGPROCMASK => _, in("rdi") SIG_SETMASK, in("rsi") &new, in("rdx") &mut old,
-                in("r10") 8usize, out("rcx") _, out("r11") _, options(nostack),
-            );
-        }
-        old
-    }
-    let before = swap_mask(!0);
-    let result = work();
-    swap_mask(before);
-    result
-}
-
-/// The pid at the other end of a socket. It is zero if that process is in an outer pid namespace, which the type
-/// that `rustix` reads it into cannot hold.
-pub fn peer_pid(socket: &impl rustix::fd::AsRawFd) -> Option<i32> {
-    const GETSOCKOPT: isize = 55;
-    const SOL_SOCKET: usize = 1;
-    const SO_PEERCRED: usize = 17;
-    let (mut credentials, mut len, result): ([i32; 3], u32, isize);
-    (credentials, len) = ([0; 3], 12);
-    // SAFETY: the kernel writes at most `len` bytes, and the length.
-    unsafe {
-        asm!(
-            "syscall",
-            inout("rax") GETSOCKOPT => result, in("rdi") socket.as_raw_fd(), in("rsi") SOL_SOCKET, in("rdx") SO_PEERCRED,
-            in("r10") &mut credentials, in("r8") &mut len, out("rcx") _, out("r11") _, options(nostack),
-        );
-    }
-    (result == 0).then_some(credentials[0])
 }

@@ -1,170 +1,284 @@
-//! The kernel's side of sampling: one inherited event and one ring for each CPU.
+//! The kernel's side of sampling: for each CPU, one ring and the inherited events that write to it.
 
+mod events;
+mod open;
 mod record;
 mod ring;
 
-pub(crate) use record::Record;
+pub use events::CpuEvent;
+pub(crate) use record::{Record, Source};
 
-use crate::x86_64::PERF_REGISTERS;
-use anyhow::{Context, Result, anyhow};
-use omnitrace_events::Nanos;
-use perf_event_open_sys::bindings::*;
-use perf_event_open_sys::ioctls;
+use anyhow::{Context, Result, bail};
+use omnitrace_events::{Name, Nanos, category};
+use open::{Attributes, Event, Pace, explain};
 use ring::Ring;
+use rustc_hash::FxHashMap;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use std::fs::{self, File};
-use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::io::ErrorKind;
+use std::os::fd::{AsFd, BorrowedFd};
 
-/// How much of the stack a sample copies.
-const STACK_BYTES: u32 = 32 << 10;
+/// How much of the stack a sample copies, if the ring holds eight of those.
+const STACK_BYTES: usize = 16 << 10;
 /// Rings count against the user's locked memory. Smaller ones are tried until they fit.
 const ALL_RINGS_BYTES: usize = 4 << 20;
-const RING_BYTES: std::ops::RangeInclusive<usize> = 128 << 10..=2 << 20;
+const RING_BYTES: std::ops::RangeInclusive<usize> = 64 << 10..=2 << 20;
+/// How often the share of the time that each counter had the hardware is worked out again.
+const SCALING_INTERVAL_NS: u64 = 100_000_000;
+
+/// What makes the kernel take a sample.
+#[derive(Clone, Default)]
+pub enum Trigger {
+    /// Nothing: there is only news of threads and mappings.
+    #[default]
+    None,
+    /// This many nanoseconds of a thread's CPU time.
+    Clock(u64),
+    /// This many occurrences of an event.
+    Overflow(CpuEvent, u64),
+}
+
+#[derive(Clone, Default)]
+pub struct Request {
+    pub trigger: Trigger,
+    pub counters: Vec<CpuEvent>,
+    /// How often each counter is put down to a stack.
+    pub counter_hz: u64,
+}
+
+struct Counter {
+    metric: Name,
+    attributes: Attributes,
+    /// For each thread that it was opened on, one on each CPU.
+    events: Vec<Vec<Event>>,
+    /// What makes up for the time that other counters had the hardware.
+    scale: f64,
+}
 
 pub struct Rings {
-    rings: Vec<Ring>,
-    /// The events of threads that were running already. They write to the rings too.
-    borrowers: Vec<File>,
-    /// The CPU time that one sample stands for.
-    pub(crate) period_ns: u64,
+    /// With its CPU.
+    rings: Vec<(u32, Ring)>,
+    leader: Attributes,
+    trigger: Option<Source>,
+    /// The leading events of threads that were running already.
+    borrowed: Vec<Event>,
+    counters: Vec<Counter>,
+    counter_by_id: FxHashMap<u64, usize>,
+    scaled_at: Nanos,
+    /// It takes privileges.
+    pub(crate) includes_kernel: bool,
+    /// Why some counter is not counted.
+    pub notes: Vec<String>,
 }
 
-fn attributes(period_ns: Option<u64>, ring_bytes: usize) -> perf_event_attr {
-    let mut event = perf_event_attr { type_: PERF_TYPE_SOFTWARE, size: PERF_ATTR_SIZE_VER5, ..Default::default() };
-    event.config = if period_ns.is_some() { PERF_COUNT_SW_CPU_CLOCK } else { PERF_COUNT_SW_DUMMY }.into();
-    event.sample_period = period_ns.unwrap_or(0);
-    event.sample_type = (PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER).into();
-    event.sample_regs_user = PERF_REGISTERS;
-    event.sample_stack_user = STACK_BYTES;
-    event.wakeup_watermark = ring_bytes as u32 / 4;
-    event.clockid = libc::CLOCK_BOOTTIME;
-    let switches = [
-        perf_event_attr::set_disabled,
-        perf_event_attr::set_inherit,
-        perf_event_attr::set_enable_on_exec,
-        // Without these two it takes privileges.
-        perf_event_attr::set_exclude_kernel,
-        perf_event_attr::set_exclude_hv,
-        perf_event_attr::set_mmap,
-        perf_event_attr::set_mmap2,
-        perf_event_attr::set_comm,
-        perf_event_attr::set_comm_exec,
-        perf_event_attr::set_task,
-        perf_event_attr::set_sample_id_all,
-        perf_event_attr::set_use_clockid,
-        perf_event_attr::set_watermark,
-    ];
-    switches.into_iter().for_each(|switch| switch(&mut event, 1));
-    event
+/// The CPUs that this thread may run on now.
+pub fn own_cpus() -> Vec<u32> {
+    let allowed = sched_getaffinity(None).unwrap_or_default();
+    (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).map(|cpu| cpu as u32).collect()
 }
 
-fn open_event(mut attributes: perf_event_attr, tid: u32, cpu: u32) -> io::Result<File> {
-    // SAFETY: the kernel reads the attributes, and a result that is not negative is a new descriptor.
-    unsafe {
-        let descriptor = perf_event_open_sys::perf_event_open(
-            &mut attributes,
-            tid as i32,
-            cpu as i32,
-            -1,
-            PERF_FLAG_FD_CLOEXEC.into(),
-        );
-        if descriptor < 0 { Err(io::Error::last_os_error()) } else { Ok(File::from_raw_fd(descriptor)) }
-    }
-}
-
-fn online_cpus() -> Result<Vec<u32>> {
-    let list = fs::read_to_string("/sys/devices/system/cpu/online").context("cannot list the CPUs")?;
-    let range = |range: &str| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        Ok(first.parse::<u32>()?..=last.parse()?)
+/// Those that the program could move itself to, as the kernel cuts a wish for all of them down to that.
+fn reachable_cpus() -> Vec<u32> {
+    let widen = || {
+        let mut all = CpuSet::new();
+        (0..CpuSet::MAX_CPU).for_each(|cpu| all.set(cpu));
+        let _ = sched_setaffinity(None, &all);
+        own_cpus()
     };
-    Ok(list.trim().split(',').map(range).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
-}
-
-fn explain(error: io::Error) -> anyhow::Error {
-    let paranoia = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid")
-        .ok()
-        .and_then(|level| level.trim().parse::<i32>().ok());
-    match (error.kind(), paranoia) {
-        (io::ErrorKind::PermissionDenied, Some(level @ 3..)) => {
-            anyhow!("kernel.perf_event_paranoid is {level}; `sysctl kernel.perf_event_paranoid=2` allows it")
-        }
-        (io::ErrorKind::PermissionDenied, _) => {
-            anyhow!("perf_event_open is forbidden here; in a container, allow it in the seccomp profile")
-        }
-        _ => anyhow!("perf_event_open failed: {error}"),
-    }
+    std::thread::spawn(widen).join().expect("it does not panic")
 }
 
 impl Rings {
     /// Watches every program that the calling thread starts from now on, with all its descendants, from its `exec`.
-    /// Without a frequency there are no samples, only news of threads and mappings.
-    pub fn open(frequency_hz: Option<f64>) -> Result<Self> {
-        let period_ns = frequency_hz.map(|hz| (1e9 / hz) as u64);
-        let cpus = online_cpus()?;
-        let wanted = if period_ns.is_some() { (ALL_RINGS_BYTES / cpus.len()).next_power_of_two() } else { 0 };
-        let mut bytes = wanted.clamp(*RING_BYTES.start(), *RING_BYTES.end());
-        while RING_BYTES.contains(&bytes) {
-            let events = cpus.iter().map(|&cpu| open_event(attributes(period_ns, bytes), 0, cpu).map_err(explain));
-            let events = events.collect::<Result<Vec<_>>>()?;
-            if let Ok(rings) = events.into_iter().map(|event| Ring::map(event, bytes)).collect() {
-                return Ok(Self { rings, borrowers: Vec::new(), period_ns: period_ns.unwrap_or(0) });
+    pub fn open(request: &Request) -> Result<Self> {
+        let (own, reachable) = (own_cpus(), reachable_cpus());
+        let generic = |name| CpuEvent::named(name).expect("it is listed");
+        let (event, pace, trigger) = match &request.trigger {
+            Trigger::None => (generic("cpu-clock"), Pace::Never, None),
+            Trigger::Clock(period_ns) => {
+                (generic("cpu-clock"), Pace::Every(*period_ns), Some(Source::Clock { periods: 1 }))
             }
-            bytes /= 2;
+            Trigger::Overflow(event, period) => {
+                let metric = Name::new(category::METRIC, &event.name);
+                (
+                    event.clone(),
+                    Pace::Every(*period),
+                    Some(Source::Counter { metric, amount: *period, is_trigger: true }),
+                )
+            }
+        };
+        let first_cpu = *reachable.first().context("cannot list the CPUs")?;
+        // This one also keeps the kernel's perf machinery up, which is slow to start, while others come and go.
+        let privileged = Attributes::new(&generic("cpu-clock"), Pace::Never, 0, true).open(0, first_cpu);
+        let includes_kernel = privileged.is_ok();
+        check_countable(&event, includes_kernel, first_cpu)?;
+
+        let is_idle = trigger.is_none() && request.counters.is_empty();
+        let mut largest = if is_idle { 0 } else { (ALL_RINGS_BYTES / own.len().max(1)).next_power_of_two() };
+        largest = largest.clamp(*RING_BYTES.start(), *RING_BYTES.end());
+        let (rings, stack_bytes) = loop {
+            let stack_bytes = STACK_BYTES.min(largest / 8) as u32;
+            let mut rings = Vec::new();
+            for &cpu in &reachable {
+                // A rank that is pinned to one core needs little on the others.
+                let bytes = if own.contains(&cpu) { largest } else { 8 * stack_bytes as usize };
+                let event = Attributes::new(&event, pace, stack_bytes, includes_kernel)
+                    .leading(bytes / 4)
+                    .open(0, cpu)
+                    .map_err(explain)?;
+                let Ok(ring) = Ring::map(event.0, bytes) else { break };
+                rings.push((cpu, ring));
+            }
+            largest /= 2;
+            if rings.len() == reachable.len() {
+                break (rings, stack_bytes);
+            } else if !RING_BYTES.contains(&largest) {
+                bail!("perf's buffers do not fit in the locked memory that `ulimit -l` allows");
+            }
+        };
+        let leader = Attributes::new(&event, pace, stack_bytes, includes_kernel).leading(0);
+        let (borrowed, counters, counter_by_id, scaled_at, notes) = Default::default();
+        let mut opened =
+            Self { rings, leader, trigger, borrowed, counters, counter_by_id, scaled_at, includes_kernel, notes };
+        for event in &request.counters {
+            let attributes = Attributes::new(event, Pace::Hertz(request.counter_hz), stack_bytes, includes_kernel);
+            match check_countable(event, includes_kernel, first_cpu) {
+                Ok(()) => opened.counters.push(Counter {
+                    metric: Name::new(category::METRIC, &event.name),
+                    attributes,
+                    events: Vec::new(),
+                    scale: 1.0,
+                }),
+                Err(error) => opened.notes.push(format!("Not counted: {error:#}.")),
+            }
         }
-        Err(anyhow!("there is not enough locked memory for perf's buffers; raise `ulimit -l`"))
+        opened.open_counters(0).map_err(explain)?;
+        Ok(opened)
     }
 
     /// Watches a running process, with every thread and process that it starts from now on.
-    pub fn open_for_running(pid: u32, frequency_hz: Option<f64>) -> Result<Self> {
-        // It takes a descriptor for each thread on each CPU.
+    pub fn open_for_running(pid: u32, request: &Request) -> Result<Self> {
+        // It takes a descriptor for each event of each thread on each CPU.
         let limit = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-        let (mut rings, cpus) = (Self::open(frequency_hz)?, online_cpus()?);
-        let mut attributes = attributes(frequency_hz.map(|_| rings.period_ns), 0);
-        attributes.set_enable_on_exec(0);
+        let mut rings = Self::open(request)?;
         for tid in crate::threads_of(pid)? {
-            for (ring, &cpu) in rings.rings.iter().zip(&cpus) {
-                let event = match open_event(attributes, tid, cpu) {
-                    Err(error) if error.raw_os_error() == Some(libc::ESRCH) => break,
-                    event => event.map_err(explain)?,
-                };
-                // SAFETY: both are perf events, and neither call takes a pointer.
-                let failed = unsafe {
-                    ioctls::SET_OUTPUT(event.as_raw_fd(), ring.event.as_raw_fd()) < 0
-                        || ioctls::ENABLE(event.as_raw_fd(), 0) < 0
-                };
-                if failed {
-                    return Err(explain(io::Error::last_os_error()));
-                }
-                rings.borrowers.push(event);
+            match rings
+                .open_on_each_cpu(rings.leader, tid)
+                .map(|events| rings.borrowed.extend(events))
+                .and_then(|()| rings.open_counters(tid))
+            {
+                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
+                opened => opened.map_err(explain)?,
             }
         }
         Ok(rings)
     }
 
+    /// On the calling thread (`tid` 0) the events wait for an `exec`; on any other they start now.
+    fn open_on_each_cpu(&self, mut attributes: Attributes, tid: u32) -> std::io::Result<Vec<Event>> {
+        attributes.0.set_enable_on_exec((tid == 0).into());
+        let open = |(cpu, ring): &(u32, Ring)| {
+            let event = attributes.open(tid, *cpu)?;
+            event.write_to_ring_of(&ring.event)?;
+            if tid == 0 { Ok(event) } else { event.enable().map(|()| event) }
+        };
+        self.rings.iter().map(open).collect()
+    }
+
+    fn open_counters(&mut self, tid: u32) -> std::io::Result<()> {
+        for index in 0..self.counters.len() {
+            let events = self.open_on_each_cpu(self.counters[index].attributes, tid)?;
+            for event in &events {
+                self.counter_by_id.insert(event.id()?, index);
+            }
+            self.counters[index].events.push(events);
+        }
+        Ok(())
+    }
+
     pub(crate) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.rings.iter().map(|ring| ring.event.as_fd())
+        self.rings.iter().map(|(_, ring)| ring.event.as_fd())
     }
 
     /// Hands over the records up to `until`, in time order, so that a mapping made on one CPU comes before the
     /// samples that another took in it.
     pub(crate) fn drain(&mut self, until: Nanos, mut take: impl FnMut(Nanos, Record<'_>)) {
+        if until.since(self.scaled_at) > SCALING_INTERVAL_NS {
+            self.scaled_at = until;
+            for counter in self
+                .counters
+                .iter_mut()
+                .filter(|counter| counter.attributes.0.type_ != perf_event_open_sys::bindings::PERF_TYPE_SOFTWARE)
+            {
+                counter.scale = scale(
+                    counter.events.iter().map(|events| events.iter().filter_map(|event| event.times().ok()).collect()),
+                );
+            }
+        }
+        let source = |id: u64, period: &mut dyn FnMut() -> Option<u64>| match self
+            .counter_by_id
+            .get(&id)
+            .map(|&index| &self.counters[index])
+        {
+            Some(counter) => Some(Source::Counter {
+                metric: counter.metric,
+                amount: (period()? as f64 * counter.scale) as u64,
+                is_trigger: false,
+            }),
+            None => self.trigger,
+        };
         let next_time = |ring: &mut Ring| ring.peek().map(record::time).filter(|&time| time <= until);
-        let waiting = self
-            .rings
-            .iter_mut()
-            .enumerate()
-            .filter_map(|(index, ring)| Some(std::cmp::Reverse((next_time(ring)?, index))));
-        let mut waiting: std::collections::BinaryHeap<_> = waiting.collect();
-        while let Some(std::cmp::Reverse((time, index))) = waiting.pop() {
-            let ring = &mut self.rings[index];
-            if let Some(record) = ring.peek().and_then(record::parse) {
+        let waiting =
+            self.rings.iter_mut().enumerate().filter_map(|(index, (_, ring))| Some(Reverse((next_time(ring)?, index))));
+        let mut waiting: BinaryHeap<_> = waiting.collect();
+        while let Some(Reverse((time, index))) = waiting.pop() {
+            let (_, ring) = &mut self.rings[index];
+            if let Some(record) = ring.peek().and_then(|bytes| record::parse(bytes, source)) {
                 take(time, record);
             }
             ring.advance();
-            waiting.extend(next_time(ring).map(|time| std::cmp::Reverse((time, index))));
+            waiting.extend(next_time(ring).map(|time| Reverse((time, index))));
         }
     }
+}
+
+/// From each thread's [`Event::times`] on each CPU. The time enabled is the same on all, as it counts wherever the
+/// thread ran; the time running counts only on the event's own CPU, and only while it had the hardware.
+fn scale(threads: impl Iterator<Item = Vec<[u64; 2]>>) -> f64 {
+    let add = |(enabled, running): (u64, u64), cpus: Vec<[u64; 2]>| {
+        (
+            enabled + cpus.iter().map(|times| times[0]).max().unwrap_or(0),
+            running + cpus.iter().map(|times| times[1]).sum::<u64>(),
+        )
+    };
+    let (enabled, running) = threads.fold((0, 0), add);
+    if running == 0 { 1.0 } else { (enabled as f64 / running as f64).max(1.0) }
+}
+
+fn check_countable(event: &CpuEvent, includes_kernel: bool, cpu: u32) -> Result<()> {
+    match Attributes::new(event, Pace::Every(1 << 30), 0, includes_kernel).open(0, cpu) {
+        Ok(_) if event.happens_in_kernel() && !includes_kernel => {
+            bail!("{} happens in the kernel, which takes kernel.perf_event_paranoid=1", event.name)
+        }
+        Ok(_) => Ok(()),
+        Err(error)
+            if [ErrorKind::NotFound, ErrorKind::Unsupported, ErrorKind::InvalidInput].contains(&error.kind())
+                && error.raw_os_error() != Some(libc::ENOSYS) =>
+        {
+            bail!(
+                "this machine has no hardware counter for {}; a virtual machine often has none, but software events such as page-faults work",
+                event.name
+            )
+        }
+        Err(error) => Err(explain(error)),
+    }
+}
+
+#[test]
+fn a_counter_that_had_the_hardware_for_half_of_the_time_counts_double() {
+    assert_eq!(scale([vec![[100, 30], [100, 20]], vec![[60, 0], [60, 30]]].into_iter()), 2.0);
+    assert_eq!(scale([vec![[100, 70], [100, 30]]].into_iter()), 1.0);
 }

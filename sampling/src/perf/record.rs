@@ -3,17 +3,28 @@
 use crate::Mapping;
 use crate::x86_64::{Registers, registers_from_perf};
 use bytemuck::{Pod, pod_read_unaligned};
-use omnitrace_events::{LoadedAddress, Nanos, Task};
+use omnitrace_events::{LoadedAddress, Name, Nanos, Task};
 use perf_event_open_sys::bindings::*;
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
+
+/// What caused a sample.
+#[derive(Clone, Copy)]
+pub enum Source {
+    /// A timer may have expired several times before it could be served.
+    Clock { periods: u32 },
+    /// With `is_trigger`, it is the event that the user samples on.
+    Counter { metric: Name, amount: u64, is_trigger: bool },
+}
 
 pub enum Record<'a> {
     /// `stack` starts at the stack pointer.
     Sample {
         task: Task,
+        source: Source,
         registers: Registers,
         stack: &'a [u8],
+        is_in_kernel: bool,
     },
     Mapped {
         pid: u32,
@@ -44,23 +55,35 @@ fn text(bytes: &[u8]) -> Option<&[u8]> {
     CStr::from_bytes_until_nul(bytes).ok().map(CStr::to_bytes)
 }
 
-/// In a sample it follows the task; every other record ends with it.
+/// In a sample it follows the task; every other record ends with it and an id.
 pub fn time(record: &[u8]) -> Nanos {
-    let at = if take(&mut &*record) == Some(PERF_RECORD_SAMPLE) { 16 } else { record.len() - 8 };
+    let at = if take(&mut &*record) == Some(PERF_RECORD_SAMPLE) { 16 } else { record.len() - 16 };
     Nanos(pod_read_unaligned(&record[at..at + 8]))
 }
 
+/// `source` tells what an event's id stands for, and reads the period if that event's samples have one.
 #[allow(non_upper_case_globals, reason = "the kernel's own spelling")]
-pub fn parse(mut record: &[u8]) -> Option<Record<'_>> {
+pub fn parse(
+    mut record: &[u8],
+    source: impl Fn(u64, &mut dyn FnMut() -> Option<u64>) -> Option<Source>,
+) -> Option<Record<'_>> {
     let bytes = &mut record;
     let (kind, [flags, _len]) = (take::<u32>(bytes)?, take::<[u16; 2]>(bytes)?);
     Some(match kind {
         PERF_RECORD_SAMPLE => {
-            let (task, [_time, abi]) = (take_task(bytes)?, take::<[u64; 2]>(bytes)?);
+            let (task, [_time, id]) = (take_task(bytes)?, take::<[u64; 2]>(bytes)?);
+            let (source, abi) = (source(id, &mut || take(bytes))?, take::<u64>(bytes)?);
+            let is_in_kernel = u32::from(flags) & PERF_RECORD_MISC_CPUMODE_MASK == PERF_RECORD_MISC_KERNEL;
             let registers = registers_from_perf(take(bytes).filter(|_| abi != u64::from(PERF_SAMPLE_REGS_ABI_NONE))?);
             let room = take::<u64>(bytes)?;
             let stack = bytes.split_off(..room as usize)?;
-            Record::Sample { task, registers, stack: stack.get(..take::<u64>(bytes).unwrap_or(0) as usize)? }
+            Record::Sample {
+                task,
+                source,
+                is_in_kernel,
+                registers,
+                stack: stack.get(..take::<u64>(bytes).unwrap_or(0) as usize)?,
+            }
         }
         PERF_RECORD_MMAP2 => {
             let (task, [start, len, offset, _device, _inode, _generation, _access]) =

@@ -1,0 +1,66 @@
+//! This process's view of the arena.
+//!
+//! Chunks are mapped only as they come into use, so that `ulimit -v` and `mlockall` see little of us. That needs no
+//! descriptor: `mremap` makes another, longer view of a shared mapping.
+
+use core::ptr::null_mut;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicPtr, AtomicU32};
+use omnitrace_events::arena::{Arena, Chunk};
+use omnitrace_events::handshake::ArenaOffer;
+use rustix::fd::OwnedFd;
+use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
+
+/// Each later segment is as large as all before it.
+const FIRST_SEGMENT_CHUNKS: usize = 8;
+
+static BASE: AtomicPtr<u8> = AtomicPtr::new(null_mut());
+static CHUNKS: AtomicU32 = AtomicU32::new(0);
+static SEGMENTS: [AtomicPtr<Chunk>; 32] = [const { AtomicPtr::new(null_mut()) }; _];
+
+/// The header and the labels. For the chunks, there is [`chunk`].
+pub fn arena() -> Option<Arena<'static>> {
+    let base = BASE.load(Acquire);
+    // SAFETY: `map` stored a mapping of that much, which is never unmapped.
+    (!base.is_null()).then(|| unsafe { Arena::at(base, CHUNKS.load(Relaxed) as usize, 0) })
+}
+
+/// An earlier recorder's arena stays mapped, as threads may point into it.
+pub fn map(file: OwnedFd, offer: ArenaOffer) -> rustix::io::Result<()> {
+    let bytes = Arena::first_chunk_at(offer.chunks as usize);
+    // SAFETY: it is a new mapping.
+    let base = unsafe {
+        let base = mm::mmap(null_mut(), bytes, ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED, file, 0)?;
+        mm::madvise(base, bytes, Advice::LinuxDontDump)?;
+        base
+    };
+    SEGMENTS.iter().for_each(|segment| segment.store(null_mut(), Relaxed));
+    CHUNKS.store(offer.chunks, Relaxed);
+    BASE.store(base.cast(), Release);
+    Ok(())
+}
+
+/// The chunk with an index from the free stack. If there is no room to map it, it goes back there.
+pub fn chunk(arena: Arena<'static>, index: u32) -> Option<&'static Chunk> {
+    let level = (usize::BITS - (index as usize / FIRST_SEGMENT_CHUNKS).leading_zeros()) as usize;
+    let end = FIRST_SEGMENT_CHUNKS << level;
+    let first = if level == 0 { 0 } else { end / 2 };
+    if SEGMENTS[level].load(Acquire).is_null() {
+        let offset = |chunk: usize| Arena::first_chunk_at(arena.labels.len()) + chunk * size_of::<Chunk>();
+        // SAFETY: with an old size of zero the mapping stays as it is, and we unmap only parts of the new one.
+        unsafe {
+            let Ok(view) =
+                mm::mremap(core::ptr::from_ref(arena.header).cast_mut().cast(), 0, offset(end), MremapFlags::MAYMOVE)
+            else {
+                arena.header.free.push(arena.labels, index);
+                return None;
+            };
+            let is_first = SEGMENTS[level]
+                .compare_exchange(null_mut(), view.byte_add(offset(first)).cast(), AcqRel, Acquire)
+                .is_ok();
+            let _ = mm::munmap(view, offset(if is_first { first } else { end }));
+        }
+    }
+    // SAFETY: the segment holds the chunks from `first` to `end`, and is never unmapped.
+    Some(unsafe { &*SEGMENTS[level].load(Acquire).add(index as usize - first) })
+}

@@ -1,0 +1,178 @@
+//! Where perf cannot be used, each thread samples itself on a timer of its own CPU time.
+//!
+//! Such a timer never fires in a thread that waits, so it interrupts no system call.
+
+use crate::buffer::nanoseconds;
+use crate::chained::{CREATE_THREAD, Chained, PROCESS_MASK, THREAD_MASK};
+use crate::process::{self, PROCESS};
+use crate::shared_memory;
+use crate::x86_64::sampling::{Context, return_from_signal, start_thread};
+use crate::x86_64::system_calls;
+use core::ptr::null_mut;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+use omnitrace_events::plan::PAGE;
+use omnitrace_events::timer::{self, TimerSample};
+use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::time::ClockId;
+
+/// SIGURG. Programs rarely use it and by default it does nothing, so one that arrives after `exec` is harmless.
+const SIGNAL: u32 = 23;
+const ENOSYS: i32 = 38;
+
+/// Each is a thread's id above that of its timer, or zero. A timer outlives its thread and counts against
+/// `ulimit -i`, so a new thread deletes that of a dead one.
+static TIMERS: [AtomicU64; 1 << 13] = [const { AtomicU64::new(0) }; _];
+
+/// The start of a timer's `siginfo_t`.
+#[repr(C)]
+struct SignalInfo {
+    number_and_error: [i32; 2],
+    code: i32,
+    padding_and_timer: [i32; 2],
+    overruns: u32,
+}
+
+/// What the program asked a new thread to run.
+#[repr(C)]
+pub struct ThreadStart {
+    function: usize,
+    argument: usize,
+}
+
+fn period_ns() -> Option<u64> {
+    shared_memory::arena().map(|arena| arena.header.timer_period_ns.load(Relaxed)).filter(|&period_ns| period_ns != 0)
+}
+
+fn current_tid() -> u32 {
+    rustix::thread::gettid().as_raw_pid() as u32
+}
+
+/// In a new program or a forked child, neither of which has timers.
+pub fn start_in_process() {
+    if period_ns().is_none() {
+        return;
+    }
+    // A child keeps its parent's handler, which the program may have replaced.
+    if TIMERS.iter().take_while(|timer| timer.swap(0, Relaxed) != 0).count() == 0 {
+        // SAFETY: they are such functions.
+        unsafe {
+            system_calls::handle(SIGNAL, take_sample as *const () as usize, return_from_signal as *const () as usize)
+        };
+    }
+    start_in_thread();
+}
+
+fn start_in_thread() {
+    let (pid, tid) = (PROCESS.pid.load(Relaxed), current_tid());
+    let Some(id) = period_ns().and_then(|period_ns| system_calls::start_thread_timer(tid, SIGNAL, period_ns)) else {
+        return;
+    };
+    system_calls::unblock(SIGNAL);
+    let replace_if_dead = |old: u64| {
+        (old == 0 || !system_calls::is_thread_alive(pid, (old >> 32) as u32))
+            .then_some(u64::from(tid) << 32 | u64::from(id))
+    };
+    if let Some(old @ 1..) = TIMERS.iter().find_map(|timer| timer.try_update(Relaxed, Relaxed, replace_if_dead).ok()) {
+        system_calls::delete_timer(old as u32);
+    }
+}
+
+/// # Safety
+/// As for the C library's.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pthread_create(thread: usize, attributes: usize, function: usize, argument: usize) -> i32 {
+    type Create = Option<unsafe extern "C" fn(usize, usize, usize, usize) -> i32>;
+    // SAFETY: the address is null or another definition of this function. The page is new, and belongs to the new
+    // thread if there is one.
+    unsafe {
+        let Some(create) = core::mem::transmute::<usize, Create>(CREATE_THREAD.address_at_any_time()) else {
+            return ENOSYS;
+        };
+        let new_page =
+            |_| mm::mmap_anonymous(null_mut(), PAGE, ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE).ok();
+        let Some(page) = period_ns().and_then(|_| process::recording()).and_then(new_page) else {
+            return create(thread, attributes, function, argument);
+        };
+        page.cast::<ThreadStart>().write(ThreadStart { function, argument });
+        let error = create(thread, attributes, start_thread as *const () as usize, page.expose_provenance());
+        if error != 0 {
+            let _ = mm::munmap(page, PAGE);
+        }
+        error
+    }
+}
+
+/// # Safety
+/// The page is one that [`pthread_create`] made for this thread.
+pub unsafe extern "C" fn begin_thread(page: *mut ThreadStart) -> ThreadStart {
+    start_in_thread();
+    // SAFETY: by the caller's word.
+    unsafe {
+        let start = page.read();
+        let _ = mm::munmap(page.cast(), PAGE);
+        start
+    }
+}
+
+/// Programs block every signal in their workers, which would then have no samples.
+fn change_mask(chained: &Chained, how: i32, signals: usize, old: usize) -> i32 {
+    type Change = Option<extern "C" fn(i32, usize, usize) -> i32>;
+    // SAFETY: the address is null or another definition of the caller.
+    let Some(change) = (unsafe { core::mem::transmute::<usize, Change>(chained.address_at_any_time()) }) else {
+        return ENOSYS;
+    };
+    if period_ns().is_none() {
+        return change(how, signals, old);
+    }
+    let result = change(how, signals, old);
+    system_calls::unblock(SIGNAL);
+    result
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pthread_sigmask(how: i32, signals: usize, old: usize) -> i32 {
+    change_mask(&THREAD_MASK, how, signals, old)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sigprocmask(how: i32, signals: usize, old: usize) -> i32 {
+    change_mask(&PROCESS_MASK, how, signals, old)
+}
+
+extern "C" fn take_sample(_: i32, info: &SignalInfo, context: &Context) {
+    const FROM_TIMER: i32 = -2;
+    let Some(arena) = process::recording().filter(|arena| info.code == FROM_TIMER && !arena.header.recorder_is_gone())
+    else {
+        return;
+    };
+    let taken =
+        arena.header.free.pop(arena.labels).and_then(|index| Some((index, shared_memory::chunk(arena, index)?)));
+    let Some((index, chunk)) = taken else {
+        arena.header.lost_samples.fetch_add(1, Relaxed);
+        return;
+    };
+    let (tid, sample) = (current_tid(), chunk.as_ptr().cast_mut().cast::<TimerSample>());
+    // SAFETY: the chunk is ours until it is announced, and has room for the sample and the stack.
+    unsafe {
+        sample.write(TimerSample {
+            time: nanoseconds(ClockId::Boottime),
+            instruction_pointer: context.instruction_pointer,
+            stack_pointer: context.stack_pointer,
+            frame_pointer: context.frame_pointer,
+            pid: PROCESS.pid.load(Relaxed),
+            tid,
+            parent: rustix::process::Pid::as_raw(rustix::process::getppid()) as u32,
+            periods: info.overruns.saturating_add(1),
+            is_in_kernel: context.is_after_system_call().into(),
+            stack_bytes: system_calls::copy_readable(
+                tid,
+                context.stack_pointer as usize,
+                sample.add(1).cast(),
+                timer::STACK_BYTES,
+            ) as u32,
+        });
+    }
+    arena.labels[index as usize].stream.store(timer::STREAM, Relaxed);
+    arena.header.announced.push(arena.labels, index);
+}

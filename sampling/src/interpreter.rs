@@ -1,0 +1,325 @@
+//! Keeps track of the processes and threads, and turns what the kernel says about them into observations.
+
+use crate::address_space::{AddressSpace, Files};
+use crate::metrics::{ProcessMetrics, ThreadMetrics};
+use crate::perf::{Record, Source};
+use crate::procfs::{self, Blocked, Schedule, Usage};
+use crate::unsampled::{Ledger, Markers, Payment};
+use crate::unwind::{Scene, Stack, StackWalker, Walk, marker};
+use crate::x86_64::{Registers, reason_for_waiting};
+use crate::{Mapping, Observation, StackOptions, memory_maps, now, threads_of};
+use omnitrace_events::timer::TimerSample;
+use omnitrace_events::{Name, Nanos, Task};
+use rustc_hash::FxHashMap;
+
+/// A sample on an event's overflow stands for the time since the previous one, up to this much.
+const LONGEST_OVERFLOW_NS: u64 = 10_000_000;
+/// Without perf, an address in no known mapping makes us read the mappings again, but not more often than this.
+const REMAP_INTERVAL_NS: u64 = 10_000_000;
+
+#[derive(Default)]
+struct Thread {
+    ledger: Ledger,
+    earlier_stack: Walk,
+    metrics: ThreadMetrics,
+    counts: FxHashMap<Name, u64>,
+}
+
+#[derive(Default)]
+struct Process {
+    space: AddressSpace,
+    mapped_at: Nanos,
+    threads: FxHashMap<u32, Thread>,
+    metrics: ProcessMetrics,
+    awaits_program: bool,
+}
+
+impl Process {
+    fn thread(&mut self, task: Task, time: Nanos) -> (&mut Thread, Scene<'_>) {
+        let new = || {
+            let usage = procfs::read_of(task, "stat").ok().and_then(|stat| Usage::parse(&stat)).unwrap_or_default();
+            Thread { ledger: Ledger::joining(time, usage.kernel_ns), ..Thread::default() }
+        };
+        (self.threads.entry(task.tid).or_insert_with(new), Scene { pid: task.pid, space: &mut self.space })
+    }
+}
+
+/// Collects observations, and drops the samples that nobody asked for.
+struct Output {
+    observations: Vec<Observation>,
+    options: StackOptions,
+}
+
+impl Output {
+    fn sample(&mut self, task: Task, (time, Stack { frames, is_inferred }): Payment, weight_ns: u64) {
+        if self.options.window.contains(&time) {
+            self.observations.push(Observation::Sample { task, time, weight_ns, stack: frames, is_inferred });
+        }
+    }
+
+    fn payments(&mut self, task: Task, pay: impl FnOnce(u64) -> Vec<Payment>) {
+        if let Some(period_ns) = self.options.period_ns {
+            pay(period_ns).into_iter().for_each(|payment| self.sample(task, payment, period_ns));
+        }
+    }
+}
+
+pub struct Interpreter {
+    pub files: Files,
+    processes: FxHashMap<u32, Process>,
+    walker: StackWalker,
+    markers: Markers,
+    output: Output,
+    /// Whether perf tells of threads and mappings. If not, we have to look.
+    has_perf: bool,
+    /// Whether time in the kernel gives no samples.
+    misses_kernel: bool,
+}
+
+impl Interpreter {
+    pub fn new(options: StackOptions, has_perf: bool, misses_kernel: bool) -> Self {
+        let markers = Markers {
+            kernel: marker(options.category, "[kernel]"),
+            queued: marker(options.category, "[waiting: CPU]"),
+        };
+        let (files, walker) = (Files::new(options.clone()), StackWalker::new(options.category));
+        Self {
+            files,
+            processes: FxHashMap::default(),
+            walker,
+            markers,
+            output: Output { observations: Vec::new(), options },
+            has_perf,
+            misses_kernel,
+        }
+    }
+
+    pub fn observations(&mut self) -> &mut Vec<Observation> {
+        &mut self.output.observations
+    }
+
+    pub fn thread_count(&self) -> u64 {
+        self.processes.values().map(|process| process.threads.len() as u64).sum()
+    }
+
+    /// Takes the process's mappings from a list, where perf has not told of them.
+    pub fn remap(&mut self, pid: u32, mappings: &[Mapping]) {
+        let process = self.processes.entry(pid).or_default();
+        process.mapped_at = now();
+        if !mappings.is_empty() {
+            process.space = AddressSpace::of(mappings, &mut self.files);
+        }
+    }
+
+    /// Learns what perf would have told of a process if it had been there from the start.
+    pub fn adopt(&mut self, pid: u32) {
+        self.remap(pid, &memory_maps(pid).unwrap_or_default());
+        self.processes.entry(pid).and_modify(|process| call_the_roll(pid, process));
+    }
+
+    pub fn interpret(&mut self, time: Nanos, record: Record<'_>) {
+        let observation = match record {
+            Record::Sample { task, source, registers, stack, is_in_kernel } => {
+                return self.sampled(task, time, source, registers, stack, is_in_kernel);
+            }
+            Record::Mapped { pid, mapping } => {
+                let process = self.processes.entry(pid).or_default();
+                process.space.map(&mapping, &mut self.files);
+                let file_name = mapping
+                    .path
+                    .file_name()
+                    .filter(|_| mapping.is_file() && std::mem::take(&mut process.awaits_program));
+                let Some(file_name) = file_name else { return };
+                Observation::Loaded { pid, file_name: file_name.to_string_lossy().into_owned() }
+            }
+            Record::Named { task, name, by_exec: true } => {
+                let process = self.processes.entry(task.pid).or_default();
+                (process.space, process.awaits_program) = (AddressSpace::default(), true);
+                process.threads.retain(|&tid, _| tid == task.tid);
+                let (thread, _) = process.thread(task, time);
+                thread.earlier_stack = Walk::default();
+                thread.ledger.note_sample(time, &[]);
+                Observation::Executed { pid: task.pid, name: String::from_utf8_lossy(name).into_owned(), time }
+            }
+            Record::Named { task, name, .. } => {
+                Observation::Renamed { task, name: String::from_utf8_lossy(name).into_owned() }
+            }
+            Record::Started { task, parent } => {
+                if task.pid != parent.pid {
+                    let space = self.processes.get(&parent.pid).map(|parent| parent.space.clone()).unwrap_or_default();
+                    self.processes.insert(task.pid, Process { space, ..Process::default() });
+                }
+                self.processes
+                    .entry(task.pid)
+                    .or_default()
+                    .threads
+                    .insert(task.tid, Thread { ledger: Ledger::starting(time), ..Thread::default() });
+                Observation::Started { task, parent }
+            }
+            Record::Ended(task) => {
+                self.end(task, time);
+                Observation::Ended { task, time }
+            }
+            Record::Lost(count) => Observation::Lost(count),
+        };
+        self.output.observations.push(observation);
+    }
+
+    fn end(&mut self, task: Task, time: Nanos) {
+        let Some(process) = self.processes.get_mut(&task.pid) else { return };
+        if let Some(Thread { mut ledger, .. }) = process.threads.remove(&task.tid) {
+            for until in [Some(time), None] {
+                self.output.payments(task, |period_ns| ledger.pay(until, None, period_ns, self.markers));
+            }
+        }
+        if process.threads.is_empty() {
+            self.processes.remove(&task.pid);
+        }
+    }
+
+    /// A sample that a timer in the process took.
+    pub fn timer_sample(&mut self, sample: &TimerSample, copy: &[u8]) {
+        let task = Task { pid: sample.pid, tid: sample.tid };
+        if !self.processes.contains_key(&task.pid) {
+            // A forked child may be gone already, but it had what its parent has.
+            let space = self.processes.get(&sample.parent).map(|parent| parent.space.clone()).unwrap_or_default();
+            self.processes.insert(task.pid, Process { space, ..Process::default() });
+        }
+        let registers = Registers::new(sample.instruction_pointer, sample.stack_pointer, sample.frame_pointer);
+        let process = self.processes.get_mut(&task.pid).expect("it was just added");
+        let is_stale = now().since(process.mapped_at) > REMAP_INTERVAL_NS;
+        let (thread, mut scene) = process.thread(task, Nanos(sample.time));
+        if is_stale
+            && self
+                .walker
+                .sampled(&mut scene, registers, copy, &mut thread.earlier_stack)
+                .frames
+                .contains(&self.walker.unknown)
+        {
+            self.remap(task.pid, &memory_maps(task.pid).unwrap_or_default());
+        }
+        let source = Source::Clock { periods: sample.periods };
+        self.sampled(task, Nanos(sample.time), source, registers, copy, sample.is_in_kernel != 0);
+    }
+
+    fn sampled(
+        &mut self,
+        task: Task,
+        time: Nanos,
+        source: Source,
+        registers: Registers,
+        copy: &[u8],
+        is_in_kernel: bool,
+    ) {
+        let (thread, mut scene) = self.processes.entry(task.pid).or_default().thread(task, time);
+        let mut stack = self.walker.sampled(&mut scene, registers, copy, &mut thread.earlier_stack);
+        if let Source::Counter { metric, amount, .. } = source {
+            let count = thread.counts.entry(metric).or_default();
+            *count += amount;
+            let reading =
+                Observation::ThreadReading { task, what: metric.text(), unit: "", time, value: *count as f64 };
+            let counted = self.output.options.window.contains(&time).then(|| Observation::Counted {
+                task,
+                metric,
+                amount,
+                stack: stack.frames.clone(),
+            });
+            self.output.observations.extend([reading].into_iter().chain(counted));
+        }
+        let (samples, weight_ns) = match source {
+            Source::Clock { periods } => (periods, self.output.options.period_ns.unwrap_or(0)),
+            Source::Counter { is_trigger: true, .. } => (1, thread.ledger.since_latest(time).min(LONGEST_OVERFLOW_NS)),
+            Source::Counter { .. } => return,
+        };
+        self.output
+            .payments(task, |period_ns| thread.ledger.pay(Some(time), Some(&stack.frames), period_ns, self.markers));
+        thread.ledger.note_sample(time, &stack.frames);
+        stack.frames.extend(is_in_kernel.then_some(self.markers.kernel));
+        for back in (0..u64::from(samples)).rev() {
+            let copy = Stack {
+                frames: if back == 0 { std::mem::take(&mut stack.frames) } else { stack.frames.clone() },
+                ..stack
+            };
+            self.output.sample(task, (Nanos(time.0.saturating_sub(back * weight_ns)), copy), weight_ns);
+        }
+    }
+
+    /// Drops the processes that perf has not told us the end of.
+    fn for_each_process(&mut self, mut visit: impl FnMut(u32, &mut Process, &mut StackWalker, &mut Output)) {
+        self.processes.retain(|&pid, process| {
+            if !self.has_perf {
+                call_the_roll(pid, process);
+            }
+            visit(pid, process, &mut self.walker, &mut self.output);
+            // A dead process's last samples may still be on their way.
+            self.has_perf || !process.threads.is_empty() || now().since(process.mapped_at) < 1_000_000_000
+        });
+    }
+
+    /// Reads what each process and thread has used: for the time in the kernel, and with `for_metrics` for the tracks.
+    pub fn read_usage(&mut self, for_metrics: bool) {
+        let (misses_kernel, markers) = (self.misses_kernel, self.markers);
+        self.for_each_process(|pid, process, _, output| {
+            for (&tid, thread) in &mut process.threads {
+                let task = Task { pid, tid };
+                let Some((usage, switches)) = thread.metrics.read(task) else { continue };
+                process.metrics.context_switches += switches;
+                if misses_kernel {
+                    thread.ledger.note_kernel_time(usage.kernel_ns);
+                    output.payments(task, |period_ns| thread.ledger.pay(Some(now()), None, period_ns, markers));
+                }
+                if for_metrics {
+                    thread.metrics.report(task, usage, &mut output.observations);
+                }
+            }
+            if for_metrics {
+                process.metrics.read(pid, &mut output.observations);
+            }
+        });
+    }
+
+    /// Samples the threads that are blocked, without waking them.
+    pub fn sample_blocked_threads(&mut self) {
+        self.for_each_process(|pid, process, walker, output| {
+            for (&tid, Thread { ledger, .. }) in &mut process.threads {
+                let (task, time) = (Task { pid, tid }, now());
+                let Some(schedule) = Schedule::of(task) else { continue };
+                ledger.note_schedule(time, schedule);
+                let (category, scene) = (output.options.category, &mut Scene { pid, space: &mut process.space });
+                let stack = match Blocked::of(task) {
+                    Ok(Some(_)) if ledger.blocked_at.as_ref().is_some_and(|(turns, _)| *turns == schedule.turns) => {
+                        None
+                    }
+                    Ok(Some(blocked)) => {
+                        let mut stack = walker.blocked(scene, blocked.instruction_pointer, blocked.stack_pointer);
+                        stack.frames.push(marker(category, reason_for_waiting(blocked.system_call)));
+                        // If it has run meanwhile, its stack changed under us.
+                        if Schedule::of(task).is_none_or(|after| after.turns != schedule.turns) {
+                            continue;
+                        }
+                        Some(stack)
+                    }
+                    Err(error)
+                        if error.kind() == std::io::ErrorKind::PermissionDenied && ledger.blocked_at.is_none() =>
+                    {
+                        output.observations.push(Observation::Note(
+                            "Waiting threads have no stacks, because ptrace is denied (kernel.yama.ptrace_scope).",
+                        ));
+                        Some(Stack { frames: vec![marker(category, reason_for_waiting(None))], is_inferred: false })
+                    }
+                    Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => None,
+                    _ => continue,
+                };
+                ledger.blocked_at = stack.map(|stack| (schedule.turns, stack)).or(ledger.blocked_at.take());
+                output.payments(task, |period_ns| ledger.pay_blocked(time, period_ns));
+            }
+        });
+    }
+}
+
+fn call_the_roll(pid: u32, process: &mut Process) {
+    let mut tids = threads_of(pid).unwrap_or_default();
+    tids.sort_unstable();
+    process.threads.retain(|tid, _| tids.binary_search(tid).is_ok());
+    tids.into_iter().for_each(|tid| drop(process.thread(Task { pid, tid }, now())));
+}

@@ -1,0 +1,45 @@
+//! Counter tracks from /proc and /sys. Only the traced processes' own files are read, so the cost does not grow with
+//! what else is on the machine.
+
+mod machine;
+mod process;
+
+pub use machine::Machine;
+pub use process::{ProcessMetrics, ThreadMetrics};
+
+use crate::Observation;
+use omnitrace_events::{Name, Nanos, Reading, category};
+
+/// The latest value of each of a group of tracks, so that only changes are reported.
+struct Latest<const N: usize>([Option<f64>; N]);
+
+impl<const N: usize> Default for Latest<N> {
+    fn default() -> Self {
+        Self([None; N])
+    }
+}
+
+impl<const N: usize> Latest<N> {
+    /// Each entry is a track's name, its unit, and its value if there is one.
+    fn changes(
+        &mut self,
+        entries: [(&'static str, &'static str, Option<f64>); N],
+    ) -> impl Iterator<Item = (&'static str, &'static str, f64)> {
+        let change = |((name, unit, value), latest): ((_, _, Option<f64>), &mut Option<f64>)| {
+            value.filter(|&value| latest.replace(value) != Some(value)).map(|value| (name, unit, value))
+        };
+        entries.into_iter().zip(&mut self.0).filter_map(change)
+    }
+}
+
+fn reading(pid: Option<u32>, time: Nanos, (name, unit, value): (&str, &'static str, f64)) -> Observation {
+    Observation::Reading(Reading { pid, name: Name::new(category::METRIC, name), unit, time, value })
+}
+
+fn megabytes(bytes: u64) -> f64 {
+    (bytes as f64 / 1e4).round() / 100.0
+}
+
+fn seconds(nanoseconds: u64) -> f64 {
+    (nanoseconds / 1000) as f64 / 1e6
+}

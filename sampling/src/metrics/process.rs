@@ -1,0 +1,88 @@
+//! What one process and its threads use.
+
+use super::{Latest, megabytes, reading, seconds};
+use crate::procfs::{self, Schedule, Usage};
+use crate::{Observation, now};
+use omnitrace_events::{Nanos, Task};
+
+#[derive(Default)]
+pub struct ProcessMetrics {
+    /// When it was last read, and its CPU time then.
+    cpu_time: Option<(Nanos, u64)>,
+    /// The kernel counts these only by thread.
+    pub context_switches: u64,
+    latest: Latest<10>,
+}
+
+/// To the nanosecond, where /proc counts in hundredths of a second.
+fn cpu_time_ns(pid: u32) -> Option<u64> {
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: both calls only write through the pointers that they are given.
+    let failed =
+        unsafe { libc::clock_getcpuclockid(pid as i32, &mut clock) != 0 || libc::clock_gettime(clock, &mut time) != 0 };
+    (!failed).then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+}
+
+impl ProcessMetrics {
+    pub fn read(&mut self, pid: u32, output: &mut Vec<Observation>) -> Option<()> {
+        let (time, used_ns) = (now(), cpu_time_ns(pid)?);
+        let before = self.cpu_time.replace((time, used_ns));
+        let busy = before.map(|(then, before_ns)| {
+            (100.0 * used_ns.saturating_sub(before_ns) as f64 / time.since(then).max(1) as f64).round()
+        });
+        // A process that has not run has changed nothing else.
+        let has_run = before.is_none_or(|(_, before_ns)| before_ns != used_ns);
+        let [stat, status, io] = ["stat", "status", "io"].map(|file| {
+            has_run.then(|| procfs::read(&format!("/proc/{pid}/{file}")).ok()).flatten().unwrap_or_default()
+        });
+        let usage = Usage::parse(&stat);
+        let memory = |name| procfs::field(&status, name).map(|kibibytes| megabytes(kibibytes << 10));
+        let changes = self.latest.changes([
+            ("CPU Utilization (S)", "%", busy),
+            ("CPU Memory Usage (S)", "MB", memory("VmRSS:")),
+            ("CPU Peak Memory (S)", "MB", memory("VmHWM:")),
+            ("CPU Virtual Memory Usage (S)", "MB", memory("VmSize:")),
+            ("CPU Page Faults (S)", "", usage.map(|usage| usage.faults as f64)),
+            ("CPU Context Switches (S)", "", Some(self.context_switches as f64)),
+            ("CPU User Time (S)", "sec", usage.map(|usage| seconds(usage.user_ns))),
+            ("CPU Kernel Time (S)", "sec", usage.map(|usage| seconds(usage.kernel_ns))),
+            ("I/O Read (S)", "MB", procfs::field(&io, "rchar:").map(megabytes)),
+            ("I/O Written (S)", "MB", procfs::field(&io, "wchar:").map(megabytes)),
+        ]);
+        output.extend(changes.map(|change| reading(Some(pid), time, change)));
+        Some(())
+    }
+}
+
+#[derive(Default)]
+pub struct ThreadMetrics {
+    schedule: Option<Schedule>,
+    latest: Latest<5>,
+}
+
+impl ThreadMetrics {
+    /// If the thread has run since the last call: what it has used in all, and how often it was switched in since.
+    pub fn read(&mut self, task: Task) -> Option<(Usage, u64)> {
+        let before = std::mem::replace(&mut self.schedule, Schedule::of(task));
+        let usage =
+            Usage::parse(&(before != self.schedule || before.is_none()).then(|| procfs::read_of(task, "stat").ok())??)?;
+        Some((usage, self.schedule.unwrap_or_default().turns.saturating_sub(before.unwrap_or_default().turns)))
+    }
+
+    pub fn report(&mut self, task: Task, usage: Usage, output: &mut Vec<Observation>) {
+        let changes = self.latest.changes([
+            ("CPU time", "sec", self.schedule.map(|schedule| seconds(schedule.running_ns))),
+            ("User Time", "sec", Some(seconds(usage.user_ns))),
+            ("Kernel Time", "sec", Some(seconds(usage.kernel_ns))),
+            ("Page Faults", "", Some(usage.faults as f64)),
+            ("Context Switches", "", self.schedule.map(|schedule| schedule.turns as f64)),
+        ]);
+        output.extend(changes.map(|(what, unit, value)| Observation::ThreadReading {
+            task,
+            what,
+            unit,
+            time: now(),
+            value,
+        }));
+    }
+}

@@ -1,0 +1,81 @@
+//! The few small files of /proc that are read many times a second.
+
+use omnitrace_events::Task;
+use std::io::{self, Read};
+
+pub fn threads_of(pid: u32) -> io::Result<Vec<u32>> {
+    let entries = std::fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
+    Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
+}
+
+/// One `read`, where `fs::read` would make four system calls.
+pub fn read(path: &str) -> io::Result<String> {
+    let mut bytes = [0; 4096];
+    let len = std::fs::File::open(path)?.read(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes[..len]).into_owned())
+}
+
+pub fn read_of(task: Task, file: &str) -> io::Result<String> {
+    read(&format!("/proc/{}/task/{}/{file}", task.pid, task.tid))
+}
+
+/// The number after `name` at the start of a line.
+pub fn field(text: &str, name: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse().ok()
+}
+
+/// From a `stat` file.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub faults: u64,
+    pub user_ns: u64,
+    pub kernel_ns: u64,
+}
+
+impl Usage {
+    pub fn parse(stat: &str) -> Option<Self> {
+        // The name before the parenthesis may hold anything.
+        let mut numbers = stat.rsplit_once(") ")?.1.split(' ').skip(7).map(|number| number.parse::<u64>().ok());
+        let [minor, _, major, _, user, kernel] = [(); 6].map(|()| numbers.next().flatten());
+        let tick_ns = 1_000_000_000 / rustix::param::clock_ticks_per_second();
+        Some(Self { faults: minor? + major?, user_ns: user? * tick_ns, kernel_ns: kernel? * tick_ns })
+    }
+}
+
+/// A thread's `schedstat`, which unlike `stat` is exact.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Schedule {
+    pub running_ns: u64,
+    /// Ready to run, but without a CPU.
+    pub queued_ns: u64,
+    /// How often it has been given a CPU.
+    pub turns: u64,
+}
+
+impl Schedule {
+    pub fn of(task: Task) -> Option<Self> {
+        let text = read_of(task, "schedstat").ok()?;
+        let mut numbers = text.split_whitespace().map(|number| number.parse().ok());
+        Some(Self { running_ns: numbers.next()??, queued_ns: numbers.next()??, turns: numbers.next()?? })
+    }
+}
+
+/// What a blocked thread is doing.
+pub struct Blocked {
+    /// `None` in a page fault, or when it has been stopped.
+    pub system_call: Option<i64>,
+    pub stack_pointer: u64,
+    pub instruction_pointer: u64,
+}
+
+impl Blocked {
+    /// `None` if the thread is running.
+    pub fn of(task: Task) -> io::Result<Option<Self>> {
+        let text = read_of(task, "syscall")?;
+        let mut words = text.split_whitespace();
+        let mut last = || u64::from_str_radix(words.next_back()?.strip_prefix("0x")?, 16).ok();
+        let (Some(instruction_pointer), Some(stack_pointer)) = (last(), last()) else { return Ok(None) };
+        let system_call = words.next().and_then(|number| number.parse().ok()).filter(|&number| number >= 0);
+        Ok((stack_pointer != 0).then_some(Self { system_call, stack_pointer, instruction_pointer }))
+    }
+}

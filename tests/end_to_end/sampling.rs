@@ -1,0 +1,167 @@
+//! Stack samples, by perf with and without privileges, and by timers where perf is forbidden.
+
+use crate::support::{Sandbox, Trace};
+use omnitrace_events::category;
+
+const AS_USER: &str = "./confine 8192 perf $(which omnitrace-sample)";
+const IN_CONTAINER: &str = "./confine 8192 no-perf $(which omnitrace-sample)";
+const WAYS: [&str; 3] = ["omnitrace-sample", AS_USER, IN_CONTAINER];
+const TIMERS_NOTE: &str = "Sampled with per-thread timers";
+
+fn sandbox(program: &str) -> Sandbox {
+    let sandbox = Sandbox::with(program, "-O2 -g -fomit-frame-pointer -pthread");
+    sandbox.run("gcc $TESTS/programs/confine.c -o confine && chmod -R a+rwX .").ok();
+    sandbox
+}
+
+/// Returns what the program printed, too.
+fn record(sandbox: &Sandbox, line: &str) -> (String, Trace) {
+    let (ran, trace) = sandbox.record(&format!("rm -rf home; {line}"));
+    (ran.ok().stdout, trace)
+}
+
+/// Each sample's frames, outermost first, as Perfetto reads them: `;a;b;`.
+fn stacks(trace: &Trace) -> Vec<String> {
+    let [stacks] = trace.sql(["with recursive path(id, names) as (\
+           select c.id, ';' || f.name || ';' from stack_profile_callsite c join stack_profile_frame f on f.id = frame_id where parent_id is null \
+           union all select c.id, names || f.name || ';' from path join stack_profile_callsite c on parent_id = path.id \
+           join stack_profile_frame f on f.id = frame_id) \
+         select names from perf_sample join path on path.id = callsite_id"]);
+    stacks
+}
+
+/// The percentage of the stacks that have these frames in this order.
+fn share(stacks: &[String], frames: &[&str]) -> f64 {
+    let has_them = |stack: &&String| {
+        let mut names = stack.split(';');
+        frames.iter().all(|frame| names.any(|name| name == *frame))
+    };
+    100.0 * stacks.iter().filter(has_them).count() as f64 / stacks.len() as f64
+}
+
+#[test]
+fn known_shares_come_out_within_three_points() {
+    let sandbox = sandbox("shares.c");
+    for way in WAYS {
+        // Timers go by the scheduler's tick, so they need longer for as many samples.
+        let milliseconds = if way == IN_CONTAINER { 12000 } else { 2000 };
+        let (_, trace) = record(&sandbox, &format!("{way} -f 2000 ./app {milliseconds}"));
+        let stacks = stacks(&trace);
+        for (function, expected) in [("seventy", 70.0), ("twenty", 20.0), ("ten", 10.0)] {
+            let found = share(&stacks, &["_start", "main", function]);
+            assert!((found - expected).abs() < 3.0, "{way}: {function} has {found}%");
+        }
+        assert!((stacks.len() as f64 / f64::from(2 * milliseconds) - 1.0).abs() < 0.2, "{way}: {}", stacks.len());
+        assert_eq!(trace.notes().matches(TIMERS_NOTE).count(), usize::from(way == IN_CONTAINER), "{way}");
+    }
+}
+
+#[test]
+fn sixteen_recorders_share_a_small_limit_on_locked_memory() {
+    let sandbox = sandbox("shares.c");
+    let one = "./confine 64 perf $(which omnitrace-sample) -o rank$rank ./app 150";
+    sandbox.run(&format!("export CONFINED_USER=$((3000000 + $$)); for rank in {{1..16}}; do {one} & done; wait")).ok();
+    for rank in 1..=16 {
+        let profile = Trace(sandbox.path(format!("rank{rank}"))).profile(category::SAMPLED);
+        assert!(
+            profile["seventy"].calls >= 10 && profile["main"].calls >= profile["seventy"].calls,
+            "{rank}: {profile:?}"
+        );
+    }
+}
+
+#[test]
+fn stacks_are_whole_in_hard_places() {
+    let sandbox = sandbox("scenes.c");
+    for way in WAYS {
+        let (map, trace) = record(&sandbox, &format!("{way} ./app deep interrupted in_vdso in_library generated"));
+        std::fs::remove_file(map.trim()).unwrap();
+        let stacks = stacks(&trace);
+        assert!(share(&stacks, &["_start", "main"]) > 97.0, "{way}: {}", share(&stacks, &["_start", "main"]));
+        let deepest = [&["main"][..], &["deep"; 301], &["burn"]].concat();
+        for frames in [
+            &deepest[..],
+            &["main", "interrupted", "handler", "burn"],
+            &["main", "in_vdso", "clock_gettime"],
+            &["main", "in_library"],
+            &["main", "generated", "made at run time"],
+        ] {
+            assert!(share(&stacks, frames) > 8.0, "{way}: {:?} has {}%", frames.last(), share(&stacks, frames));
+        }
+        assert!(stacks.iter().any(|stack| stack.contains("gamma")), "{way}");
+        let [inferred] = trace.sql(["select count(*) > 50 from perf_sample where unwind_error is not null"]);
+        assert_eq!(inferred, ["1"], "{way}");
+    }
+}
+
+#[test]
+fn threads_and_forked_children_are_sampled_and_can_be_chosen() {
+    let sandbox = sandbox("scenes.c");
+    for way in WAYS {
+        let all = stacks(&record(&sandbox, &format!("{way} ./app family")).1);
+        for function in ["first", "second", "child"] {
+            assert!(share(&all, &[function, "burn"]) > 20.0, "{way}: {function}");
+        }
+        let chosen = stacks(&record(&sandbox, &format!("{way} -t 2 ./app family")).1);
+        assert!(share(&chosen, &["second"]) > 90.0, "{way}");
+    }
+}
+
+#[test]
+fn time_in_system_calls_shows_as_the_kernel() {
+    let sandbox = sandbox("scenes.c");
+    for way in WAYS {
+        let profile = record(&sandbox, &format!("{way} ./app in_kernel")).1.profile(category::SAMPLED);
+        assert!((450_000_000..750_000_000).contains(&profile["[kernel]"].self_ns), "{way}: {profile:?}");
+    }
+}
+
+#[test]
+fn the_wall_clock_shows_waits_and_interrupts_none() {
+    let sandbox = sandbox("scenes.c");
+    for way in WAYS {
+        let (rested, trace) = record(&sandbox, &format!("{way} --realtime 1000 ./app halves"));
+        let (found, rested) =
+            (share(&stacks(&trace), &["main", "halves", "rest"]), rested.trim().parse::<f64>().unwrap());
+        assert!((found - rested).abs() < 3.0, "{way}: {found}% for {rested}%");
+        let stacks = stacks(&record(&sandbox, &format!("{way} --realtime ./app waits")).1);
+        for frames in [["on_lock", "[waiting: lock]"], ["on_pipe", "[waiting: I/O]"], ["on_sleep", "[waiting: sleep]"]]
+        {
+            assert!(share(&stacks, &frames) > 20.0, "{way}: {frames:?}");
+        }
+    }
+}
+
+#[test]
+fn the_delay_and_the_duration_make_a_window() {
+    let line = "omnitrace-sample --realtime --sampling-wait 0.5 --sampling-duration 0.3 ./app rest rest rest rest";
+    let [span] = record(&sandbox("scenes.c"), line).1.sql([
+        "select min(ts) - (select start_ts from trace_bounds) > 4e8, max(ts) - min(ts) between 2e8 and 3e8 from perf_sample",
+    ]);
+    assert_eq!(span, ["1|1"]);
+}
+
+#[test]
+fn frames_have_lines_and_inlined_functions_from_a_separate_debug_file() {
+    let sandbox = sandbox("scenes.c");
+    sandbox
+        .run("objcopy --only-keep-debug app app.debug && objcopy --strip-all --add-gnu-debuglink=app.debug app")
+        .ok();
+    let (_, trace) = record(&sandbox, "omnitrace-sample --inlines ./app work");
+    assert!(share(&stacks(&trace), &["main", "work", "burn", "inlined_spin"]) > 90.0);
+    let [lines] = trace.sql([
+        "select distinct line_number from stack_profile_symbol where name = 'work' and source_file glob '*/scenes.c'",
+    ]);
+    let expected =
+        include_str!("../programs/scenes.c").lines().position(|line| line.starts_with("KEEP void work")).unwrap() + 1;
+    assert_eq!(lines, [expected.to_string()]);
+}
+
+#[test]
+fn an_event_can_trigger_the_samples() {
+    let sandbox = sandbox("scenes.c");
+    let (_, trace) = record(&sandbox, &format!("{AS_USER} --sample-overflow page-faults 100 -- ./app work touch"));
+    let profile = trace.profile(category::OVERFLOW);
+    assert!((160..=166).contains(&profile["touch"].calls) && !profile.contains_key("burn"), "{profile:?}");
+    sandbox.run("omnitrace-sample -C page-fault ./app").refused(&["page-fault", "page-faults"]);
+}
