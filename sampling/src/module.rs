@@ -9,12 +9,14 @@ use omnitrace_elf::{
 use omnitrace_events::{Frame, FrameInfo, LinkAddress, Name, category};
 use rustc_hash::FxHashMap;
 use std::cell::{LazyCell, RefCell};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 
 /// Inlined frames share their host's address, so their depth goes into its top bits to tell them apart.
 const INLINE_DEPTH_SHIFT: u32 = 56;
+const START_UP_BYTES: u64 = 128;
 
 /// All but the lines are copied out of the file, which may be overwritten while we still have samples in it.
 #[derive(Default)]
@@ -25,6 +27,7 @@ struct Tables {
     records: UnwindIndex,
     unwinder: Unwinder<Rc<[u8]>>,
     lines: Option<SharedLines>,
+    entry: u64,
 }
 
 pub struct Module {
@@ -36,14 +39,19 @@ pub struct Module {
     /// Most files never get a sample, and are never read.
     tables: LazyCell<Tables, Box<dyn FnOnce() -> Tables>>,
     places: RefCell<FxHashMap<LinkAddress, Rc<Place>>>,
+    /// By their ends: ranges of addresses that are all the same place.
+    ranges: RefCell<BTreeMap<u64, Rc<Place>>>,
 }
 
 /// What is at an address.
 pub struct Place {
+    addresses: Range<u64>,
     /// Innermost first; several where functions were inlined.
     pub frames: Vec<Frame>,
     pub function_start: Option<LinkAddress>,
     pub is_signal_return: bool,
+    /// The loader's start-up code, which has no unwind record to say that nothing called it.
+    pub is_first_frame: bool,
 }
 
 impl Module {
@@ -60,6 +68,7 @@ impl Module {
             segments: segments.unwrap_or_default(),
             tables: LazyCell::new(Box::new(load)),
             places: RefCell::default(),
+            ranges: RefCell::default(),
         }
     }
 
@@ -75,22 +84,35 @@ impl Module {
     }
 
     pub fn place(&self, address: LinkAddress) -> Rc<Place> {
-        Rc::clone(self.places.borrow_mut().entry(address).or_insert_with(|| Rc::new(self.look_up(address.0))))
+        let find = || {
+            let mut ranges = self.ranges.borrow_mut();
+            let known = ranges.range(address.0.saturating_add(1)..).next().map(|(_, place)| Rc::clone(place));
+            known.filter(|place| place.addresses.contains(&address.0)).unwrap_or_else(|| {
+                let place = Rc::new(self.look_up(address.0));
+                ranges.extend((!place.addresses.is_empty()).then(|| (place.addresses.end, Rc::clone(&place))));
+                place
+            })
+        };
+        Rc::clone(self.places.borrow_mut().entry(address).or_insert_with(find))
     }
 
     fn look_up(&self, address: u64) -> Place {
-        let Tables { functions, symbols, records, lines, .. } = &*self.tables;
+        let Tables { functions, symbols, records, lines, entry, .. } = &*self.tables;
         let file_name = self.path.text().rsplit('/').next().unwrap_or_default();
-        let before = functions[..functions.partition_point(|(addresses, _)| addresses.start <= address)].last();
+        let (before, after) =
+            functions.split_at(functions.partition_point(|(addresses, _)| addresses.start <= address));
+        let before = before.last();
         let named = before
             .filter(|(addresses, _)| addresses.contains(&address))
             .map(|(addresses, symbol)| (addresses.start, &symbols[symbol.clone()]));
         let record = records.find(address);
         let is_signal_return = record.is_some_and(|record| record.is_signal_return);
+        let is_first_frame = record.is_none() && address.wrapping_sub(*entry) < START_UP_BYTES && *entry != 0;
         let function = named.or(record.map(|record| (record.start, &[][..])));
         let name = match function {
             _ if is_signal_return => "[signal handler]".to_owned(),
             Some((start, symbol)) => function_name(symbol, file_name, start),
+            None if is_first_frame => "_start".to_owned(),
             None => format!("[unknown in {file_name}]"),
         };
 
@@ -118,10 +140,18 @@ impl Module {
             if own_source.is_some() { address } else { function.map_or(0, |(start, _)| start) },
             own_source,
         );
+        let edges = before.into_iter().chain(after.first()).flat_map(|(addresses, _)| [addresses.start, addresses.end]);
+        let narrow = |range: Range<u64>, edge: u64| {
+            if edge <= address { range.start.max(edge)..range.end } else { range.start..range.end.min(edge) }
+        };
         Place {
+            addresses: record
+                .filter(|_| lines.is_none())
+                .map_or(0..0, |record| edges.fold(record.start..record.end, narrow)),
             frames: inlined.chain([own]).collect(),
             function_start: function.map(|(start, _)| LinkAddress(start)),
             is_signal_return,
+            is_first_frame,
         }
     }
 }
@@ -134,7 +164,7 @@ impl Tables {
         // Inflating a distribution's debug information would take longer than most runs.
         let lines =
             [Some(&bytes), debug_file.as_ref()].into_iter().flatten().find_map(|file| SharedLines::load(file, inlines));
-        let mut tables = Self { records: UnwindIndex::new(&image), lines, ..Self::default() };
+        let mut tables = Self { records: UnwindIndex::new(&image), lines, entry: image.entry(), ..Self::default() };
         for symbol in function_symbols(&image, debug.as_ref()).iter().filter(|symbol| symbol.size > 0) {
             let start = tables.symbols.len();
             tables.symbols.extend(symbol.name);

@@ -16,6 +16,9 @@ const FOLD_BEYOND: usize = 1024;
 /// How far above the stack pointer a frame pointer is looked for.
 const LARGEST_FRAME: u64 = 64 << 10;
 
+/// Each holds some 500 rules, and a compiler's stacks need many more. It is a prime, as code is aligned.
+const RULE_CACHES: usize = 23;
+
 /// A frame that is no function.
 pub fn marker(category: &str, name: &str) -> Frame {
     let module = Name::new(category::FILE, "[omnitrace]");
@@ -65,7 +68,7 @@ pub struct Scene<'a> {
 }
 
 pub struct StackWalker {
-    cache: RuleCache,
+    caches: Vec<RuleCache>,
     category: &'static str,
     /// Code that is in no file and has no name.
     pub unknown: Frame,
@@ -82,7 +85,14 @@ impl StackWalker {
         let [unknown, unfinished, missing, probe] =
             ["[unknown]", "[unfinished stack]", "[missing frames]", "[omnitrace probe]"]
                 .map(|name| marker(category, name));
-        Self { cache: RuleCache::new(), category, unknown, unfinished, missing, probe }
+        Self {
+            caches: std::iter::repeat_with(RuleCache::new).take(RULE_CACHES).collect(),
+            category,
+            unknown,
+            unfinished,
+            missing,
+            probe,
+        }
     }
 
     /// `copy` starts at the stack pointer. `earlier` is the thread's previous deep stack, and is kept up to date.
@@ -104,10 +114,15 @@ impl StackWalker {
         let (steps, edge) = (walk.steps.len(), walk.last());
         let has_not_returned =
             !edge.is_return_address || memory.live(edge.registers.sp().wrapping_sub(8)) == Some(edge.registers.ip());
+        let mut highest_read = 0;
+        let read = |address: u64| {
+            highest_read = address.max(highest_read);
+            memory.copied(address).or_else(|| memory.live(address))
+        };
+        // A first frame has no return address to read. A zero in the place of one means that the memory has been reused.
         let is_whole = has_not_returned
-            && self
-                .extend(scene, &mut walk, |address| memory.copied(address).or_else(|| memory.live(address)))
-                .is_some();
+            && self.extend(scene, &mut walk, read).is_some()
+            && highest_read < walk.last().registers.sp();
         if is_whole {
             earlier.clone_from(&walk);
             return self.finish(walk, true, true);
@@ -185,6 +200,7 @@ impl StackWalker {
                 }
                 match place {
                     None => registers = x86_64::after_return(registers, &mut *read).ok()?,
+                    Some((_, place)) if place.is_first_frame => return Some(()),
                     Some((_, place)) if place.is_signal_return => {
                         (registers, next_is_return_address) =
                             (x86_64::interrupted_registers(registers.sp(), &mut *read).ok()?, false);
@@ -195,10 +211,11 @@ impl StackWalker {
                             _ => FrameAddress::from_instruction_pointer(address),
                         };
                         registers.set_ip(address.address());
+                        let cache = &mut self.caches[address.address() as usize % RULE_CACHES];
                         if instruction
                             .module
                             .unwinder()
-                            .unwind_frame(address, &mut registers, &mut self.cache, read)
+                            .unwind_frame(address, &mut registers, cache, read)
                             .ok()?
                             .is_none()
                         {

@@ -72,13 +72,13 @@ impl Assembler {
     }
 
     /// An instruction whose displacement leads to `target` in the file. See [`Fixup::is_jump`].
-    pub fn to_file(&mut self, opcode: &[u8], target: u64, is_jump: bool) {
+    pub fn refer_to_file(&mut self, opcode: &[u8], target: u64, is_jump: bool) {
         let position = self.blank(opcode).0 as u32;
         self.piece.fixups.push(Fixup { position, end: position + 4, target, is_jump });
     }
 
     /// An instruction whose displacement leads to a `position` that counts from the start of all trampolines.
-    pub fn to_start(&mut self, opcode: &[u8], position: usize) {
+    pub fn refer_to_start(&mut self, opcode: &[u8], position: usize) {
         let blank = self.blank(opcode);
         self.point(blank, position as u32);
         self.piece.to_start.push(blank.0 as u32);

@@ -105,7 +105,7 @@ impl<'a> Emitter<'a> {
     fn jump(&mut self, opcode: &[u8], target: Target) {
         match target {
             Target::Line(line) => self.jumps_to_lines.push((self.code.blank(opcode), line)),
-            Target::Address(target) => self.code.to_file(opcode, target, true),
+            Target::Address(target) => self.code.refer_to_file(opcode, target, true),
         }
     }
 
@@ -206,14 +206,14 @@ impl<'a> Emitter<'a> {
         let function = self.listing.function_of(index).clone();
         let (mut inside, mut outside) = (Vec::new(), Vec::new());
         for &ret in self.sites.stranded.iter().filter(|ret| function.contains(ret)) {
-            code.to_file(&[0x48, 0x8d, 0x05], self.listing.lines[ret].address, false); // lea rax, [ret]
+            code.refer_to_file(&[0x48, 0x8d, 0x05], self.listing.lines[ret].address, false); // lea rax, [ret]
             outside.push(code.blank(&[0x48, 0x3b, 0x44, 0x24, 16, 0x0f, 0x84])); // cmp rax, [rsp + 16]; je
         }
         for part in self.listing.parts(function.clone()) {
             // A jump to the entry itself is a new call.
             let start = self.listing.lines[part.start].address + u64::from(part.start == function.start);
             let len = self.listing.lines[part.end - 1].end() - start;
-            code.to_file(&[0x48, 0x8d, 0x05], start, false); // lea rax, [start]
+            code.refer_to_file(&[0x48, 0x8d, 0x05], start, false); // lea rax, [start]
             code.bytes(&[0x48, 0xf7, 0xd8]); // neg rax
             code.bytes(&[0x48, 0x03, 0x44, 0x24, 16]); // add rax, [rsp + 16]
             code.bytes(&[0x48, 0x3d]); // cmp rax, len
@@ -250,7 +250,7 @@ impl<'a> Emitter<'a> {
             if when == When::Called && !self.sites.layout.is_moved(index) {
                 self.redirect_callers(index);
                 self.code.row(Row::GLUE, line.address, 0);
-                self.code.to_file(&[JMP], line.address, false);
+                self.code.refer_to_file(&[JMP], line.address, false);
             } else if when == When::Calling {
                 self.probes(index, When::Calling);
                 self.code.row(Row::GLUE, line.address, 8);

@@ -53,7 +53,7 @@ impl Assembler {
         [0x50, 0x51, 0x52].into_iter().for_each(|opcode| self.push(opcode)); // push rax, rcx, rdx
         let saved = if keeps_flags { 32 } else { 24 };
         let load_stack = [0x48, 0x8d, 0x44, 0x24, (lowered + saved - RECORDED_BELOW) as u8]; // lea rax, [rsp + ..]
-        self.to_start(&[0x48, 0x8b, 0x05], GATE_AT); // mov rax, [gate]
+        self.refer_to_start(&[0x48, 0x8b, 0x05], GATE_AT); // mov rax, [gate]
         let is_closed = self.blank(&[0x85, 0xc0, 0x0f, 0x84]); // test eax, eax; jz
         self.bytes(&[0xb9]); // mov ecx, STEP
         self.bytes(&(Cursor::STEP as u32).to_le_bytes());
@@ -92,7 +92,7 @@ impl Assembler {
         } else {
             self.bytes(&LOAD_PUSHED_TAG);
         }
-        self.to_start(&[0xff, 0x15], SLOW_PATH_AT); // call [slow path]
+        self.refer_to_start(&[0xff, 0x15], SLOW_PATH_AT); // call [slow path]
         let back = self.blank(&[JMP]);
         self.point(back, way_back);
     }
@@ -120,7 +120,7 @@ impl Assembler {
             let tag_at = self.position() + 1;
             self.bytes(&[0x68]); // push tag
             self.moving_stack(&tag.0.to_le_bytes(), 8);
-            self.to_start(&[0xe8], ROUTINE_AT); // call
+            self.refer_to_start(&[0xe8], ROUTINE_AT); // call
             self.moving_stack(&[], -RED_ZONE - 8);
             self.lower_stack(stack_offset.into());
             (tag_at, None)

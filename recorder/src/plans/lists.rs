@@ -74,13 +74,19 @@ impl Lister {
         Ok(Some(Self { lists, source: Arc::clone(source), stop, thread }))
     }
 
-    /// Adds the `hot` functions of files that were left alone to the excluded ones. Returns what to tell the user.
+    /// Adds the `hot` code that no list has to the excluded functions. Returns what to tell the user.
     pub fn finish(self, hot: &[FrameInfo], has_plan: impl Fn(&Path) -> bool) -> Vec<String> {
         drop(self.stop);
         let (mut inventories, written) = self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        let is_listed = |frame: &FrameInfo| {
+            inventories.iter().flat_map(|inventory| &inventory.entries).any(|entry| entry.name == frame.function.text())
+        };
         let skipped = |frame: &FrameInfo| {
             let path = Path::new(frame.module.text());
-            let reason = self.source.selection()?.reason_to_skip(path).filter(|_| !has_plan(path))?;
+            let reason = match has_plan(path) {
+                true => (!is_listed(frame)).then_some("a piece of some other function, whose time includes it")?,
+                false => self.source.selection()?.reason_to_skip(path)?,
+            };
             Some(Entry::of_skipped_file(frame.function.text(), frame.module.text(), frame.address.0, reason))
         };
         let entries: Vec<_> = hot.iter().filter_map(skipped).collect();

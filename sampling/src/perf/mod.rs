@@ -20,8 +20,8 @@ use std::collections::BinaryHeap;
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd};
 
-/// How much of the stack a sample copies, if the ring holds eight of those.
-const STACK_BYTES: usize = 16 << 10;
+/// How much of the stack a sample copies, if the ring holds eight of those. The kernel stops at the stack's end.
+const STACK_BYTES: usize = 63 << 10;
 /// Rings count against the user's locked memory. Smaller ones are tried until they fit.
 const ALL_RINGS_BYTES: usize = 4 << 20;
 const RING_BYTES: std::ops::RangeInclusive<usize> = 64 << 10..=2 << 20;
@@ -123,7 +123,7 @@ impl Rings {
             let mut rings = Vec::new();
             for &cpu in &reachable {
                 // A rank that is pinned to one core needs little on the others.
-                let bytes = if own.contains(&cpu) { largest } else { 8 * stack_bytes as usize };
+                let bytes = if own.contains(&cpu) { largest } else { (8 * stack_bytes as usize).next_power_of_two() };
                 let event = Attributes::new(&event, pace, stack_bytes, includes_kernel)
                     .leading(bytes / 4)
                     .open(0, cpu)
