@@ -1,6 +1,6 @@
 //! The sink that writes a trace.
 //!
-//! Two buffers fill side by side: slices, already compressed, and everything else. The second always goes to the file
+//! Two buffers fill side by side: calls, already compressed, and everything else. The second always goes to the file
 //! first, because it defines the tracks and names that the slices refer to.
 
 use crate::LEVELS_PER_TRACK;
@@ -53,6 +53,8 @@ struct Lane {
     parent: u64,
     /// One for each [`LEVELS_PER_TRACK`] levels beyond the first.
     deeper_tracks: Vec<u64>,
+    /// Samples make few edges, in long runs that recur, so the slow compressor does four times better on them.
+    is_sampled: bool,
 }
 
 pub struct TraceWriter {
@@ -228,7 +230,13 @@ impl TraceWriter {
         });
         self.lanes.insert(
             track,
-            Lane { sequence: Sequence::new(self.last_sequence, time), name, parent, deeper_tracks: Vec::new() },
+            Lane {
+                sequence: Sequence::new(self.last_sequence, time),
+                name,
+                parent,
+                deeper_tracks: Vec::new(),
+                is_sampled: matches!(track, Track::Samples(_)),
+            },
         );
     }
 
@@ -241,7 +249,8 @@ impl TraceWriter {
         let (depth_before, edge_count) = (lane.sequence.depth, edges.len());
         while !edges.is_empty() {
             let step = &edges[..edges.len().min(EDGES_PER_STEP)];
-            let mut written = lane.sequence.write_plain(step, &mut self.packets.slices);
+            let mut written =
+                if lane.is_sampled { 0 } else { lane.sequence.write_plain(step, &mut self.packets.slices) };
             self.packets.send_if_full();
             if let Some(&edge) = step.get(written) {
                 written += usize::from(lane.write_unusual(edge, &mut self.packets));
@@ -327,7 +336,12 @@ impl Lane {
             }
             self.deeper_tracks[deeper]
         });
-        packets.add_after_slices(&sequence.packet(edge, track));
+        let packet = sequence.packet(edge, track);
+        if self.is_sampled {
+            packets.add(packet)
+        } else {
+            packets.add_after_slices(&packet)
+        }
         true
     }
 }

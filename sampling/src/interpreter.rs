@@ -321,5 +321,7 @@ fn call_the_roll(pid: u32, process: &mut Process) {
     let mut tids = threads_of(pid).unwrap_or_default();
     tids.sort_unstable();
     process.threads.retain(|tid, _| tids.binary_search(tid).is_ok());
-    tids.into_iter().for_each(|tid| drop(process.thread(Task { pid, tid }, now())));
+    for tid in tids {
+        process.thread(Task { pid, tid }, now());
+    }
 }

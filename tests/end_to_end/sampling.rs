@@ -95,6 +95,34 @@ fn stacks_are_whole_in_hard_places() {
 }
 
 #[test]
+fn stacks_go_through_probes_and_have_each_languages_names() {
+    let sandbox = Sandbox::new();
+    let loop_in_c = "void f(void) { asm(\"\"); } int main(void) { for (int i = 0; i < 5e6; i++) f(); }";
+    sandbox.write("calls.c", loop_in_c);
+    sandbox.run("gcc -O1 -fno-inline calls.c -o calls").ok();
+    let probed = stacks(&sandbox.record("omnitrace-instrument -R '^f$' --sampling-freq 5000 -- ./calls").1);
+    assert!(share(&probed, &["_start", "main", "f", "[omnitrace probe]"]) > 20.0);
+    assert!(share(&probed, &["[omnitrace probe]"]) - share(&probed, &["_start", "main", "[omnitrace probe]"]) < 1.0);
+
+    sandbox.write(
+        "a.cpp",
+        "namespace n { void spin() { for (volatile int i = 0; i < 1e8; i++); } } int main() { n::spin(); }",
+    );
+    sandbox.write(
+        "a.f90",
+        "module m\ncontains\nsubroutine spin\ndo i = 1, 100000000\nend do\nend\nend\nuse m\ncall spin\nend\n",
+    );
+    for (compile, name) in [("g++ a.cpp", "n::spin"), ("gfortran a.f90", "m::spin")] {
+        let (_, trace) = sandbox.record(&format!("{compile} && omnitrace-sample -f 2000 ./a.out"));
+        assert!(
+            share(&stacks(&trace), &["main", name]) > 50.0,
+            "{name}: {:?}",
+            trace.profile(category::SAMPLED).keys()
+        );
+    }
+}
+
+#[test]
 fn threads_and_forked_children_are_sampled_and_can_be_chosen() {
     let sandbox = sandbox("scenes.c");
     for way in WAYS {

@@ -24,6 +24,7 @@ struct Cleanup {
     ~Cleanup() { cleanups++; }
 };
 
+// cppcheck-suppress [nullPointer, ctunullpointer] ; the fault is the point
 extern "C" KEEP int load(const volatile int *address) { return *address + 1; }
 extern "C" KEEP int step(int value) { return value + ticks; }
 

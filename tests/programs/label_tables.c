@@ -32,6 +32,7 @@ KEEP unsigned falling(int n, unsigned h) {
 }
 
 KEEP unsigned by_offset(int n, unsigned h) {
+    // cppcheck-suppress syntaxError ; it does not know labels as values
     static const OFFSET offsets[] = {&&a - &&a, &&b - &&a, &&c - &&a, &&d - &&a, &&e - &&a};
     goto *(&&a + offsets[n]);
 a:  h *= 3;
