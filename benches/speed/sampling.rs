@@ -5,7 +5,7 @@ use crate::programs::{CLANG, LAMMPS, PYTHON, Workload};
 
 const PERF: &str = "mkdir out; perf record -q -e cpu-clock:u -F 1000 --call-graph dwarf -o out/perf.data";
 const OURS: &str = "omnitrace-sample -f 1000";
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 
 /// Prints how many samples there are, and how many of them reach a thread's first frame.
 const COUNT_PERF_STACKS: &str = r#"perf script -i out/perf.data -F ip,sym --no-inline --max-stack 8192 |

@@ -178,8 +178,13 @@ impl TraceWriter {
 
     fn process_tracks(&mut self, pid: Option<u32>) -> &mut ProcessTracks {
         self.processes.entry(pid).or_insert_with(|| {
-            let track = |pid| TrackDescriptor { process: Some(ProcessDescriptor { pid }), ..Default::default() };
-            ProcessTracks { uuid: pid.map_or(0, |pid| self.packets.add_track(track(pid))), ..Default::default() }
+            let process = pid.map(|pid| ProcessDescriptor { pid });
+            // The machine's counters go in a group, lest those of a hundred CPUs push the program off the screen.
+            let name = if pid.is_some() { String::new() } else { "Machine".to_owned() };
+            ProcessTracks {
+                uuid: self.packets.add_track(TrackDescriptor { process, name, ..Default::default() }),
+                ..Default::default()
+            }
         })
     }
 

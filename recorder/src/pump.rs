@@ -38,6 +38,7 @@ pub struct Pump {
     /// Whether threads sample themselves, so that their last samples come by way of the observer.
     pub has_timers: bool,
     pub expects_joins: bool,
+    pub has_any_joined: bool,
     /// Whether processes are meant to go on after the recording.
     pub is_attached: bool,
     /// The numbers of the threads whose samples are wanted.
@@ -158,6 +159,7 @@ impl Pump {
         match report {
             Report::Joined { pid, .. } if self.has_perf => self.tasks.count_join(pid, -1, &mut self.sinks),
             Report::Joined { pid, time } => {
+                self.has_any_joined = true;
                 self.collect();
                 self.drain.end_frames_before(Task::main_thread(pid), time, &mut self.sinks);
                 self.tasks.look_at_new_program(pid, &mut self.sinks);
@@ -179,6 +181,9 @@ impl Pump {
         for task in self.tasks.all() {
             self.drain.finish(task, time, &mut self.sinks);
             self.tasks.end(task, &mut self.sinks);
+        }
+        if self.has_timers && !self.has_any_joined {
+            self.sinks.note("There are no stack samples: timers cannot be put in a static or setuid program. Allow perf_event_open.");
         }
         let losses = self.drain.losses();
         let unjoined: Vec<_> = self.tasks.unjoined.keys().take(5).map(String::as_str).collect();

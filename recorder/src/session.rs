@@ -197,6 +197,7 @@ impl<'a> Session<'a> {
             has_perf,
             has_timers,
             expects_joins,
+            has_any_joined: false,
             is_attached,
             sampled_threads: self.sampling.threads,
             lost_samples: 0,

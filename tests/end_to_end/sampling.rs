@@ -57,6 +57,17 @@ fn known_shares_come_out_within_three_points() {
 }
 
 #[test]
+fn a_static_program_needs_perf_and_is_told_so() {
+    let sandbox = sandbox("shares.c");
+    sandbox.run("gcc -O2 -static $TESTS/programs/shares.c -o app").ok();
+    for way in [AS_USER, IN_CONTAINER] {
+        let (_, trace) = record(&sandbox, &format!("{way} ./app 200"));
+        assert_eq!(trace.profile(category::SAMPLED).contains_key("seventy"), way == AS_USER);
+        assert_eq!(trace.notes().contains("There are no stack samples"), way == IN_CONTAINER);
+    }
+}
+
+#[test]
 fn sixteen_recorders_share_a_small_limit_on_locked_memory() {
     let sandbox = sandbox("shares.c");
     let one = "./confine 64 perf $(which omnitrace-sample) -o rank$rank ./app 150";

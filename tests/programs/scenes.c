@@ -27,7 +27,7 @@ INLINED long microseconds(clockid_t clock) {
 #define FOR_CPU_TIME(ms) \
     for (long end = microseconds(CLOCK_THREAD_CPUTIME_ID) + 1000 * (ms); microseconds(CLOCK_THREAD_CPUTIME_ID) < end;)
 
-INLINED void inlined_spin(void) { for (int step = 0; step < 100000; step++) __asm__ volatile("imul %%eax, %%eax" ::: "eax"); }
+INLINED void inlined_spin(void) { for (int step = 0; step < 3000000; step++) __asm__ volatile("imul %%eax, %%eax" ::: "eax"); }
 KEEP void burn(long ms) { FOR_CPU_TIME(ms) inlined_spin(); }
 
 KEEP void rest(long ms) { if (poll(NULL, 0, ms) != 0) exit(1); }
@@ -71,19 +71,19 @@ KEEP void deep(int levels) {
 
 KEEP void handler(int unused) { (void)unused; burn(200); STAY; }
 KEEP void interrupted(void) { signal(SIGUSR1, handler); raise(SIGUSR1); STAY; }
-KEEP void in_vdso(void) { FOR_CPU_TIME(200) for (int step = 0; step < 10000; step++) microseconds(CLOCK_MONOTONIC); }
+KEEP void in_vdso(void) { FOR_CPU_TIME(200) for (int step = 0; step < 300000; step++) microseconds(CLOCK_MONOTONIC); }
 
 KEEP void in_library(void) {
     void *library = dlopen("libm.so.6", RTLD_NOW);
     double (*function)(double) = dlsym(library, "tgamma");
-    FOR_CPU_TIME(200) for (int step = 0; step < 10000; step++) function(1.5 + step % 50);
+    FOR_CPU_TIME(200) for (int step = 0; step < 200000; step++) function(1.5 + step % 50);
     dlclose(library);
 }
 
 KEEP void in_kernel(void) {
     static char block[1 << 20];
     int zeroes = open("/dev/zero", O_RDONLY);
-    FOR_CPU_TIME(600) if (read(zeroes, block, sizeof block) < 0) exit(1);
+    FOR_CPU_TIME(600) for (int step = 0; step < 300; step++) if (read(zeroes, block, sizeof block) < 0) exit(1);
     close(zeroes);
 }
 
@@ -98,7 +98,7 @@ KEEP void generated(void) {
     if (!map) exit(2);
     fprintf(map, "%lx %zx made at run time\n", (unsigned long)page, sizeof code);
     fclose(map);
-    FOR_CPU_TIME(300) ((void (*)(long))page)(1000000);
+    FOR_CPU_TIME(300) ((void (*)(long))page)(20000000);
     puts(path);
 }
 

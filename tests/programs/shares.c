@@ -13,7 +13,8 @@ KEEP void ten(long unit) { spin(unit); }
 
 int main(int argc, char **argv) {
     long milliseconds = argc > 1 ? atol(argv[1]) : 1000;
-    while (clock() < milliseconds * (CLOCKS_PER_SEC / 1000)) {
+    // Reading the CPU clock often would have the scheduler switch threads there, and hide this one from its tick.
+    for (long round = 0; round % 64 || clock() < milliseconds * (CLOCKS_PER_SEC / 1000); round++) {
         // Rounds of one length could keep step with the sampler.
         long unit = 20000 + rand() % 40000;
         seventy(unit);
