@@ -46,7 +46,7 @@ fn a_counter_has_a_track_and_a_column() {
     let sandbox = Sandbox::with("scenes.c", "-O2 -pthread");
     let (_, trace) = sandbox.record("omnitrace-sample -C page-faults,PAPI_TOT_INS ./app work touch");
     let faults = figure(&sandbox, "touch", "timer_sampling", "self_page-faults");
-    assert!((15000.0..17000.0).contains(&faults), "{faults}");
+    assert!((faults / 16384.0 - 1.0).abs() < 0.2, "{faults}");
     let [tracks] = trace.sql([
         "select name from counter_track where name glob '*page-faults*' or name glob '*PAPI*' order by name desc",
     ]);
