@@ -69,8 +69,7 @@ impl Connection {
         if is_new_image {
             let (offer, file) = connection.receive()?;
             let joined = process::join(file, offer);
-            connection.send(joined.err().unwrap_or(Outcome::APPLIED))?;
-            joined.ok()?;
+            joined.map_or_else(|why| connection.give_up(why), |()| connection.send(Outcome::APPLIED))?;
         }
         Some(connection)
     }
@@ -86,6 +85,13 @@ impl Connection {
             let applied = patching::apply(&file, offer, loaded.bias).map(|probes| modules::adopt(offer.module, probes));
             self.send(applied.err().unwrap_or(Outcome::APPLIED))?;
         }
+    }
+
+    /// Ends the conversation, but only once the recorder has noted why, as the program may be about to exit.
+    fn give_up(&self, why: Outcome) -> Option<()> {
+        self.send(why)?;
+        let _ = retry_on_intr(|| net::recv(&self.0, &mut [0u8], RecvFlags::empty()));
+        None
     }
 
     fn send(&self, message: impl Pod) -> Option<()> {
@@ -104,7 +110,7 @@ impl Connection {
             _ => None,
         });
         if file.is_none() {
-            self.send(Outcome::NO_DESCRIPTOR)?;
+            self.give_up(Outcome::NO_DESCRIPTOR)?;
         }
         Some((message, file?))
     }

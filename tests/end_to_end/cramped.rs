@@ -15,7 +15,7 @@ fn a_late_library_gets_its_probes() {
     for command in [
         "./app no-main-thread ./liblate.so",
         "./app plain $'./two\\nlines.so'",
-        "sh -c 'ulimit -v 60000; ./app plain ./liblate.so'",
+        "sh -c 'ulimit -v 60000; sleep 0.1; ./app plain ./liblate.so'",
     ] {
         let (ran, trace) = sandbox.record(&format!("omnitrace-instrument -i 0 -- {command}"));
         ran.ok();

@@ -7,6 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// How many full chunks may wait for us before threads have to: 32 MB, or a million calls.
 const BACKLOG: usize = 1024;
+/// A further chunk would be the next to be taken, and a process has to map as far as the chunks that it takes.
+const HELD_FROM_BACKLOG: usize = 64;
 /// Waiting threads are woken when this many chunks are free again, so that they get on for a while.
 pub const CHUNKS_PER_WAKE: usize = 64;
 
@@ -84,7 +86,7 @@ impl<'a> Pool<'a> {
     /// Brings enough chunks into circulation for `streams` live threads and the backlog.
     pub fn refill(&mut self, streams: usize) {
         let held = streams + self.pinned;
-        self.wanted_in_circulation = held + BACKLOG;
+        self.wanted_in_circulation = held.saturating_sub(HELD_FROM_BACKLOG) + BACKLOG;
         let missing = self.wanted_in_circulation.saturating_sub(self.in_circulation());
         for chunk in self.spare.split_off(self.spare.len().saturating_sub(missing)) {
             self.offer(chunk);
