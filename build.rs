@@ -15,7 +15,9 @@ fn main() {
     cargo.args(["--", "-Clink-arg=-nostdlib", "-Clink-arg=-Wl,--hash-style=gnu"]);
     // The user's flags must not reach it: with AVX enabled, its code would clobber registers that probes do not save.
     cargo.env("CARGO_ENCODED_RUSTFLAGS", "");
-    cargo.env_remove("RUSTC_WORKSPACE_WRAPPER").env_remove("CARGO_BUILD_BUILD_DIR");
+    cargo.env_remove("RUSTC_WORKSPACE_WRAPPER");
+    // The outer build holds the lock on a configured build folder.
+    cargo.env("CARGO_BUILD_BUILD_DIR", out.join("runtime"));
     assert!(cargo.status().expect("cannot run cargo").success(), "the runtime did not build");
 
     let library = out.join("runtime").join(target).join("preload/libomnitrace_runtime.so");
