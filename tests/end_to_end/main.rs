@@ -13,5 +13,6 @@ mod rewriting;
 mod sampling;
 mod selection;
 mod signals;
+mod simulated_gpu;
 mod support;
 mod volume;

@@ -1,0 +1,132 @@
+//! AMD's real libraries, on the simulated driver in tests/simulated-gpu. scripts/install-rocm installs them.
+
+use super::{Sandbox, source};
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+
+/// Beside the tools' own build, which holds no lock on it.
+fn build_folder() -> PathBuf {
+    Path::new(env!("CARGO_BIN_EXE_omnitrace-run")).with_file_name("simulated-gpu")
+}
+
+/// The command that runs another on a machine with two GPUs, for the start of a shell line.
+pub fn simulated_gpu() -> &'static str {
+    static LAUNCHER: LazyLock<String> = LazyLock::new(|| {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args(["build", "--locked", "--release", "--package", "omnitrace-simulated-gpu"]).current_dir(source(""));
+        cargo.env("CARGO_TARGET_DIR", build_folder()).env("CARGO_BUILD_BUILD_DIR", build_folder());
+        let built = cargo.output().unwrap();
+        assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
+        build_folder().join("release/simulated-gpu").display().to_string()
+    });
+    &LAUNCHER
+}
+
+fn installed(folder: &str) -> PathBuf {
+    let home = || Path::new(&std::env::var_os("HOME").unwrap()).join(".cache");
+    std::env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("omnitrace-test-tools").join(folder)
+}
+
+/// Runs a compiler's `line`, less its `-o`, once for all the tests, and gives the path of the result.
+fn compiled_once(name: &str, line: &str) -> String {
+    static RESULTS: Mutex<BTreeMap<String, Arc<OnceLock<()>>>> = Mutex::new(BTreeMap::new());
+    let output = build_folder().join(name).display().to_string();
+    let result = RESULTS.lock().unwrap().entry(name.to_owned()).or_default().clone();
+    result.get_or_init(|| {
+        std::fs::create_dir_all(build_folder()).unwrap();
+        Sandbox::new().run(&format!("{line} -o made && mv made {output}.$$ && mv {output}.$$ {output}")).ok();
+    });
+    output
+}
+
+/// An installed set of AMD's libraries.
+pub struct Rocm {
+    pub version: &'static str,
+    /// The folder above `include`, and above `libraries`.
+    pub prefix: PathBuf,
+    pub libraries: PathBuf,
+    /// Debian's newer builds need a newer C library, which lies among them.
+    loader: Option<PathBuf>,
+}
+
+impl Rocm {
+    /// HIP, HSA and rocm-smi.
+    pub fn v6() -> Self {
+        let prefix = installed("rocm-6.3.3");
+        assert!(prefix.exists(), "{} is missing; run scripts/install-test-tools", prefix.display());
+        Self { version: "6.3.3", libraries: prefix.join("lib"), prefix, loader: None }
+    }
+
+    /// HIP, HSA, ROCTx, RCCL and amd-smi.
+    pub fn v7() -> Option<Self> {
+        Self::from_debian("rocm", "7.2.4")
+    }
+
+    /// Only amd-smi.
+    pub fn old_amd_smi() -> Option<Self> {
+        Self::from_debian("amd-smi", "6.1")
+    }
+
+    /// Every version of HIP.
+    pub fn all() -> Vec<Self> {
+        [Self::v6()].into_iter().chain(Self::v7()).collect()
+    }
+
+    fn from_debian(name: &str, version: &'static str) -> Option<Self> {
+        let prefix = installed(&format!("{name}-{version}/usr"));
+        if !prefix.exists() {
+            // Not `eprintln`, whose text the harness hides when a test passes.
+            let test = std::thread::current().name().unwrap_or_default().to_owned();
+            writeln!(std::io::stderr(), "SKIPPED: {test} on {name} {version}, which is not installed").unwrap();
+            return None;
+        }
+        let libraries = prefix.join("lib/x86_64-linux-gnu");
+        Some(Self { version, prefix, loader: Some(libraries.join("ld-linux-x86-64.so.2")), libraries })
+    }
+
+    /// With these, a program finds this version by itself. Unlike `RUNPATH`, `RPATH` also holds for what its libraries
+    /// load.
+    pub fn link_flags(&self) -> String {
+        let libraries = self.libraries.display();
+        let loader = self.loader.iter().map(|loader| format!(",--dynamic-linker,{}", loader.display()));
+        format!("-Wl,--disable-new-dtags,-rpath,{libraries},--allow-shlib-undefined{}", String::from_iter(loader))
+    }
+
+    /// The path of a library such as `amdhip64`, to link with. `-L` would bring in the C library too.
+    pub fn library(&self, name: &str) -> String {
+        format!("{}/lib{name}.so", self.libraries.display())
+    }
+
+    /// What goes in front of a program that was not linked for these libraries, so that it can load them.
+    pub fn loader(&self) -> String {
+        let line = |loader: &PathBuf| format!("{} --library-path {}", loader.display(), self.libraries.display());
+        self.loader.as_ref().map(line).unwrap_or_default()
+    }
+
+    /// A sandbox with `./app` built from a HIP file in tests/programs, and linked with `flags` too.
+    pub fn hip_program(&self, program: &str, flags: &str) -> Sandbox {
+        let (sandbox, object, hip) = (Sandbox::new(), hip_object(program), self.library("amdhip64"));
+        sandbox.run(&format!("g++ -pthread {object} -o app {hip} {flags} {}", self.link_flags())).ok();
+        sandbox
+    }
+
+    /// A sandbox with `./app` built by clang 19 from a C file in tests/programs that has `omp target` regions.
+    pub fn offload_program(&self, program: &str) -> Sandbox {
+        let runtimes = installed("offload-19/usr/lib/llvm-19/lib").display().to_string();
+        let clang = format!("clang-19 -O2 -fopenmp --offload-arch=gfx90a -nogpulib -L{runtimes}");
+        let object = compiled_once(&format!("{program}.o"), &format!("{clang} -c $TESTS/programs/{program}"));
+        let (sandbox, flags) = (Sandbox::new(), self.link_flags());
+        sandbox.run(&format!("{clang} {object} -lomptarget.devicertl -o app {flags} -Wl,-rpath,{runtimes}")).ok();
+        sandbox
+    }
+}
+
+/// The path of the object for a HIP file in tests/programs. Its headers are those of HIP 5.2, so it must keep to calls
+/// whose structures have not changed since, which rules out `hipGetDeviceProperties`.
+pub fn hip_object(program: &str) -> String {
+    let line = format!("hipcc -O2 -g -fPIC --offload-arch=gfx90a -c $TESTS/programs/{program}");
+    compiled_once(&format!("{program}.o"), &line)
+}
