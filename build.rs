@@ -22,7 +22,7 @@ fn main() {
 
     let library = out.join("runtime").join(target).join("preload/libomnitrace_runtime.so");
     fs::copy(library, out.join("libomnitrace-runtime.so")).unwrap();
-    for input in ["runtime", "events", "Cargo.toml", "Cargo.lock"] {
+    for input in ["runtime", "apis", "events", "Cargo.toml", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={input}");
     }
 }

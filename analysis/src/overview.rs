@@ -24,11 +24,10 @@ impl Default for Census {
 impl Sink for Census {
     fn accept(&mut self, event: Event<'_>) {
         match event {
-            Event::Slices { track, edges } => self.thinner.thin(track, edges, &mut |_: Event<'_>| {}),
-            Event::ThreadEnd(task) => self.thinner.end_thread(task),
+            Event::Slices { track, edges, .. } => self.thinner.thin(track, edges, &[], &mut |_: Event<'_>| {}),
             Event::Sample(_) => self.samples += 1,
             Event::Reading(_) => self.readings += 1,
-            _ => {}
+            _ => self.thinner.end_tracks(event),
         }
     }
 }
@@ -71,9 +70,9 @@ fn is_due(seen: &mut u64, stride: u64) -> bool {
 impl Sink for Overview<'_> {
     fn accept(&mut self, event: Event<'_>) {
         match event {
-            Event::Slices { track, edges } => {
+            Event::Slices { track, edges, details } => {
                 self.latest = edges.last().map_or(self.latest, |edge| edge.time.max(self.latest));
-                return self.thinner.thin(track, edges, self.sink);
+                return self.thinner.thin(track, edges, details, self.sink);
             }
             Event::Sample(sample) => {
                 if is_due(self.samples_seen.entry(sample.task).or_default(), self.sample_stride) {
@@ -89,10 +88,7 @@ impl Sink for Overview<'_> {
             {
                 return;
             }
-            Event::ThreadEnd(task) => {
-                self.thinner.end_thread(task);
-                self.samples_seen.remove(&task);
-            }
+            Event::ThreadEnd(task) => drop(self.samples_seen.remove(&task)),
             Event::End => {
                 let text = format!(
                     "This overview leaves out {} slices shorter than {}, and has 1 in {} of the samples and 1 in {} of the counter values.",
@@ -105,6 +101,7 @@ impl Sink for Overview<'_> {
             }
             _ => {}
         }
+        self.thinner.end_tracks(event);
         self.sink.accept(event);
     }
 }

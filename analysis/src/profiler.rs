@@ -1,7 +1,10 @@
 //! Adds slices and samples up, by thread and name.
 
-use omnitrace_events::{Edge, Event, Frame, Name, NameTable, Nanos, Sink, Sums, Task, Total, Track, Turn};
+use omnitrace_events::{
+    Detail, Edge, Event, Fact, Frame, Name, NameTable, Nanos, Sink, Sums, Total, Track, Turn, Value, category, key,
+};
 use rustc_hash::FxHashMap;
+use std::sync::LazyLock;
 
 #[derive(Clone, Copy)]
 struct Row {
@@ -12,8 +15,8 @@ struct Row {
     sums: Sums,
 }
 
-/// A thread, and what is added up if not time.
-type Key = (Task, Option<Name>);
+/// A track, and what is added up if not time.
+type Key = (Track, Option<Name>);
 
 /// The row of the time in which no slice is open. It is never reported.
 const IDLE: u32 = 0;
@@ -83,7 +86,7 @@ impl ThreadProfile {
     }
 
     /// Open slices count up to the thread's latest event, so that a trace that is cut off still has them.
-    fn take_totals(&mut self, (task, metric): Key, totals: &mut Vec<Total>) {
+    fn take_totals(&mut self, (track, metric): Key, totals: &mut Vec<Total>) {
         if !std::mem::take(&mut self.has_changed) {
             return;
         }
@@ -91,7 +94,12 @@ impl ThreadProfile {
             let so_far = if row.open == 0 { 0 } else { self.time.0 };
             let sums = Sums { total_ns: row.sums.total_ns.wrapping_add(so_far), ..row.sums };
             row.sums = Sums { total_ns: so_far.wrapping_neg(), ..Sums::default() };
-            totals.extend((sums != Sums::default()).then_some(Total { task, name: row.name, metric, sums }));
+            totals.extend((sums != Sums::default()).then_some(Total {
+                task: track.task(),
+                name: row.name,
+                metric,
+                sums,
+            }));
         }
     }
 }
@@ -111,31 +119,58 @@ impl Profiler {
         totals
     }
 
-    fn changing(&mut self, task: Task, metric: Option<Name>) -> &mut ThreadProfile {
+    fn changing(&mut self, track: Track, metric: Option<Name>) -> &mut ThreadProfile {
         if !self.metrics.contains(&metric) {
             self.metrics.push(metric);
         }
-        let thread = self.threads.entry((task, metric)).or_default();
+        let thread = self.threads.entry((track, metric)).or_default();
         thread.has_changed = true;
         thread
+    }
+
+    fn add_details(&mut self, track: Track, edges: &[Edge], details: &[Detail]) {
+        static BYTES: LazyLock<Name> = LazyLock::new(|| Name::new(category::METRIC, "bytes"));
+        for detail in details {
+            let (metric, sums) = match detail.fact {
+                Fact::Resumed => (None, Sums { calls: 1u64.wrapping_neg(), ..Sums::default() }),
+                Fact::Argument(key, Value::Unsigned(bytes)) if key == key!("bytes") => {
+                    (Some(*BYTES), Sums { calls: 1, total_ns: bytes, self_ns: bytes })
+                }
+                _ => continue,
+            };
+            let profile = self.changing(track, metric);
+            let row = profile.row(edges[detail.edge as usize].name);
+            profile.rows[row].sums += sums;
+        }
     }
 }
 
 impl Sink for Profiler {
     fn accept(&mut self, event: Event<'_>) {
         match event {
-            Event::Slices { track: Track::Calls(task), edges } => self.changing(task, None).add_edges(edges),
-            Event::Measured { task, metric, edges } => self.changing(task, Some(metric)).add_edges(edges),
-            Event::Sample(sample) => self.changing(sample.task, None).add_sample(sample.stack, sample.weight_ns),
+            Event::Slices { track: Track::Samples(_), .. } => {}
+            Event::Slices { track, edges, details } => {
+                self.changing(track, None).add_edges(edges);
+                self.add_details(track, edges, details);
+            }
+            Event::Measured { track, metric, edges } => self.changing(track, Some(metric)).add_edges(edges),
+            Event::Sample(sample) => {
+                self.changing(Track::Samples(sample.task), None).add_sample(sample.stack, sample.weight_ns)
+            }
             Event::Counted { task, metric, amount, stack } => {
-                self.changing(task, Some(metric)).add_sample(stack, amount)
+                self.changing(Track::Samples(task), Some(metric)).add_sample(stack, amount)
             }
             Event::ThreadEnd(task) => {
-                for key in self.metrics.iter().map(|&metric| (task, metric)) {
+                for key in self.metrics.iter().flat_map(|&metric| Track::of_thread(task).map(|track| (track, metric))) {
                     self.threads
                         .remove(&key)
                         .iter_mut()
                         .for_each(|thread| thread.take_totals(key, &mut self.of_ended_threads));
+                }
+            }
+            Event::ProcessEnd(pid) => {
+                for (key, mut lane) in self.threads.extract_if(|(track, _), _| track.is_lane_of(pid)) {
+                    lane.take_totals(key, &mut self.of_ended_threads);
                 }
             }
             _ => {}

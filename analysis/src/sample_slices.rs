@@ -42,14 +42,14 @@ impl SampleSlices {
         open.names.extend(names.skip(kept));
         self.edges.extend(open.names[kept..].iter().map(|&name| Edge { time: start, name, turn: Turn::Begin }));
         open.until = sample.time.max(start);
-        sink.accept(Event::Slices { track: Track::Samples(sample.task), edges: &self.edges });
+        sink.accept(Event::Slices { track: Track::Samples(sample.task), edges: &self.edges, details: &[] });
     }
 
     pub fn end_thread(&mut self, task: Task, sink: &mut dyn Sink) {
         if let Some(mut open) = self.threads.remove(&task) {
             self.edges.clear();
             open.close_from(0, &mut self.edges);
-            sink.accept(Event::Slices { track: Track::Samples(task), edges: &self.edges });
+            sink.accept(Event::Slices { track: Track::Samples(task), edges: &self.edges, details: &[] });
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Leaves the shortest slices out of a timeline. A begin is held back until its slice is known to be long enough.
 
-use omnitrace_events::{Edge, Event, Name, NameTable, Nanos, Sink, Task, Track, Turn};
+use omnitrace_events::{Batch, Detail, Edge, Event, Facts, Name, NameTable, Nanos, Sink, Track, Turn, runs};
 use rustc_hash::FxHashMap;
 
 /// A histogram of slice durations, with eight steps for each doubling.
@@ -42,14 +42,26 @@ struct Open {
     begins: Vec<Edge>,
     /// How many of `begins` have been let through.
     passed: usize,
+    /// Of the others, with an index into `begins`.
+    details: Vec<Detail>,
 }
 
 impl Open {
-    fn pass(&mut self, depth: usize, output: &mut Vec<Edge>) {
+    fn pass(&mut self, depth: usize, output: &mut Batch) {
         if self.passed < depth {
-            output.extend(&self.begins[self.passed..depth]);
+            if !self.details.is_empty() {
+                self.pass_details(depth, output);
+            }
+            output.edges.extend(&self.begins[self.passed..depth]);
             self.passed = depth;
         }
+    }
+
+    fn pass_details(&mut self, depth: usize, output: &mut Batch) {
+        let due = self.details.partition_point(|detail| (detail.edge as usize) < depth);
+        let shift = output.edges.len().wrapping_sub(self.passed) as u32;
+        let moved = |detail: Detail| Detail { edge: detail.edge.wrapping_add(shift), ..detail };
+        output.details.extend(self.details.drain(..due).map(moved));
     }
 }
 
@@ -63,7 +75,7 @@ pub struct Thinner {
     may_thin: fn(Name) -> bool,
     known: NameTable<Option<bool>>,
     tracks: FxHashMap<Track, Open>,
-    output: Vec<Edge>,
+    output: Batch,
 }
 
 impl Thinner {
@@ -73,45 +85,58 @@ impl Thinner {
         Self { threshold_ns: 0, durations, kept: 0, left_out: 0, may_thin, known, tracks, output }
     }
 
-    pub fn thin(&mut self, track: Track, edges: &[Edge], sink: &mut dyn Sink) {
+    pub fn thin(&mut self, track: Track, edges: &[Edge], details: &[Detail], sink: &mut dyn Sink) {
         let open = self.tracks.entry(track).or_default();
-        self.output.clear();
-        for edge in edges {
-            if edge.turn == Turn::Begin {
-                open.begins.push(*edge);
-                continue;
+        for (run, details) in runs(edges, details) {
+            let mut is_kept = false;
+            for edge in run {
+                if edge.turn == Turn::Begin {
+                    open.begins.push(*edge);
+                    continue;
+                }
+                let Some(begin) = open.begins.last() else {
+                    is_kept = false;
+                    continue;
+                };
+                let (nanoseconds, depth) = (edge.time.since(begin.time), open.begins.len());
+                self.durations.add(nanoseconds);
+                let mut may_thin = || *self.known.entry(edge.name).get_or_insert_with(|| (self.may_thin)(edge.name));
+                is_kept = !(open.passed < depth && nanoseconds < self.threshold_ns && may_thin());
+                if is_kept {
+                    self.kept += 1;
+                    open.pass(depth, &mut self.output);
+                    open.passed = depth - 1;
+                    self.output.edges.push(*edge);
+                } else {
+                    self.left_out += 1;
+                    while open.details.pop_if(|detail| detail.edge as usize + 1 == depth).is_some() {}
+                }
+                open.begins.pop();
             }
-            let Some(begin) = open.begins.last() else { continue };
-            let (nanoseconds, depth) = (edge.time.since(begin.time), open.begins.len());
-            self.durations.add(nanoseconds);
-            let mut may_thin = || *self.known.entry(edge.name).get_or_insert_with(|| (self.may_thin)(edge.name));
-            if open.passed < depth && nanoseconds < self.threshold_ns && may_thin() {
-                self.left_out += 1;
-            } else {
-                self.kept += 1;
-                open.pass(depth, &mut self.output);
-                open.passed = depth - 1;
-                self.output.push(*edge);
+            if run[run.len() - 1].turn == Turn::Begin {
+                Facts::about(open.begins.len() - 1, &mut open.details).copy(details);
+            } else if is_kept {
+                Facts::about(self.output.edges.len() - 1, &mut self.output.details).copy(details);
             }
-            open.begins.pop();
         }
-        sink.accept(Event::Slices { track, edges: &self.output });
+        self.output.send(track, sink);
     }
 
     /// Lets through the begins of slices that are long enough by `now`, so that a cut-off trace has them.
     pub fn pass_long_ones(&mut self, now: Nanos, sink: &mut dyn Sink) {
         for (&track, open) in &mut self.tracks {
-            self.output.clear();
-            open.pass(
-                open.begins.partition_point(|begin| now.since(begin.time) >= self.threshold_ns),
-                &mut self.output,
-            );
-            sink.accept(Event::Slices { track, edges: &self.output });
+            let depth = open.begins.partition_point(|begin| now.since(begin.time) >= self.threshold_ns);
+            open.pass(depth, &mut self.output);
+            self.output.send(track, sink);
         }
     }
 
-    pub fn end_thread(&mut self, task: Task) {
-        self.tracks.remove(&Track::Calls(task));
-        self.tracks.remove(&Track::Samples(task));
+    /// Forgets the tracks that end with `event`, if it is the end of a thread or a process.
+    pub fn end_tracks(&mut self, event: Event<'_>) {
+        match event {
+            Event::ThreadEnd(task) => Track::of_thread(task).iter().for_each(|track| drop(self.tracks.remove(track))),
+            Event::ProcessEnd(pid) => self.tracks.retain(|track, _| !track.is_lane_of(pid)),
+            _ => {}
+        }
     }
 }

@@ -27,6 +27,8 @@ pub struct Header {
     /// If it is not zero, each thread samples itself after this many nanoseconds of CPU time.
     pub timer_period_ns: AtomicU64,
     pub lost_samples: AtomicU64,
+    /// The bits of the hooks that are wanted.
+    pub switches: AtomicU64,
     /// A futex: 1 while the recorder sleeps.
     pub recorder_asleep: AtomicU32,
     /// A futex: 1 while some thread waits for a free chunk.
@@ -65,6 +67,8 @@ pub struct Label {
     pub stream: AtomicU32,
     pub pid: AtomicU32,
     pub tid: AtomicU32,
+    /// The process that loaded the program: this one, or one that it was forked from.
+    pub origin: AtomicU32,
 }
 
 /// A lock-free stack of chunks. The low half is the top's index plus one; the high half counts changes, against ABA.

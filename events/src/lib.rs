@@ -6,7 +6,9 @@
 
 pub mod arena;
 pub mod attach;
+pub mod gpu;
 pub mod handshake;
+pub mod message;
 pub mod plan;
 pub mod record;
 mod region_metric;
@@ -14,11 +16,15 @@ pub mod timer;
 mod units;
 
 #[cfg(feature = "std")]
+mod details;
+#[cfg(feature = "std")]
 mod names;
+#[cfg(feature = "std")]
+mod recent;
 #[cfg(feature = "std")]
 mod stream;
 
 pub use region_metric::RegionMetric;
 pub use units::*;
 #[cfg(feature = "std")]
-pub use {names::*, stream::*};
+pub use {details::*, names::*, recent::Recent, stream::*};

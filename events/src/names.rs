@@ -17,6 +17,12 @@ pub mod category {
     pub const METRIC: &str = "process_sampling";
     /// What the tracer itself did to the program.
     pub const TRACER: &str = "omnitrace";
+    /// The names of slices' arguments.
+    pub const ARGUMENT: &str = "argument";
+    /// Their values, and the names of lanes.
+    pub const TEXT: &str = "text";
+    /// Kernels, copies, fills and barriers are in categories that start so.
+    pub const DEVICE_PREFIX: &str = "device_";
     /// Paths of files.
     pub const FILE: &str = "file";
 }
@@ -49,13 +55,17 @@ pub struct Name(u32);
 
 impl Name {
     pub fn new(category: &str, text: &str) -> Self {
-        let mut names = NAMES.lock().unwrap();
+        Self::find(category, text).unwrap_or_else(|| {
+            let both: &'static str = [category, text].concat().leak();
+            Self(NAMES.lock().unwrap().number(both.split_at(category.len())))
+        })
+    }
+
+    /// The name, if it has been made before.
+    pub fn find(category: &str, text: &str) -> Option<Self> {
+        let names = NAMES.lock().unwrap();
         let numbers: &FxHashMap<(&str, &str), u32> = &names.numbers;
-        if let Some(&number) = numbers.get(&(category, text)) {
-            return Self(number);
-        }
-        let both: &'static str = [category, text].concat().leak();
-        Self(names.number(both.split_at(category.len())))
+        numbers.get(&(category, text)).copied().map(Self)
     }
 
     /// A dense index, for tables.

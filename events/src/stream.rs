@@ -1,6 +1,6 @@
 //! The one stream between sources and sinks. Sources know no output format and sinks know no source.
 
-use crate::{Frame, Name, Nanos, Task};
+use crate::{Detail, Frame, Name, Nanos, Task};
 
 /// Why a slice starts or ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,12 +28,29 @@ pub enum Track {
     Calls(Task),
     /// A thread's stack samples, drawn as slices.
     Samples(Task),
+    /// The regions that a thread pushed and popped. They need not nest with its calls.
+    Regions(Task),
+    /// What belongs to a process but to none of its threads, such as a GPU's queue. Slices that overlap without
+    /// nesting go in further rows of the same name.
+    Lane { pid: u32, name: Name, row: u32 },
 }
 
 impl Track {
+    /// The tracks that end with a thread.
+    pub fn of_thread(task: Task) -> [Self; 3] {
+        [Self::Calls(task), Self::Samples(task), Self::Regions(task)]
+    }
+
+    /// Whether it ends with the process.
+    pub fn is_lane_of(self, process: u32) -> bool {
+        matches!(self, Self::Lane { pid, .. } if pid == process)
+    }
+
+    /// A lane has the thread id 0.
     pub fn task(self) -> Task {
         match self {
-            Self::Calls(task) | Self::Samples(task) => task,
+            Self::Calls(task) | Self::Samples(task) | Self::Regions(task) => task,
+            Self::Lane { pid, .. } => Task { pid, tid: 0 },
         }
     }
 }
@@ -109,6 +126,7 @@ pub enum Event<'a> {
     Slices {
         track: Track,
         edges: &'a [Edge],
+        details: &'a [Detail],
     },
     Sample(Sample<'a>),
     /// A counter went up by `amount` with this stack.
@@ -120,7 +138,7 @@ pub enum Event<'a> {
     },
     /// The edges of a `Slices` again, each with the metric's value in place of its time.
     Measured {
-        task: Task,
+        track: Track,
         metric: Name,
         edges: &'a [Edge],
     },

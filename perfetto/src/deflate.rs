@@ -10,11 +10,14 @@
 use crate::huffman::{self, Code};
 
 const END_OF_BLOCK: usize = 256;
-/// Enough for phrases of up to [`LONGEST_PHRASE`] bytes.
-const SYMBOLS: usize = 273;
+/// Enough for matches of up to [`LONGEST_MATCH`] bytes.
+const SYMBOLS: usize = 285;
 const DISTANCE_SYMBOLS: usize = 30;
 const WINDOW: u64 = 32768;
 const LONGEST_PHRASE: usize = 31;
+const LONGEST_MATCH: usize = 257;
+/// Fewer bytes are as cheap to spell.
+const SHORTEST_MATCH: usize = 4;
 /// Shortcuts reach this far back.
 const NEAR: usize = 512;
 
@@ -70,6 +73,13 @@ pub struct Phrase {
     position: u64,
     checksum: Checksum,
     len: u8,
+}
+
+/// Bytes that have been written, and that later ones may resemble.
+#[derive(Default)]
+pub struct Template {
+    position: u64,
+    bytes: Vec<u8>,
 }
 
 /// A phrase and the bytes after it, ready to be written again with any ending.
@@ -231,6 +241,48 @@ impl Deflater {
         if distance > WINDOW {
             return false;
         }
+        let (bits, len) = self.put_match(phrase.len.into(), distance as u32);
+        if distance < NEAR as u64 {
+            self.tables.repetitions[usize::from(phrase.len) * NEAR + distance as usize] = Bits::new(bits, len);
+        }
+        phrase.position = self.cursor.position;
+        self.cursor.account_for(phrase.len.into(), phrase.checksum);
+        true
+    }
+
+    /// Writes any bytes, and makes them the templates. Whatever a template has in the same place, counted from its
+    /// start or from its end, is not spelt again.
+    pub fn resembling(&mut self, bytes: &[u8], templates: [&mut Template; 2]) {
+        let (start, mut done) = (self.cursor.position, 0);
+        let is_near = |template: &&&mut Template| start + bytes.len() as u64 - template.position <= WINDOW;
+        while done < bytes.len() {
+            let rest = &bytes[done..bytes.len().min(done + LONGEST_MATCH)];
+            let mut best = (0, 0);
+            for template in templates.iter().filter(is_near) {
+                for from in [done, (done + template.bytes.len()).wrapping_sub(bytes.len())] {
+                    let earlier = template.bytes.get(from..).unwrap_or_default();
+                    let len = earlier.iter().zip(rest).take_while(|(a, b)| a == b).count();
+                    best = best.max((len, template.position.wrapping_add(from as u64)));
+                }
+            }
+            let (len, position) = best;
+            if len < SHORTEST_MATCH {
+                self.bytes(&rest[..1]);
+                done += 1;
+            } else {
+                self.put_match(len as u32, (self.cursor.position - position) as u32);
+                self.cursor.account_for(len as u32, Checksum::default().extended(&rest[..len]));
+                done += len;
+            }
+        }
+        for template in templates {
+            template.position = start;
+            bytes.clone_into(&mut template.bytes);
+        }
+    }
+
+    /// Returns the bits that it wrote, and their number.
+    fn put_match(&mut self, match_len: u32, distance: u32) -> (u64, u32) {
         // For each power of two, lengths have four symbols and distances two. Extra bits tell the rest.
         let split = |offset: u32, steps: u32| {
             let extra_len = (offset | steps).ilog2() - steps.ilog2();
@@ -240,7 +292,7 @@ impl Deflater {
                 extra_len,
             )
         };
-        let (length, back) = (split(u32::from(phrase.len) - 3, 4), split(distance as u32 - 1, 2));
+        let (length, back) = (split(match_len - 3, 4), split(distance - 1, 2));
         self.tables.distance_counts[back.0] += u32::from(self.is_lesson());
         let (mut bits, mut len) = (0, 0);
         for (code, (_, extra, extra_len)) in
@@ -249,13 +301,8 @@ impl Deflater {
             bits |= (u64::from(code.bits) | extra << code.len) << len;
             len += u32::from(code.len) + extra_len;
         }
-        if distance < NEAR as u64 {
-            self.tables.repetitions[usize::from(phrase.len) * NEAR + distance as usize] = Bits::new(bits, len);
-        }
         self.put(bits, len);
-        phrase.position = self.cursor.position;
-        self.cursor.account_for(phrase.len.into(), phrase.checksum);
-        true
+        (bits, len)
     }
 
     /// For the phrase at `index` followed by up to four bytes. It holds until [`Deflater::edition`] changes.
@@ -336,6 +383,9 @@ mod tests {
         let texts: Vec<Vec<u8>> = (3..=LONGEST_PHRASE).map(|len| (0..len).map(|_| random.u8(..)).collect()).collect();
         let mut phrases = vec![Phrase::default(); texts.len()];
         let mut by_shortcut = 0;
+        let mut varying: Vec<u8> = (0..600).map(|_| random.u8(..)).collect();
+        let (mut templates, mut latest): (Vec<_>, _) =
+            ((0..40).map(|_| Template::default()).collect(), Template::default());
         for round in 0..3 * STREAMS_PER_LESSON as usize {
             let mut plain = Vec::new();
             // Skewed choices give long codes and far distances, and the next round's data does not fit them.
@@ -355,6 +405,12 @@ mod tests {
                     deflater.bytes(&tail);
                 }
                 plain.extend(texts[choice].iter().chain(&tail));
+                if random.u8(..) < 8 {
+                    let at = random.usize(..varying.len());
+                    varying.splice(at..at + random.usize(..2), (0..random.usize(..2)).map(|_| random.u8(..)));
+                    deflater.resembling(&varying, [&mut templates[random.usize(..40)], &mut latest]);
+                    plain.extend(&varying);
+                }
             }
             assert_eq!(deflater.plain_bytes(), plain.len());
             let mut inflated = Vec::new();

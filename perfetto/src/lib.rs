@@ -1,10 +1,14 @@
 //! Writes the event stream as a Perfetto trace, and reads it back. `docs/trace-format.md` describes the file.
 
 mod deflate;
+mod fact_fields;
+mod fan_out;
 mod file;
 mod huffman;
+mod lane;
 mod ledger;
 mod messages;
+mod packets;
 mod reader;
 mod sample_packets;
 mod slice_packets;
@@ -14,7 +18,7 @@ pub use reader::{Ending, Scope, read};
 pub use writer::TraceWriter;
 
 /// Goes up when a reader has to tell new files from old ones.
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 
 /// Perfetto never ends slices nested deeper than 511, so a track continues on another after this many levels.
 const LEVELS_PER_TRACK: usize = 500;

@@ -114,14 +114,54 @@ pub struct TrackEvent {
     pub name: String,
     #[prost(double, optional, tag = "44")]
     pub value: Option<f64>,
+    #[prost(fixed64, repeated, packed = "false", tag = "47")]
+    pub flows_out: Vec<u64>,
+    #[prost(fixed64, repeated, packed = "false", tag = "48")]
+    pub flows_in: Vec<u64>,
+    #[prost(message, optional, tag = "6")]
+    pub legacy: Option<LegacyEvent>,
+    /// Our own: flows that have ended elsewhere already. Perfetto gets these arrows as [`LegacyEvent`]s.
+    #[prost(fixed64, repeated, packed = "false", tag = "7878")]
+    pub flows_in_again: Vec<u64>,
+}
+
+pub const FLOW_START: u32 = b's' as u32;
+/// It binds to the next slice that begins on its track.
+pub const FLOW_END: u32 = b'f' as u32;
+
+#[derive(Clone, PartialEq, Message)]
+pub struct LegacyEvent {
+    #[prost(uint32, tag = "2")]
+    pub phase: u32,
+    #[prost(uint64, tag = "11")]
+    pub global_id: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Annotation {
-    #[prost(bool, tag = "2")]
-    pub flag: bool,
+    #[prost(uint64, tag = "1")]
+    pub name_id: u64,
+    #[prost(oneof = "AnnotationValue", tags = "2, 3, 4, 5, 7, 17")]
+    pub value: Option<AnnotationValue>,
+    /// That of a flag. Other names are interned.
     #[prost(string, tag = "10")]
     pub name: String,
+}
+
+#[derive(Clone, Copy, PartialEq, prost::Oneof)]
+pub enum AnnotationValue {
+    #[prost(bool, tag = "2")]
+    Flag(bool),
+    #[prost(uint64, tag = "3")]
+    Unsigned(u64),
+    #[prost(int64, tag = "4")]
+    Integer(i64),
+    #[prost(double, tag = "5")]
+    Real(f64),
+    #[prost(uint64, tag = "7")]
+    Pointer(u64),
+    #[prost(uint64, tag = "17")]
+    TextId(u64),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -170,6 +210,10 @@ pub struct InternedData {
     pub categories: Vec<InternedText>,
     #[prost(message, repeated, tag = "2")]
     pub event_names: Vec<InternedText>,
+    #[prost(message, repeated, tag = "3")]
+    pub annotation_names: Vec<InternedText>,
+    #[prost(message, repeated, tag = "29")]
+    pub annotation_texts: Vec<InternedText>,
     #[prost(message, repeated, tag = "5")]
     pub function_names: Vec<InternedText>,
     #[prost(message, repeated, tag = "6")]
@@ -285,6 +329,21 @@ pub struct Ours {
     pub thread_end: Option<ThreadDescriptor>,
     #[prost(message, optional, tag = "7")]
     pub process_end: Option<ProcessDescriptor>,
+    /// Like `calls_of`.
+    #[prost(message, optional, tag = "8")]
+    pub regions_of: Option<ThreadDescriptor>,
+    #[prost(message, optional, tag = "9")]
+    pub lane: Option<LaneDescriptor>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct LaneDescriptor {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    #[prost(string, tag = "2")]
+    pub name: String,
+    #[prost(uint32, tag = "3")]
+    pub row: u32,
 }
 
 /// What a report needs, as additions to the ledgers before it.

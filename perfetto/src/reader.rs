@@ -1,13 +1,14 @@
 //! Reads one of our traces back into the events that it was written from, in bounded memory.
 
 use crate::FORMAT_VERSION;
+use crate::fact_fields::{FactDecoder, ending};
 use crate::ledger::LedgerDecoder;
 use crate::messages::*;
 use crate::sample_packets::SampleDecoder;
-use crate::slice_packets::{Ids, UNFINISHED, UNWOUND, parse_plain};
+use crate::slice_packets::{Ids, parse_plain};
 use anyhow::{Context, Result, anyhow, ensure};
 use flate2::read::ZlibDecoder;
-use omnitrace_events::{Edge, Event, Name, Nanos, Reading, Sample, Sink, Task, Track, Turn};
+use omnitrace_events::{Batch, Edge, Event, Facts, Name, Nanos, Reading, Sample, Sink, Task, Track, Turn, category};
 use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint};
 use rustc_hash::FxHashMap;
@@ -50,7 +51,7 @@ fn inflate(stream: &[u8], plain: &mut Vec<u8>) -> Option<()> {
 pub fn read(file: impl Read + Seek, scope: Scope, sink: &mut dyn Sink) -> Result<Ending> {
     const FOREIGN: &str = "it is not a trace that omnitrace wrote";
     let mut file = BufReader::new(file);
-    let mut reader = Reader { sink, state: State::default(), edges: Vec::new(), edges_of: 0 };
+    let mut reader = Reader { sink, state: State::default(), batch: Batch::default(), batch_of: 0 };
     let (mut packet, mut plain) = (Vec::new(), Vec::new());
     let mut offset = 0;
     while reader.state.ending == Ending::CutOff && !file.fill_buf()?.is_empty() {
@@ -97,6 +98,7 @@ struct Lane {
     /// A name's category is only known from the first slice that has it.
     names: Vec<(String, Option<Name>)>,
     open: Vec<Name>,
+    facts: FactDecoder,
 }
 
 impl Lane {
@@ -141,13 +143,26 @@ impl Default for State {
 struct Reader<'a> {
     sink: &'a mut dyn Sink,
     state: State,
-    /// A batch in the making, and its sequence.
-    edges: Vec<Edge>,
-    edges_of: u32,
+    batch: Batch,
+    /// Its sequence.
+    batch_of: u32,
 }
 
 fn task(thread: &ThreadDescriptor) -> Task {
     Task { pid: thread.pid, tid: thread.tid }
+}
+
+/// The track whose sequence starts with this packet.
+fn opened_track(ours: &Ours) -> Option<Track> {
+    let of_thread = |thread: &Option<ThreadDescriptor>, track: fn(Task) -> Track| thread.as_ref().map(task).map(track);
+    let lane = ours.lane.as_ref().map(|lane| Track::Lane {
+        pid: lane.pid,
+        name: Name::new(category::TEXT, &lane.name),
+        row: lane.row,
+    });
+    lane.or(of_thread(&ours.calls_of, Track::Calls))
+        .or(of_thread(&ours.samples_of, Track::Samples))
+        .or(of_thread(&ours.regions_of, Track::Regions))
 }
 
 impl Reader<'_> {
@@ -183,19 +198,18 @@ impl Reader<'_> {
 
     #[inline]
     fn edge(&mut self, sequence: u32, turn: Turn, ids: Ids, delta: u64) -> Option<()> {
-        if sequence != self.edges_of || self.edges.len() == 2048 {
+        if sequence != self.batch_of || self.batch.edges.len() == 2048 {
             self.send_edges();
-            self.edges_of = sequence;
+            self.batch_of = sequence;
         }
-        self.edges.push(self.state.lanes.get_mut(&sequence)?.edge(turn, ids, delta)?);
+        self.batch.edges.push(self.state.lanes.get_mut(&sequence)?.edge(turn, ids, delta)?);
         Some(())
     }
 
     fn send_edges(&mut self) {
-        if let Some(lane) = self.state.lanes.get(&self.edges_of).filter(|_| !self.edges.is_empty()) {
-            self.sink.accept(Event::Slices { track: lane.track, edges: &self.edges });
+        if let Some(lane) = self.state.lanes.get(&self.batch_of) {
+            self.batch.send(lane.track, self.sink);
         }
-        self.edges.clear();
     }
 
     fn general_packet(&mut self, packet: Packet) -> Option<()> {
@@ -205,18 +219,16 @@ impl Reader<'_> {
         }
         self.send_edges();
         let state = &mut self.state;
-        let calls = ours.calls_of.map(|thread| Track::Calls(task(&thread)));
-        if let Some(track) = calls.or(ours.samples_of.map(|thread| Track::Samples(task(&thread)))) {
+        if let Some(track) = opened_track(&ours) {
             let time = Nanos(packet.clock_snapshot?.clocks.first()?.timestamp);
-            state.lanes.insert(
-                packet.sequence,
-                Lane { track, time, categories: Vec::new(), names: Vec::new(), open: Vec::new() },
-            );
+            let (categories, names, open, facts) = Default::default();
+            state.lanes.insert(packet.sequence, Lane { track, time, categories, names, open, facts });
             state.sequences.entry(track).or_default().push(packet.sequence);
         }
         if let Some(interned) = packet.interned {
             state.samples.learn(&interned)?;
             if let Some(lane) = state.lanes.get_mut(&packet.sequence) {
+                lane.facts.learn(&interned);
                 lane.categories.extend(interned.categories.into_iter().map(|category| category.text));
                 lane.names.extend(interned.event_names.into_iter().map(|name| (name.text, None)));
             }
@@ -237,12 +249,14 @@ impl Reader<'_> {
             self.track_descriptor(&track, ours.thread_number);
         }
         if let Some(thread) = ours.thread_end {
-            for track in [Track::Calls(task(&thread)), Track::Samples(task(&thread))] {
+            for track in Track::of_thread(task(&thread)) {
                 self.end_oldest_lane(track);
             }
             self.sink.accept(Event::ThreadEnd(task(&thread)));
         }
         if let Some(process) = ours.process_end {
+            let lanes = self.state.sequences.keys().copied().filter(|track| track.is_lane_of(process.pid));
+            lanes.collect::<Vec<_>>().into_iter().for_each(|track| self.end_oldest_lane(track));
             self.sink.accept(Event::ProcessEnd(process.pid));
         }
         Some(())
@@ -264,12 +278,9 @@ impl Reader<'_> {
 
     fn track_event(&mut self, sequence: u32, time: Nanos, event: &TrackEvent) -> Option<()> {
         let ids = Ids { name: event.name_id as u32, category: event.category_id as u32 };
-        let is_marked = |mark: &str| event.annotations.iter().any(|annotation| annotation.name == mark);
         let turn = match event.kind {
             SLICE_BEGIN => Turn::Begin,
-            SLICE_END if is_marked(UNWOUND) => Turn::Unwound,
-            SLICE_END if is_marked(UNFINISHED) => Turn::Unfinished,
-            SLICE_END => Turn::End,
+            SLICE_END => ending(event),
             COUNTER => {
                 self.sink.accept(Event::Reading(Reading {
                     time,
@@ -278,10 +289,12 @@ impl Reader<'_> {
                 }));
                 return Some(());
             }
-            // Instants only repeat what the ledger says.
+            // Instants only repeat what the ledger says, and legacy events what the slices say.
             _ => return Some(()),
         };
-        self.edge(sequence, turn, ids, time.0)
+        self.edge(sequence, turn, ids, time.0)?;
+        let mut facts = Facts::about(self.batch.edges.len() - 1, &mut self.batch.details);
+        self.state.lanes[&sequence].facts.decode(event, &mut facts)
     }
 
     fn end_oldest_lane(&mut self, track: Track) {
@@ -293,7 +306,7 @@ impl Reader<'_> {
         if let Some(Lane { time, open, .. }) = lane.filter(|lane| !lane.open.is_empty()) {
             let edges: Vec<_> =
                 open.into_iter().rev().map(|name| Edge { time, name, turn: Turn::Unfinished }).collect();
-            self.sink.accept(Event::Slices { track, edges: &edges });
+            self.sink.accept(Event::Slices { track, edges: &edges, details: &[] });
         }
     }
 

@@ -12,8 +12,10 @@ use crate::LEVELS_PER_TRACK;
 use crate::deflate::{Deflater, OVERRUN_BYTES, Phrase, Shortcut};
 use crate::messages::*;
 use omnitrace_events::{Edge, Name, NameTable, Nanos, Turn};
+use prost::Message;
 use prost::encoding::{decode_varint, encode_varint, encoded_len_varint};
 
+const PACKET_KEY: u8 = (PACKET_FIELD << 3 | 2) as u8;
 const SEQUENCE_KEY: u8 = 10 << 3;
 const FLAGS: [u8; 2] = [13 << 3, NEEDS_STATE as u8];
 const EVENT_KEY: u8 = 11 << 3 | 2;
@@ -21,10 +23,6 @@ const TYPE_KEY: u8 = 9 << 3;
 const CATEGORY_KEY: u8 = 3 << 3;
 const NAME_KEY: u8 = 10 << 3;
 const TIMESTAMP_KEY: u8 = 8 << 3;
-
-/// The annotations on slices that we ended.
-pub const UNWOUND: &str = "unwound";
-pub const UNFINISHED: &str = "unfinished";
 
 /// Names and times of up to three bytes follow a phrase; longer ones take a general packet.
 const PLAIN_LIMIT: u64 = 1 << 21;
@@ -64,7 +62,7 @@ fn lead(sequence: u32, category: u32, name_size: usize, time_size: usize) -> Vec
         event.push(NAME_KEY);
     }
     let len = 1 + encoded_len_varint(sequence.into()) + FLAGS.len() + 2 + event.len() + name_size + 1 + time_size;
-    let mut bytes = vec![(PACKET_FIELD << 3 | 2) as u8, len as u8, SEQUENCE_KEY];
+    let mut bytes = vec![PACKET_KEY, len as u8, SEQUENCE_KEY];
     encode_varint(sequence.into(), &mut bytes);
     bytes.extend(FLAGS.into_iter().chain([EVENT_KEY, (event.len() + name_size) as u8]).chain(event));
     bytes.extend((category == 0).then_some(TIMESTAMP_KEY));
@@ -86,8 +84,8 @@ impl Sequence {
         }
     }
 
-    /// The name's ids. If they are new, they are added to `interned`.
-    pub fn intern(&mut self, name: Name, interned: &mut InternedData) -> Ids {
+    /// Gives the name its ids. If they are new, they are added to `interned`.
+    pub fn intern(&mut self, name: Name, interned: &mut InternedData) {
         if self.ids.entry(name).name == 0 {
             let category = name.category();
             let index = self.categories.iter().position(|&known| known == category).unwrap_or_else(|| {
@@ -101,7 +99,6 @@ impl Sequence {
             interned.event_names.push(InternedText { id: self.name_count.into(), text: name.text().to_owned() });
             *self.ids.entry(name) = Ids { name: self.name_count, category: index as u32 + 1 };
         }
-        *self.ids.entry(name)
     }
 
     /// Writes edges until one needs a general packet or a name, and returns how many that was.
@@ -182,35 +179,31 @@ impl Sequence {
         true
     }
 
-    /// The packet for any edge, on `track` if that is not zero. A begin's name must have been interned.
-    pub fn packet(&mut self, edge: Edge, track: u64) -> Packet {
-        let event = if edge.turn == Turn::Begin {
-            self.depth += 1;
-            let ids = *self.ids.entry(edge.name);
-            TrackEvent {
-                kind: SLICE_BEGIN,
-                name_id: ids.name.into(),
-                category_id: ids.category.into(),
-                track,
-                ..Default::default()
-            }
-        } else {
-            self.depth = self.depth.saturating_sub(1);
-            let mark = [(Turn::Unwound, UNWOUND), (Turn::Unfinished, UNFINISHED)]
-                .into_iter()
-                .filter(|&(turn, _)| turn == edge.turn);
-            let annotations = mark.map(|(_, name)| Annotation { name: name.to_owned(), flag: true }).collect();
-            TrackEvent { kind: SLICE_END, annotations, track, ..Default::default() }
-        };
-        let timestamp = Some(edge.time.since(self.time));
+    /// Encodes the packet for any edge. `event` has its track and its facts; a begin's name must have been interned.
+    pub fn encode(&mut self, edge: Edge, event: &mut TrackEvent, packet: &mut Vec<u8>) {
+        let is_begin = edge.turn == Turn::Begin;
+        let ids = if is_begin { *self.ids.entry(edge.name) } else { Ids::default() };
+        event.kind = if is_begin { SLICE_BEGIN } else { SLICE_END };
+        (event.name_id, event.category_id) = (ids.name.into(), ids.category.into());
+        self.depth = self.depth.saturating_add_signed(if is_begin { 1 } else { -1 });
+        let delta = edge.time.since(self.time);
         self.time = self.time.max(edge.time);
-        Packet {
-            sequence: self.id,
-            sequence_flags: NEEDS_STATE,
-            timestamp,
-            track_event: Some(event),
-            ..Default::default()
-        }
+
+        let (sequence, event_len) = (self.id.into(), event.encoded_len() as u64);
+        let fields_len =
+            [sequence, event_len, delta].map(|number| 1 + encoded_len_varint(number)).iter().sum::<usize>();
+        let mut field = |key: u8, number: u64| {
+            packet.push(key);
+            encode_varint(number, packet);
+        };
+        field(PACKET_KEY, (fields_len + FLAGS.len()) as u64 + event_len);
+        field(SEQUENCE_KEY, sequence);
+        field(FLAGS[0], FLAGS[1].into());
+        field(EVENT_KEY, event_len);
+        event.encode_raw(packet);
+        // Last, as its length varies most.
+        packet.push(TIMESTAMP_KEY);
+        encode_varint(delta, packet);
     }
 }
 

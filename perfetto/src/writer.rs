@@ -1,26 +1,17 @@
 //! The sink that writes a trace.
-//!
-//! Two buffers fill side by side: calls, already compressed, and everything else. The second always goes to the file
-//! first, because it defines the tracks and names that the slices refer to.
 
-use crate::LEVELS_PER_TRACK;
-use crate::deflate::Deflater;
-use crate::file::{Block, FileThread, append_packet, wrap_compressed};
+use crate::file::{Block, FileThread};
+use crate::lane::{Lane, Workspace};
 use crate::ledger::LedgerEncoder;
 use crate::messages::*;
+use crate::packets::{GENERAL_SEQUENCE, Packets};
 use crate::sample_packets::SampleEncoder;
-use crate::slice_packets::{EDGES_PER_STEP, Sequence};
-use omnitrace_events::{Edge, Event, Name, Nanos, Reading, Sample, Sink, Task, Track, Turn, category};
+use crate::slice_packets::Sequence;
+use omnitrace_events::{Detail, Edge, Event, Name, Nanos, Reading, Sample, Sink, Task, Track, category};
 use prost::Message;
 use rustc_hash::FxHashMap;
 use std::fs::File;
 use std::io;
-
-/// How much of the other packets is compressed together.
-const BLOCK_BYTES: usize = 440 << 10;
-
-/// The sequence of everything but slices. Its times are absolute.
-const GENERAL_SEQUENCE: u32 = 1;
 
 #[derive(Default)]
 struct ProcessTracks {
@@ -41,20 +32,10 @@ impl ProcessTracks {
     }
 }
 
+#[derive(Clone, Copy)]
 struct ThreadTrack {
     uuid: u64,
     number: u32,
-}
-
-struct Lane {
-    sequence: Sequence,
-    name: String,
-    /// The thread's track, under which the further ones hang.
-    parent: u64,
-    /// One for each [`LEVELS_PER_TRACK`] levels beyond the first.
-    deeper_tracks: Vec<u64>,
-    /// Samples make few edges, in long runs that recur, so the slow compressor does four times better on them.
-    is_sampled: bool,
 }
 
 pub struct TraceWriter {
@@ -62,69 +43,12 @@ pub struct TraceWriter {
     processes: FxHashMap<Option<u32>, ProcessTracks>,
     threads: FxHashMap<Task, ThreadTrack>,
     lanes: FxHashMap<Track, Lane>,
+    workspace: Workspace,
     last_sequence: u32,
     notes_track: Option<u64>,
     samples: SampleEncoder,
     ledger: LedgerEncoder,
     slice_count: u64,
-}
-
-/// The two buffers, and the file behind them.
-struct Packets {
-    general: Vec<u8>,
-    slices: Deflater,
-    last_uuid: u64,
-    file: FileThread,
-}
-
-impl Packets {
-    fn add(&mut self, packet: Packet) {
-        let sequence = if packet.sequence == 0 { GENERAL_SEQUENCE } else { packet.sequence };
-        append_packet(&Packet { sequence, ..packet }, &mut self.general);
-        if self.general.len() > BLOCK_BYTES {
-            self.send_general();
-        }
-    }
-
-    fn add_event(&mut self, time: Nanos, event: TrackEvent) {
-        self.add(Packet { timestamp: Some(time.0), track_event: Some(event), ..Default::default() });
-    }
-
-    fn add_track(&mut self, track: TrackDescriptor) -> u64 {
-        self.last_uuid += 1;
-        self.add(Packet {
-            track: Some(TrackDescriptor { uuid: self.last_uuid, ..track }.into()),
-            ..Default::default()
-        });
-        self.last_uuid
-    }
-
-    /// Puts a packet in among the slices, for those that must keep their order with them.
-    fn add_after_slices(&mut self, packet: &Packet) {
-        let mut bytes = Vec::new();
-        append_packet(packet, &mut bytes);
-        self.slices.bytes(&bytes);
-        self.send_if_full();
-    }
-
-    fn send_if_full(&mut self) {
-        if self.slices.is_full() {
-            self.send_all();
-        }
-    }
-
-    fn send_general(&mut self) {
-        if !self.general.is_empty() {
-            self.file.send(Block::Plain(std::mem::take(&mut self.general)));
-        }
-    }
-
-    fn send_all(&mut self) {
-        self.send_general();
-        if self.slices.plain_bytes() > 0 {
-            self.file.send(Block::Ready(self.slices.finish(wrap_compressed)));
-        }
-    }
 }
 
 fn descriptor(task: Task, name: &str) -> Option<ThreadDescriptor> {
@@ -133,14 +57,12 @@ fn descriptor(task: Task, name: &str) -> Option<ThreadDescriptor> {
 
 impl TraceWriter {
     pub fn new(file: File) -> io::Result<Self> {
-        let file = FileThread::spawn(file)?;
-        let mut packets = Packets { general: Vec::new(), slices: Deflater::new(), last_uuid: 0, file };
-        packets.add(Packet { sequence_flags: STATE_CLEARED, ..Default::default() });
         Ok(Self {
-            packets,
+            packets: Packets::new(FileThread::spawn(file)?),
             processes: FxHashMap::default(),
             threads: FxHashMap::default(),
             lanes: FxHashMap::default(),
+            workspace: Workspace::default(),
             last_sequence: GENERAL_SEQUENCE,
             notes_track: None,
             samples: SampleEncoder::default(),
@@ -195,33 +117,54 @@ impl TraceWriter {
 
     fn thread(&mut self, task: Task, number: u32, name: &str) {
         let packets = &mut self.packets;
-        let known = self.threads.entry(task).or_insert_with(|| {
-            packets.last_uuid += 1;
-            ThreadTrack { uuid: packets.last_uuid, number }
-        });
+        let known = self.threads.entry(task).or_insert_with(|| ThreadTrack { uuid: packets.new_uuid(), number });
         let track = TrackDescriptor { uuid: known.uuid, thread: descriptor(task, name), ..Default::default() };
         let ours = Ours { thread_number: number, ..Default::default() };
         packets.add(Packet { track: Some(track.into()), ours: Some(ours.into()), ..Default::default() });
     }
 
-    fn open_lane(&mut self, track: Track, Edge { time, name: first, .. }: Edge) {
-        let task = track.task();
+    fn thread_track(&mut self, task: Task) -> ThreadTrack {
         if !self.threads.contains_key(&task) {
             self.thread(task, 0, "");
         }
-        let ThreadTrack { uuid: parent, number } = self.threads[&task];
-        let (name, uuid, ours) = match track {
+        self.threads[&task]
+    }
+
+    /// A track's name, the track that it hangs under unless it is the thread's own, and how the reader knows it.
+    fn describe(&mut self, track: Track, first: Name) -> (String, Option<u64>, Ours) {
+        let (task, mut ours) = (track.task(), Ours::default());
+        let (name, parent) = match track {
             Track::Calls(_) => {
-                (format!("Thread {number}"), parent, Ours { calls_of: descriptor(task, ""), ..Default::default() })
+                ours.calls_of = descriptor(task, "");
+                (format!("Thread {}", self.thread_track(task).number), None)
+            }
+            Track::Regions(_) => {
+                ours.regions_of = descriptor(task, "");
+                let ThreadTrack { uuid, number } = self.thread_track(task);
+                (format!("Thread {number} regions"), Some(uuid))
             }
             Track::Samples(_) => {
+                ours.samples_of = descriptor(task, "");
                 let kind = if first.category() == category::OVERFLOW { " Overflow" } else { "" };
-                let name = format!("Thread {number}{kind} (S) {}", task.tid);
+                let name = format!("Thread {}{kind} (S) {}", self.thread_track(task).number, task.tid);
                 // Under the thread, the UI would put it ahead of the calls.
-                let parent = self.process_tracks(Some(task.pid)).uuid;
-                let uuid = self.packets.add_track(TrackDescriptor { name: name.clone(), parent, ..Default::default() });
-                (name, uuid, Ours { samples_of: descriptor(task, ""), ..Default::default() })
+                (name, Some(self.process_tracks(Some(task.pid)).uuid))
             }
+            Track::Lane { pid, name, row } => {
+                ours.lane = Some(LaneDescriptor { pid, name: name.text().to_owned(), row });
+                (name.text().to_owned(), Some(self.process_tracks(Some(pid)).uuid))
+            }
+        };
+        (name, parent, ours)
+    }
+
+    fn open_lane(&mut self, track: Track, Edge { time, name: first, .. }: Edge) {
+        let (name, parent, ours) = self.describe(track, first);
+        let uuid = match parent {
+            Some(parent) => {
+                self.packets.add_track(TrackDescriptor { name: name.clone(), parent, ..Default::default() })
+            }
+            None => self.thread_track(track.task()).uuid,
         };
         self.last_sequence += 1;
         let clock = |id| Clock { id, timestamp: time.0, is_incremental: id == DELTA_CLOCK };
@@ -233,36 +176,17 @@ impl TraceWriter {
             ours: Some(ours.into()),
             ..Default::default()
         });
-        self.lanes.insert(
-            track,
-            Lane {
-                sequence: Sequence::new(self.last_sequence, time),
-                name,
-                parent,
-                deeper_tracks: Vec::new(),
-                is_sampled: matches!(track, Track::Samples(_)),
-            },
-        );
+        let (sequence, is_sampled) = (Sequence::new(self.last_sequence, time), matches!(track, Track::Samples(_)));
+        self.lanes.insert(track, Lane::new(sequence, name, uuid, parent.unwrap_or(uuid), is_sampled));
     }
 
-    fn slices(&mut self, track: Track, mut edges: &[Edge]) {
+    fn slices(&mut self, track: Track, edges: &[Edge], details: &[Detail]) {
         let Some(first) = edges.first() else { return };
         if !self.lanes.contains_key(&track) {
             self.open_lane(track, *first);
         }
         let lane = self.lanes.get_mut(&track).expect("it was just opened");
-        let (depth_before, edge_count) = (lane.sequence.depth, edges.len());
-        while !edges.is_empty() {
-            let step = &edges[..edges.len().min(EDGES_PER_STEP)];
-            let mut written =
-                if lane.is_sampled { 0 } else { lane.sequence.write_plain(step, &mut self.packets.slices) };
-            self.packets.send_if_full();
-            if let Some(&edge) = step.get(written) {
-                written += usize::from(lane.write_unusual(edge, &mut self.packets));
-            }
-            edges = &edges[written..];
-        }
-        self.slice_count += (edge_count + lane.sequence.depth).saturating_sub(depth_before) as u64 / 2;
+        self.slice_count += lane.write(edges, details, &mut self.workspace, &mut self.packets);
     }
 
     fn sample(&mut self, sample: &Sample<'_>) {
@@ -312,45 +236,6 @@ impl TraceWriter {
     }
 }
 
-impl Lane {
-    /// Writes an edge that the fast path stopped at, or only clears the way for it. Says whether it was written.
-    fn write_unusual(&mut self, edge: Edge, packets: &mut Packets) -> bool {
-        let sequence = &mut self.sequence;
-        if edge.turn == Turn::Begin {
-            let mut interned = InternedData::default();
-            sequence.intern(edge.name, &mut interned);
-            if !interned.event_names.is_empty() {
-                packets.add(Packet {
-                    sequence: sequence.id,
-                    sequence_flags: NEEDS_STATE,
-                    interned: Some(interned.into()),
-                    ..Default::default()
-                });
-                return false;
-            }
-        }
-        let level = sequence.depth.saturating_sub(usize::from(edge.turn != Turn::Begin));
-        let track = (level / LEVELS_PER_TRACK).checked_sub(1).map_or(0, |deeper| {
-            if deeper == self.deeper_tracks.len() {
-                let name = format!("{}, from depth {level}", self.name);
-                self.deeper_tracks.push(packets.add_track(TrackDescriptor {
-                    name,
-                    parent: self.parent,
-                    ..Default::default()
-                }));
-            }
-            self.deeper_tracks[deeper]
-        });
-        let packet = sequence.packet(edge, track);
-        if self.is_sampled {
-            packets.add(packet)
-        } else {
-            packets.add_after_slices(&packet)
-        }
-        true
-    }
-}
-
 impl Sink for TraceWriter {
     fn accept(&mut self, event: Event<'_>) {
         match event {
@@ -358,17 +243,15 @@ impl Sink for TraceWriter {
             Event::Thread { task, number, name } => self.thread(task, number, name),
             Event::ThreadEnd(task) => {
                 self.threads.remove(&task);
-                self.lanes.remove(&Track::Calls(task));
-                self.lanes.remove(&Track::Samples(task));
-                let ours = Some(Ours { thread_end: descriptor(task, ""), ..Default::default() }.into());
-                self.packets.add_after_slices(&Packet { sequence: GENERAL_SEQUENCE, ours, ..Default::default() });
+                Track::of_thread(task).iter().for_each(|track| drop(self.lanes.remove(track)));
+                self.packets.add_end(Ours { thread_end: descriptor(task, ""), ..Default::default() });
             }
             Event::ProcessEnd(pid) => {
                 self.processes.remove(&Some(pid)).iter_mut().for_each(|process| process.write_name(&mut self.packets));
-                let ours = Some(Ours { process_end: Some(ProcessDescriptor { pid }), ..Default::default() }.into());
-                self.packets.add_after_slices(&Packet { sequence: GENERAL_SEQUENCE, ours, ..Default::default() });
+                self.lanes.retain(|track, _| !track.is_lane_of(pid));
+                self.packets.add_end(Ours { process_end: Some(ProcessDescriptor { pid }), ..Default::default() });
             }
-            Event::Slices { track, edges } => self.slices(track, edges),
+            Event::Slices { track, edges, details } => self.slices(track, edges, details),
             Event::Sample(sample) => self.sample(&sample),
             // These reach the trace through the totals.
             Event::Counted { .. } | Event::Measured { .. } => {}

@@ -8,6 +8,7 @@ mod attach;
 mod cache;
 mod coverage;
 mod drain;
+mod hooks;
 mod launch;
 mod output;
 mod plans;

@@ -98,8 +98,15 @@ impl Pump {
 
     fn end_thread(&mut self, task: Task, time: Nanos) {
         if self.drain.end_thread(task, time, &mut self.sinks) {
-            self.tasks.end(task, &mut self.sinks);
+            self.forget(task, time);
         }
+    }
+
+    fn forget(&mut self, task: Task, time: Nanos) {
+        if self.tasks.is_last_of_its_process(task) {
+            self.drain.end_process(task.pid, time, &mut self.sinks);
+        }
+        self.tasks.end(task, &mut self.sinks);
     }
 
     /// Ends the threads that perf did not tell us about, and says when to do so again.
@@ -180,7 +187,7 @@ impl Pump {
             .collect();
         for task in self.tasks.all() {
             self.drain.finish(task, time, &mut self.sinks);
-            self.tasks.end(task, &mut self.sinks);
+            self.forget(task, time);
         }
         if self.has_timers && !self.has_any_joined {
             self.sinks.note("There are no stack samples: timers cannot be put in a static or setuid program. Allow perf_event_open.");

@@ -1,6 +1,7 @@
 //! One recording, from the checks before the launch to the summary.
 
 use crate::drain::{Clock, Doorbell, Drain, SharedMemory};
+use crate::hooks::{CodeMaps, switches};
 use crate::launch::{Program, Supervisor};
 use crate::output::{OVERVIEW, OutputFolder};
 use crate::plans::{Lister, Lists, PlanSource, Registry, Service};
@@ -52,10 +53,13 @@ pub fn record(
         rings => rings,
     };
     let timer_period_ns = sampling.period_ns().filter(|_| rings.is_err());
-    let service =
-        (source.is_some() || timer_period_ns.is_some()).then(|| preload(runtime, &mut command)).transpose()?;
+    let switches = switches(settings);
+    let service = (source.is_some() || timer_period_ns.is_some() || switches != 0)
+        .then(|| preload(runtime, &mut command))
+        .transpose()?;
     let mut session = Session::prepare(settings, program.name(), sampling, service, source)?;
     session.memory.arena.header.timer_period_ns.store(timer_period_ns.unwrap_or(0), Relaxed);
+    session.memory.arena.header.switches.store(switches, Relaxed);
     if program.gains_privileges() {
         session.notes.push("The program is setuid or has capabilities, so the kernel lets us neither probe nor sample it; trace a copy of its file.".into());
     }
@@ -162,13 +166,27 @@ impl<'a> Session<'a> {
         let (options, sender) = (self.sampling.options(settings, pid, start, rings.ok(), is_attached), inbox.clone());
         let observer =
             Observer::spawn(options, move |observations| drop(sender.send(Message::Observed(observations))))?;
-        let drain =
-            Drain::new(self.memory, self.clock, Arc::clone(&registry), !settings.exact, observer.handle.clone());
+        let code_maps = CodeMaps::default();
+        let drain = Drain::new(
+            self.memory,
+            self.clock,
+            Arc::clone(&registry),
+            !settings.exact,
+            observer.handle.clone(),
+            code_maps.clone(),
+        );
         let source = self.source.map(Arc::new);
         if let Some(service) = self.service {
             let sender = inbox.clone();
             let report = move |report| drop(sender.send(Message::Reported(report)));
-            service.serve(self.memory, source.clone(), Arc::clone(&registry), observer.handle.clone(), report)?;
+            service.serve(
+                self.memory,
+                source.clone(),
+                Arc::clone(&registry),
+                observer.handle.clone(),
+                code_maps,
+                report,
+            )?;
         }
         let lister = source
             .as_ref()
@@ -186,7 +204,7 @@ impl<'a> Session<'a> {
         self.notes.iter().for_each(|note| sinks.note(note));
         let mut tasks = Tasks::default();
         tasks.introduce_program(pid, &self.name, &mut sinks);
-        for tid in omnitrace_sampling::threads_of(pid).into_iter().flatten().filter(|_| is_attached) {
+        for tid in is_attached.then(|| omnitrace_sampling::threads_of(pid)).into_iter().flatten().flatten() {
             tasks.introduce(Task { pid, tid }, &mut sinks);
         }
         let pump = Pump {

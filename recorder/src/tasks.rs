@@ -176,6 +176,10 @@ impl Tasks {
         }
     }
 
+    pub fn is_last_of_its_process(&self, task: Task) -> bool {
+        self.threads.contains_key(&task) && self.processes[&task.pid].live_threads == 1
+    }
+
     pub fn has_process(&self, pid: u32) -> bool {
         self.processes.contains_key(&pid)
     }

@@ -2,7 +2,7 @@
 
 use crate::process::{self, PROCESS};
 use crate::x86_64::probe::{reserve, thread_state};
-use crate::x86_64::{read_tsc, with_signals_blocked};
+use crate::x86_64::{read_tsc, stack_pointer, with_signals_blocked};
 use crate::{modules, region_metrics, shared_memory, unwinding};
 use core::cell::Cell;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -47,14 +47,46 @@ enum Refill {
 pub extern "C" fn record(tag: u32, stack: u64) {
     let Some(arena) = process::recording() else { return };
     if [Tag::ENTRY, Tag::EXIT, Tag::HOOK_ENTRY, Tag::HOOK_EXIT].contains(&Tag(tag).kind()) {
-        for metric in RegionMetric::among(arena.header.region_metrics.load(Relaxed)) {
-            write(arena, None, region_metrics::measure(metric), Tag::new(metric as u32, Tag::MEASURE));
-        }
+        measure(arena);
     }
-    write(arena, None, stack, Tag(tag));
+    write_slowly(arena, None, stack, Tag(tag), stack);
     modules::throttle(arena.header);
 }
 
+/// Comes before each entry and exit.
+#[inline]
+pub fn measure(arena: Arena<'static>) {
+    #[cold]
+    fn write_values(arena: Arena<'static>, metrics: u32) {
+        for metric in RegionMetric::among(metrics) {
+            write_now(arena, region_metrics::measure(metric), Tag::new(metric as u32, Tag::MEASURE));
+        }
+    }
+    match arena.header.region_metrics.load(Relaxed) {
+        0 => {}
+        metrics => write_values(arena, metrics),
+    }
+}
+
+/// For a record that has no use for a time.
+#[inline(always)]
+pub fn write(arena: Arena<'static>, record: Record) {
+    match reserve(thread_state()) {
+        Some(slot) => slot.write(record),
+        None => write_slowly(arena, Some(record.ticks), record.stack, record.tag, stack_pointer()),
+    }
+}
+
+/// For a record that has a value in place of a stack pointer.
+#[inline(always)]
+pub fn write_now(arena: Arena<'static>, value: u64, tag: Tag) {
+    match reserve(thread_state()) {
+        Some(slot) => slot.write(Record { ticks: now(arena.header), stack: value, tag }),
+        None => write_slowly(arena, None, value, tag, stack_pointer()),
+    }
+}
+
+#[inline(always)]
 fn now(header: &Header) -> Ticks {
     Ticks(if header.use_kernel_clock.load(Relaxed) == 0 { read_tsc() } else { nanoseconds(ClockId::Boottime) })
 }
@@ -64,18 +96,21 @@ pub fn nanoseconds(clock: ClockId) -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
-fn write(arena: Arena<'static>, time: Option<Ticks>, stack: u64, tag: Tag) {
+/// Any wait for a chunk is recorded too, as a call from the frame at `stack`.
+#[inline(never)]
+fn write_slowly(arena: Arena<'static>, time: Option<Ticks>, value: u64, tag: Tag, stack: u64) {
     let (state, header) = (thread_state(), arena.header);
     let mut waiting_since = None;
     loop {
         if let Some(slot) = reserve(state) {
-            return slot.write(Record { ticks: time.unwrap_or_else(|| now(header)), stack, tag });
+            return slot.write(Record { ticks: time.unwrap_or_else(|| now(header)), stack: value, tag });
         }
         match with_signals_blocked(|| refill(arena, state)) {
-            Refill::Done if time.is_none() && waiting_since.is_some() => {
+            Refill::Done if tag.id() != Tag::WAIT_ID && waiting_since.is_some() => {
                 // One byte down the stack, the wait nests inside whatever frame this probe belongs to.
-                write(arena, waiting_since.take(), stack - 1, Tag::new(Tag::WAIT_ID, Tag::ENTRY));
-                write(arena, Some(now(header)), stack - 1, Tag::new(Tag::WAIT_ID, Tag::EXIT));
+                for (time, kind) in [(waiting_since.take(), Tag::ENTRY), (Some(now(header)), Tag::EXIT)] {
+                    write_slowly(arena, time, stack - 1, Tag::new(Tag::WAIT_ID, kind), stack);
+                }
             }
             Refill::Done => {}
             Refill::NoneFree => {
@@ -110,7 +145,7 @@ fn refill(arena: Arena<'static>, state: &ThreadState) -> Refill {
             // A `vfork` child borrows this thread's state. A stream under its id would end while the thread goes on.
             return Refill::Never;
         }
-        state.tid.store(rustix::thread::gettid().as_raw_pid() as u32, Relaxed);
+        state.tid.store(process::current_tid(), Relaxed);
         state.stream.store(header.last_stream.fetch_add(1, Relaxed) + 1, Relaxed);
     }
     let chunk = header.free.pop(arena.labels).or_else(|| {
@@ -124,6 +159,7 @@ fn refill(arena: Arena<'static>, state: &ThreadState) -> Refill {
     let label = &arena.labels[chunk as usize];
     label.stream.store(state.stream.load(Relaxed), Relaxed);
     label.pid.store(pid, Relaxed);
+    label.origin.store(process::ORIGIN.load(Relaxed), Relaxed);
     label.tid.store(state.tid.load(Relaxed), Relaxed);
     header.announced.push(arena.labels, chunk);
     state.cursor.store(Cursor::over(slots).0, Relaxed);

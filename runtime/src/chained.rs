@@ -1,7 +1,7 @@
 //! The functions that we define in place of another file's, and where that file's own are.
 
-use crate::dynamic_symbols;
-use crate::loader::{self, LinkMap};
+use crate::binding;
+use crate::loader::LinkMap;
 use core::ffi::CStr;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
@@ -20,31 +20,18 @@ impl Chained {
     pub fn address(&self) -> usize {
         self.address.load(Relaxed)
     }
-
-    /// The same for a function that has to work even before our first look at the loaded files.
-    pub fn address_at_any_time(&self) -> usize {
-        if self.address() == 0 {
-            update(loader::loaded_files());
-        }
-        self.address()
-    }
 }
 
 pub static FIND_FDE: Chained = Chained::new(c"_Unwind_Find_FDE");
-pub static CREATE_THREAD: Chained = Chained::new(c"pthread_create");
-pub static THREAD_MASK: Chained = Chained::new(c"pthread_sigmask");
-pub static PROCESS_MASK: Chained = Chained::new(c"sigprocmask");
 pub static ENTRY_HOOK: Chained = Chained::new(c"__cyg_profile_func_enter");
 pub static EXIT_HOOK: Chained = Chained::new(c"__cyg_profile_func_exit");
 
 /// Taking the address of one of those functions would give whichever definition comes first, so we know ourselves
 /// by a function that nobody else has.
 pub fn update(files: impl Iterator<Item = &'static LinkMap> + Clone) {
-    let is_ours = |file: &&LinkMap| dynamic_symbols::find(file, omnitrace_events::attach::FUNCTION).is_some();
+    let is_ours = |file: &&LinkMap| binding::find(file, omnitrace_events::attach::FUNCTION).is_some();
     let later = files.skip_while(|file| !is_ours(file)).filter(|file| !is_ours(file));
-    for chained in [&FIND_FDE, &CREATE_THREAD, &THREAD_MASK, &PROCESS_MASK, &ENTRY_HOOK, &EXIT_HOOK] {
-        chained
-            .address
-            .store(later.clone().find_map(|file| dynamic_symbols::find(file, chained.name)).unwrap_or(0), Relaxed);
+    for chained in [&FIND_FDE, &ENTRY_HOOK, &EXIT_HOOK] {
+        chained.address.store(later.clone().find_map(|file| binding::find(file, chained.name)).unwrap_or(0), Relaxed);
     }
 }

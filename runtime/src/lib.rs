@@ -6,16 +6,18 @@
 //!
 //! The way in: the loader's relocation runs [`loader::hook`]; the loader then calls [`loader::on_change`] before any
 //! constructor runs, which has [`connection`] fetch plans and [`patching`] apply them. From then on probes write
-//! their records themselves, and turn to [`buffer`] when a chunk is full.
+//! their records themselves, and turn to [`buffer`] when a chunk is full. At the same moment, [`hooks`] attach
+//! themselves to the libraries that they trace.
 
 #![no_std]
 
 mod attach;
+mod binding;
 mod buffer;
 mod chained;
 mod compiler_hooks;
 mod connection;
-mod dynamic_symbols;
+mod hooks;
 mod loader;
 mod modules;
 mod patching;

@@ -7,7 +7,7 @@
 use crate::connection::{self, Connection};
 use crate::shared_memory;
 use crate::x86_64::{self, imports};
-use crate::{chained, modules, process};
+use crate::{chained, hooks, modules, process};
 use core::ffi::{CStr, c_char};
 use core::iter::successors;
 use core::sync::atomic::AtomicBool;
@@ -20,7 +20,7 @@ use rustix::mm::{self, MprotectFlags};
 #[repr(C)]
 pub struct LinkMap {
     pub bias: usize,
-    name: *const c_char,
+    pub name: *const c_char,
     pub dynamic: *const [u64; 2],
     next: Option<&'static LinkMap>,
 }
@@ -103,6 +103,9 @@ pub extern "C" fn on_change() {
     }
     if modules::update(loaded_files()) && (is_new_image || process::recording().is_some()) {
         Connection::open(is_new_image).and_then(|connection| connection.probe_new_files(loaded_files()));
+        if process::recording().is_some() {
+            hooks::bind(modules::new_among(loaded_files()));
+        }
     }
     modules::release();
 }

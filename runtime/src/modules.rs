@@ -100,11 +100,17 @@ fn grow() -> Option<usize> {
     USED.try_update(Release, Relaxed, |used| (used < CAPACITY).then_some(used + 1)).ok()
 }
 
-pub fn new_ones() -> impl Iterator<Item = Module> {
+pub fn new_ones() -> impl Iterator<Item = Module> + Clone {
     entries()
         .iter()
         .filter(|entry| entry.is_new.load(Relaxed))
         .map(|entry| Module { dynamic: entry.dynamic.load(Relaxed) })
+}
+
+pub fn new_among(
+    files: impl Iterator<Item = &'static LinkMap> + Clone,
+) -> impl Iterator<Item = &'static LinkMap> + Clone {
+    new_ones().filter_map(move |module| files.clone().find(|file| file.dynamic as u64 == module.dynamic))
 }
 
 pub fn adopt(module: Module, probes: Probes) {

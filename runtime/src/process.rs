@@ -32,10 +32,16 @@ pub static PROCESS: Process =
 
 static IS_WIPED_BY_FORK: AtomicBool = AtomicBool::new(false);
 static HAS_FORK_HANDLER: AtomicBool = AtomicBool::new(false);
+/// See [`omnitrace_events::arena::Label::origin`].
+pub static ORIGIN: AtomicU32 = AtomicU32::new(0);
 static PID_NAMESPACE: AtomicU64 = AtomicU64::new(0);
 
 pub fn current_pid() -> u32 {
     rustix::process::getpid().as_raw_pid() as u32
+}
+
+pub fn current_tid() -> u32 {
+    rustix::thread::gettid().as_raw_pid() as u32
 }
 
 fn pid_namespace() -> Option<u64> {
@@ -69,6 +75,7 @@ pub fn initialise() {
 pub fn join(file: OwnedFd, offer: ArenaOffer) -> Result<(), Outcome> {
     IS_WIPED_BY_FORK.load(Relaxed).then_some(()).ok_or(Outcome::DENIED)?;
     shared_memory::map(file, offer).map_err(|_| Outcome::NO_ROOM)?;
+    ORIGIN.store(current_pid(), Relaxed);
     PID_NAMESPACE.store(pid_namespace().unwrap_or(0), Relaxed);
     start();
     Ok(())
@@ -82,6 +89,7 @@ fn start() {
 }
 
 /// The arena, if probes are to record. A forked child joins here, on its first record.
+#[inline]
 pub fn recording() -> Option<Arena<'static>> {
     let arena = arena()?;
     if PROCESS.phase.load(Acquire) == FORKED {
@@ -91,6 +99,7 @@ pub fn recording() -> Option<Arena<'static>> {
 }
 
 /// Runs on the thread that forked, which alone has a cursor into the parent's chunks.
+#[cold]
 fn after_fork() {
     let Some(arena) = arena().filter(|_| PROCESS.phase.load(Acquire) == FORKED) else { return };
     thread_state().forget_stream();

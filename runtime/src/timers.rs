@@ -2,23 +2,20 @@
 //!
 //! Such a timer never fires in a thread that waits, so it interrupts no system call.
 
+use crate::binding::{Around, Call, interpose};
 use crate::buffer::nanoseconds;
-use crate::chained::{CREATE_THREAD, Chained, PROCESS_MASK, THREAD_MASK};
-use crate::process::{self, PROCESS};
+use crate::loader::LinkMap;
+use crate::process::{self, PROCESS, current_tid};
 use crate::shared_memory;
-use crate::x86_64::sampling::{Context, return_from_signal, start_thread};
+use crate::x86_64::sampling::{Context, return_from_signal};
 use crate::x86_64::system_calls;
-use core::ptr::null_mut;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
-use omnitrace_events::plan::PAGE;
 use omnitrace_events::timer::{self, TimerSample};
-use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::time::ClockId;
 
 /// SIGURG. Programs rarely use it and by default it does nothing, so one that arrives after `exec` is harmless.
 const SIGNAL: u32 = 23;
-const ENOSYS: i32 = 38;
 
 /// Each is a thread's id above that of its timer, or zero. A timer outlives its thread and counts against
 /// `ulimit -i`, so a new thread deletes that of a dead one.
@@ -33,24 +30,17 @@ struct SignalInfo {
     overruns: u32,
 }
 
-/// What the program asked a new thread to run.
-#[repr(C)]
-pub struct ThreadStart {
-    function: usize,
-    argument: usize,
-}
-
 fn period_ns() -> Option<u64> {
     shared_memory::arena().map(|arena| arena.header.timer_period_ns.load(Relaxed)).filter(|&period_ns| period_ns != 0)
 }
 
-fn current_tid() -> u32 {
-    rustix::thread::gettid().as_raw_pid() as u32
+pub fn are_on() -> bool {
+    period_ns().is_some()
 }
 
 /// In a new program or a forked child, neither of which has timers.
 pub fn start_in_process() {
-    if period_ns().is_none() {
+    if !are_on() {
         return;
     }
     // A child keeps its parent's handler, which the program may have replaced.
@@ -63,11 +53,10 @@ pub fn start_in_process() {
     start_in_thread();
 }
 
-fn start_in_thread() {
+pub fn start_in_thread() {
+    let Some(period_ns) = period_ns() else { return };
     let (pid, tid) = (PROCESS.pid.load(Relaxed), current_tid());
-    let Some(id) = period_ns().and_then(|period_ns| system_calls::start_thread_timer(tid, SIGNAL, period_ns)) else {
-        return;
-    };
+    let Some(id) = system_calls::start_thread_timer(tid, SIGNAL, period_ns) else { return };
     system_calls::unblock(SIGNAL);
     let replace_if_dead = |old: u64| {
         (old == 0 || !system_calls::is_thread_alive(pid, (old >> 32) as u32))
@@ -78,66 +67,18 @@ fn start_in_thread() {
     }
 }
 
-/// # Safety
-/// As for the C library's.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn pthread_create(thread: usize, attributes: usize, function: usize, argument: usize) -> i32 {
-    type Create = Option<unsafe extern "C" fn(usize, usize, usize, usize) -> i32>;
-    // SAFETY: the address is null or another definition of this function. The page is new, and belongs to the new
-    // thread if there is one.
-    unsafe {
-        let Some(create) = core::mem::transmute::<usize, Create>(CREATE_THREAD.address_at_any_time()) else {
-            return ENOSYS;
-        };
-        let new_page =
-            |_| mm::mmap_anonymous(null_mut(), PAGE, ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE).ok();
-        let Some(page) = period_ns().and_then(|_| process::recording()).and_then(new_page) else {
-            return create(thread, attributes, function, argument);
-        };
-        page.cast::<ThreadStart>().write(ThreadStart { function, argument });
-        let error = create(thread, attributes, start_thread as *const () as usize, page.expose_provenance());
-        if error != 0 {
-            let _ = mm::munmap(page, PAGE);
-        }
-        error
-    }
-}
-
-/// # Safety
-/// The page is one that [`pthread_create`] made for this thread.
-pub unsafe extern "C" fn begin_thread(page: *mut ThreadStart) -> ThreadStart {
-    start_in_thread();
-    // SAFETY: by the caller's word.
-    unsafe {
-        let start = page.read();
-        let _ = mm::munmap(page.cast(), PAGE);
-        start
-    }
-}
-
 /// Programs block every signal in their workers, which would then have no samples.
-fn change_mask(chained: &Chained, how: i32, signals: usize, old: usize) -> i32 {
-    type Change = Option<extern "C" fn(i32, usize, usize) -> i32>;
-    // SAFETY: the address is null or another definition of the caller.
-    let Some(change) = (unsafe { core::mem::transmute::<usize, Change>(chained.address_at_any_time()) }) else {
-        return ENOSYS;
-    };
-    if period_ns().is_none() {
-        return change(how, signals, old);
+pub fn keep_signal_unblocked(library: &'static LinkMap) -> Option<()> {
+    fn change_mask(call: &Call) -> usize {
+        // SAFETY: both have three arguments.
+        let result = unsafe { call.forward(3) };
+        system_calls::unblock(SIGNAL);
+        result
     }
-    let result = change(how, signals, old);
-    system_calls::unblock(SIGNAL);
-    result
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn pthread_sigmask(how: i32, signals: usize, old: usize) -> i32 {
-    change_mask(&THREAD_MASK, how, signals, old)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn sigprocmask(how: i32, signals: usize, old: usize) -> i32 {
-    change_mask(&PROCESS_MASK, how, signals, old)
+    if !are_on() {
+        return Some(());
+    }
+    interpose(library, [c"pthread_sigmask", c"sigprocmask"].map(|name| (name, change_mask as Around, 0)))
 }
 
 extern "C" fn take_sample(_: i32, info: &SignalInfo, context: &Context) {

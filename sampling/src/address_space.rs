@@ -120,9 +120,7 @@ impl AddressSpace {
         {
             Code::Generated
         } else {
-            let module = files.module(&mapped.path);
-            let offset = to_file_offset
-                .wrapping_add(module.link_offset(mapped.offset..mapped.offset.saturating_add(end.0 - start.0)));
+            let (module, offset) = files.module_at(mapped);
             Code::File(module, offset)
         };
         self.mappings.insert(start, (end, code));
@@ -145,6 +143,14 @@ impl Files {
     pub fn add_trampolines(&mut self, new: Trampolines) {
         let module = self.module(&new.original_path);
         self.trampolines.insert(new.path, (module, Rc::new(new.plan)));
+    }
+
+    /// The file behind a mapping, and what to add to an address in it for a link address.
+    pub fn module_at(&mut self, mapped: &Mapping) -> (Rc<Module>, u64) {
+        let (module, addresses) = (self.module(&mapped.path), &mapped.addresses);
+        let offsets = mapped.offset..mapped.offset.saturating_add(addresses.end.0 - addresses.start.0);
+        let offset = mapped.offset.wrapping_sub(addresses.start.0).wrapping_add(module.link_offset(offsets));
+        (module, offset)
     }
 
     fn module(&mut self, path: &Path) -> Rc<Module> {

@@ -8,6 +8,7 @@
 mod address_space;
 mod interpreter;
 mod jit;
+mod locate;
 mod mappings;
 mod memory;
 mod metrics;
@@ -21,6 +22,7 @@ mod unwind;
 mod x86_64;
 
 pub use address_space::Trampolines;
+pub use locate::locate;
 pub use mappings::{Mapping, memory_maps};
 pub use observation::{Observation, Options, StackOptions};
 pub use observer::{Observer, ObserverHandle};

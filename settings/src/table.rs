@@ -142,6 +142,22 @@ settings! {
     /// What to measure in each timed call, for the profile.
     components: Vec<Component>, ["TIMEMORY_COMPONENTS"], [Run, Instrument] "timemory-components" "";
 
+    ["Threads"]
+    /// Trace the creation of threads, and their lives.
+    trace_threads: bool = "on", ["TRACE_THREADS"], RECORDERS "trace-threads" "";
+    /// Trace joins.
+    trace_thread_join: bool = "on", ["TRACE_THREAD_JOIN"], RECORDERS "trace-thread-join" "";
+    /// Trace waits at barriers.
+    trace_thread_barriers: bool = "on", ["TRACE_THREAD_BARRIERS"], RECORDERS "trace-thread-barriers" "";
+    /// Trace waits for condition variables.
+    trace_thread_condition_waits: bool = "on", ["TRACE_THREAD_CONDITION_WAITS"], RECORDERS "trace-thread-condition-waits" "";
+    /// Trace mutexes.
+    trace_thread_locks: bool = "off", ["TRACE_THREAD_LOCKS"], RECORDERS "trace-thread-locks" "";
+    /// Trace read-write locks.
+    trace_thread_rw_locks: bool = "off", ["TRACE_THREAD_RW_LOCKS"], RECORDERS "trace-thread-rw-locks" "";
+    /// Trace spin locks.
+    trace_thread_spin_locks: bool = "off", ["TRACE_THREAD_SPIN_LOCKS"], RECORDERS "trace-thread-spin-locks" "";
+
     ["Selection"]
     /// Leave out functions with fewer instructions; 0 takes every function. Without a limit, only those with fewer
     /// than 64 instructions, no loop and no call are left out.

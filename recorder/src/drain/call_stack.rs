@@ -7,8 +7,10 @@ use super::clock::Clock;
 use super::roomy_vec::RoomyVec;
 use super::subjects::{State, Subject, Subjects};
 use super::x86_64::prefetch_for_writing;
+use omnitrace_apis::Decoders;
+use omnitrace_events::message::Part;
 use omnitrace_events::record::{Record, Slot, Tag};
-use omnitrace_events::{Edge, Name, Nanos, Turn};
+use omnitrace_events::{Detail, Edge, Name, Nanos, Turn};
 
 /// A stack pointer that is further than this above every frame is on another stack: a signal's or a coroutine's.
 const SAME_STACK_BYTES: u64 = 256 << 10;
@@ -21,6 +23,8 @@ const INLINE_LEVELS: u64 = 15;
 /// How far to look for the frame that a hook's exit belongs to.
 const MOST_ABANDONED_FRAMES: usize = 4096;
 
+const ABOVE_EVERY_STACK: u64 = 1 << 60;
+
 pub type Edges = RoomyVec<Edge>;
 
 /// The thread's core has the records, and clearing their tags takes them over. That is started this far ahead.
@@ -30,8 +34,10 @@ const SLOTS_AHEAD: usize = 96;
 pub struct Context {
     pub clock: Clock,
     pub subjects: Subjects,
+    pub decoders: Decoders,
     /// The output.
     pub edges: Edges,
+    pub details: Vec<Detail>,
 }
 
 #[derive(Clone, Copy)]
@@ -59,12 +65,15 @@ impl CallStack {
         self.frames.len()
     }
 
-    /// Takes the records out of `slots` up to the first that is empty, and returns how many there were.
+    /// Takes the records out of `slots` up to the first that is empty or a message's, and returns how many there were.
     pub fn consume(&mut self, slots: &[Slot], context: &mut Context) -> usize {
         let mut taken = 0;
         loop {
             taken += self.consume_plain(&slots[taken..], context);
-            let Some(record) = slots.get(taken).and_then(Slot::read) else { return taken };
+            let Some(record) = slots.get(taken).and_then(Slot::read).filter(|&record| Part::of(record).is_none())
+            else {
+                return taken;
+            };
             slots[taken].clear();
             taken += 1;
             self.time = self.time.max(context.clock.conversion().nanos(record.ticks));
@@ -76,7 +85,7 @@ impl CallStack {
     /// returns. It has no branch on which of the two a record is, as a varied call tree would make that unpredictable.
     #[inline(never)]
     fn consume_plain(&mut self, slots: &[Slot], context: &mut Context) -> usize {
-        let Context { clock, subjects, edges } = context;
+        let Context { clock, subjects, edges, .. } = context;
         let Some(&filler) = self.frames.get(self.plain_above) else { return 0 };
         let (conversion, mut time, by_id) = (clock.conversion(), self.time, subjects.by_id());
         let (depth_before, edges_before) = (self.frames.len, edges.len);
@@ -145,11 +154,7 @@ impl CallStack {
                 );
             }
             // The exit hook may be called after the frame is gone, so only the id tells which ends.
-            Tag::HOOK_EXIT => {
-                let innermost =
-                    self.frames.iter().rev().take(MOST_ABANDONED_FRAMES).position(|frame| frame.id == record.tag.id());
-                innermost.into_iter().for_each(|above| self.end_from(self.frames.len() - 1 - above, Turn::End, edges));
-            }
+            Tag::HOOK_EXIT => _ = self.end_innermost(|frame| frame.id == record.tag.id(), edges),
             Tag::RESUME => self.resume(record.stack, record.tag.id(), edges),
             Tag::HIT => drop(subjects.count(record.tag.id())),
             _ => subjects.damaged_records += 1,
@@ -158,12 +163,38 @@ impl CallStack {
 
     fn begin(&mut self, stack: u64, id: u32, subjects: &mut Subjects, edges: &mut Edges) {
         let Some(name) = subjects.count(id) else { return };
-        if self.frames.last().is_some_and(|top| top.stack <= stack) {
+        self.push(Frame { stack, name, id }, edges);
+    }
+
+    /// A call that a hook tells of takes a place just below the innermost frame, wherever the hook itself runs.
+    /// Returns the index of its edge.
+    pub fn begin_call(&mut self, api: u8, name: Name, edges: &mut Edges) -> usize {
+        let stack = self.frames.last().map_or(ABOVE_EVERY_STACK, |top| top.stack.saturating_sub(1));
+        self.push(Frame { stack, name, id: Tag::ID_LIMIT + u32::from(api) }, edges);
+        edges.len() - 1
+    }
+
+    /// Ends the API's innermost call, or its innermost with that name. Returns the index of its edge.
+    pub fn end_call(&mut self, api: u8, name: Option<Name>, edges: &mut Edges) -> Option<usize> {
+        let is_meant =
+            |frame: &Frame| frame.id == Tag::ID_LIMIT + u32::from(api) && name.is_none_or(|name| name == frame.name);
+        self.end_innermost(is_meant, edges)
+    }
+
+    fn end_innermost(&mut self, is_meant: impl Fn(&Frame) -> bool, edges: &mut Edges) -> Option<usize> {
+        let above = self.frames.iter().rev().take(MOST_ABANDONED_FRAMES).position(is_meant)?;
+        let edge = edges.len() + above;
+        self.end_from(self.frames.len() - 1 - above, Turn::End, edges);
+        Some(edge)
+    }
+
+    fn push(&mut self, frame: Frame, edges: &mut Edges) {
+        if self.frames.last().is_some_and(|top| top.stack <= frame.stack) {
             self.switches.push(self.frames.len());
             self.plain_above = self.frames.len();
         }
-        self.frames.push(Frame { stack, name, id });
-        edges.push(Edge { time: self.time, name, turn: Turn::Begin });
+        self.frames.push(frame);
+        edges.push(Edge { time: self.time, name: frame.name, turn: Turn::Begin });
     }
 
     /// The depth of the outermost frame below `limit`, on the innermost stack where that frame `is_meant`.

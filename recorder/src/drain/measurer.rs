@@ -2,7 +2,7 @@
 
 use super::call_stack::{CallStack, Context};
 use omnitrace_events::record::{Record, Slot, Tag};
-use omnitrace_events::{Edge, Event, Name, Nanos, RegionMetric, Sink, Task, category};
+use omnitrace_events::{Edge, Event, Name, Nanos, RegionMetric, Sink, Task, Track, category};
 
 struct Series {
     metric: RegionMetric,
@@ -55,7 +55,7 @@ impl Measurer {
     pub fn send(&mut self, task: Task, edges: &[Edge], sink: &mut impl Sink) {
         self.catch_up(edges);
         for series in &mut self.0 {
-            sink.accept(Event::Measured { task, metric: series.name, edges: &series.edges });
+            sink.accept(Event::Measured { track: Track::Calls(task), metric: series.name, edges: &series.edges });
             series.edges.clear();
         }
     }

@@ -1,11 +1,13 @@
 //! From the records in shared memory to slices.
 //!
 //! The `pool` hands out chunks. Each thread's `stream` reads its own in order, and its `call_stack` matches entries
-//! with exits, with times from the `clock` and names from `subjects`. The `throttle` watches the rate.
+//! with exits, with times from the `clock` and names from `subjects`. The `throttle` watches the rate. Hooks'
+//! `messages` go to their decoders.
 
 mod call_stack;
 mod clock;
 mod measurer;
+mod messages;
 mod pool;
 mod roomy_vec;
 mod shared_memory;
@@ -18,8 +20,10 @@ pub use clock::Clock;
 pub use shared_memory::{Doorbell, SharedMemory};
 
 use crate::coverage::Block;
+use crate::hooks::CodeMaps;
 use crate::plans::Registry;
 use call_stack::{Context, Edges};
+use omnitrace_apis::Decoders;
 use omnitrace_events::{Event, Nanos, Sink, Task, timer};
 use omnitrace_sampling::ObserverHandle;
 use pool::Pool;
@@ -46,6 +50,7 @@ pub struct Drain {
     throttle: Option<Throttle>,
     /// It gets the timers' samples.
     observer: ObserverHandle,
+    code_maps: CodeMaps,
 }
 
 impl Drain {
@@ -55,8 +60,10 @@ impl Drain {
         registry: Arc<Registry>,
         may_throttle: bool,
         observer: ObserverHandle,
+        code_maps: CodeMaps,
     ) -> Self {
-        let context = Context { clock, subjects: Subjects::new(registry), edges: Edges::default() };
+        let (subjects, decoders) = (Subjects::new(registry), Decoders::new(code_maps.locator()));
+        let context = Context { clock, subjects, decoders, edges: Edges::default(), details: Vec::new() };
         Self {
             memory,
             pool: Pool::new(memory.arena),
@@ -64,13 +71,15 @@ impl Drain {
             context,
             throttle: may_throttle.then(Throttle::default),
             observer,
+            code_maps,
         }
     }
 
     /// Takes note of the chunks that threads have started. `introduce` is told of each new thread before its slices.
     pub fn collect<S: Sink>(&mut self, sink: &mut S, mut introduce: impl FnMut(Task, &mut S)) {
         self.context.clock.synchronise();
-        for (chunk, task, id) in self.pool.take_announced() {
+        for (chunk, sender, id) in self.pool.take_announced() {
+            let task = sender.task;
             if id == timer::STREAM {
                 let (sample, stack) = shared_memory::take_timer_sample(self.pool.chunk(chunk));
                 introduce(Task { pid: sample.pid, tid: sample.tid }, sink);
@@ -84,7 +93,7 @@ impl Drain {
             }
             let stream = self.streams.entry(task).or_insert_with(|| {
                 introduce(task, sink);
-                Stream::new(id, self.memory.arena.header.region_metrics.load(Relaxed))
+                Stream::new(id, sender, self.memory.arena.header.region_metrics.load(Relaxed))
             });
             stream.push(chunk);
         }
@@ -100,6 +109,7 @@ impl Drain {
             chunks += self.read_stream(task, sink);
         }
         self.pool.refill(self.streams.len());
+        self.context.decoders.settle(sink);
         chunks >= pool::CHUNKS_PER_WAKE
     }
 
@@ -110,7 +120,7 @@ impl Drain {
             let has_more = stream.read_chunk(&mut self.pool, &mut self.context);
             // A thread's first records say nothing about how long it took to make them.
             let elapsed_ns = if since == Nanos(0) { 0 } else { stream.stack.time.since(since) };
-            stream.send(task, &mut self.context.edges, sink);
+            stream.send(&mut self.context, sink);
             self.consider_throttling(elapsed_ns, sink);
             chunks += 1;
             if !has_more {
@@ -121,7 +131,7 @@ impl Drain {
     }
 
     fn consider_throttling(&mut self, elapsed_ns: u64, sink: &mut impl Sink) {
-        let Context { subjects, edges, .. } = &mut self.context;
+        let subjects = &mut self.context.subjects;
         let Some(throttle) = &mut self.throttle else { return };
         let ids = throttle.choose(elapsed_ns, subjects, self.memory.arena.header);
         if ids.is_empty() {
@@ -130,9 +140,10 @@ impl Drain {
         for name in ids.iter().filter_map(|&id| subjects.silence(id)) {
             sink.accept(Event::Throttled { name, time: omnitrace_sampling::now() });
         }
-        for (&task, stream) in &mut self.streams {
+        for stream in self.streams.values_mut() {
+            let Context { subjects, edges, .. } = &mut self.context;
             stream.stack.give_up_on(|id| subjects.is_silenced(id), edges);
-            stream.send(task, edges, sink);
+            stream.send(&mut self.context, sink);
         }
     }
 
@@ -154,7 +165,8 @@ impl Drain {
         self.read_stream(task, sink);
         if let Some(stream) = self.streams.get_mut(&task).filter(|stream| stream.stack.time <= time) {
             stream.stack.end_all(time, &mut self.context.edges);
-            stream.send(task, &mut self.context.edges, sink);
+            stream.send(&mut self.context, sink);
+            self.context.decoders.end_thread(task, time, sink);
         }
     }
 
@@ -164,8 +176,15 @@ impl Drain {
         self.read_stream(task, sink);
         if let Some(mut stream) = self.streams.remove(&task) {
             stream.finish(time, &mut self.pool, &mut self.context);
-            stream.send(task, &mut self.context.edges, sink);
+            stream.send(&mut self.context, sink);
+            self.context.decoders.end_thread(task, stream.stack.time, sink);
         }
+    }
+
+    /// All its threads have been finished.
+    pub fn end_process(&mut self, pid: u32, time: Nanos, sink: &mut impl Sink) {
+        self.context.decoders.end_process(pid, time, sink);
+        self.code_maps.forget(pid);
     }
 
     /// Tells the processes that are still running to stop recording.

@@ -1,6 +1,7 @@
 //! The recorder's book-keeping of chunks. It trusts nothing that it reads from shared memory.
 
 use super::shared_memory::wake_all;
+use omnitrace_apis::Sender;
 use omnitrace_events::Task;
 use omnitrace_events::arena::{Arena, Chunk};
 use std::sync::atomic::Ordering::Relaxed;
@@ -43,7 +44,7 @@ impl<'a> Pool<'a> {
     }
 
     /// The chunks that threads have started since the last call, oldest first, each with its thread and stream.
-    pub fn take_announced(&mut self) -> Vec<(u32, Task, u32)> {
+    pub fn take_announced(&mut self) -> Vec<(u32, Sender, u32)> {
         let mut announced = Vec::new();
         for chunk in self.arena.header.announced.take_all(self.arena.labels) {
             let (state, label) = (&mut self.states[chunk as usize], &self.arena.labels[chunk as usize]);
@@ -51,11 +52,8 @@ impl<'a> Pool<'a> {
                 break;
             }
             *state = State::Taken;
-            announced.push((
-                chunk,
-                Task { pid: label.pid.load(Relaxed), tid: label.tid.load(Relaxed) },
-                label.stream.load(Relaxed),
-            ));
+            let task = Task { pid: label.pid.load(Relaxed), tid: label.tid.load(Relaxed) };
+            announced.push((chunk, Sender { task, origin: label.origin.load(Relaxed) }, label.stream.load(Relaxed)));
         }
         announced.reverse();
         announced

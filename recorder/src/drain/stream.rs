@@ -3,12 +3,14 @@
 //! A probe reserves its slot and then fills it, and a signal handler can run in between. That leaves a *hole* with
 //! the handler's records after it. The hole's record belongs after those, and may come much later or never.
 
-use super::call_stack::{CallStack, Context, Edges};
+use super::call_stack::{CallStack, Context};
 use super::measurer::Measurer;
+use super::messages::Messages;
 use super::pool::Pool;
+use omnitrace_apis::Sender;
 use omnitrace_events::arena::SLOTS_PER_CHUNK;
 use omnitrace_events::record::Slot;
-use omnitrace_events::{Event, Nanos, Sink, Task, Track};
+use omnitrace_events::{Event, Nanos, Sink, Track};
 use std::collections::VecDeque;
 
 /// How many holes in a row are looked past: one for each signal handler that interrupts another's first probe.
@@ -25,6 +27,7 @@ pub struct Stream {
     pub id: u32,
     pub stack: CallStack,
     measurer: Measurer,
+    messages: Messages,
     chunks: VecDeque<u32>,
     /// The next slot of the first chunk.
     next: usize,
@@ -35,11 +38,12 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn new(id: u32, metric_bits: u32) -> Self {
+    pub fn new(id: u32, sender: Sender, metric_bits: u32) -> Self {
         Self {
             id,
             stack: CallStack::default(),
             measurer: Measurer::new(metric_bits),
+            messages: Messages::new(sender),
             chunks: VecDeque::new(),
             next: 0,
             holes: Vec::new(),
@@ -79,7 +83,7 @@ impl Stream {
             self.fill_holes(pool, context);
             if is_written {
                 let end = if self.holes.is_empty() { SLOTS_PER_CHUNK } else { self.next + 1 };
-                self.next += self.measurer.consume(&mut self.stack, &slots[self.next..end], context);
+                self.next += self.consume(&slots[self.next..end], context);
             } else {
                 self.holes.push(Hole { chunk, slot: self.next, depth: self.stack.depth() });
                 self.next += 1;
@@ -93,15 +97,25 @@ impl Stream {
         !self.chunks.is_empty()
     }
 
+    /// Takes the records out of `slots` up to the first that is empty, and returns how many there were.
+    fn consume(&mut self, slots: &[Slot], context: &mut Context) -> usize {
+        let mut taken = 0;
+        loop {
+            taken += self.measurer.consume(&mut self.stack, &slots[taken..], context);
+            match self.messages.consume(&mut self.stack, &slots[taken..], context) {
+                0 => return taken,
+                more => taken += more,
+            }
+        }
+    }
+
     fn fill_holes(&mut self, pool: &mut Pool<'_>, context: &mut Context) {
         // A handler that left by `longjmp` leaves its hole for good, and the holes before it are no likelier.
         let mut index = self.holes.len();
         while index > self.holes.len().saturating_sub(MOST_NESTED_HOLES) {
             index -= 1;
             let Hole { chunk, slot, depth } = self.holes[index];
-            if self.stack.depth() <= depth
-                && self.measurer.consume(&mut self.stack, &pool.chunk(chunk)[slot..=slot], context) == 1
-            {
+            if self.stack.depth() <= depth && self.consume(&pool.chunk(chunk)[slot..=slot], context) == 1 {
                 self.holes.remove(index);
                 self.unpin(chunk, pool);
             }
@@ -118,18 +132,20 @@ impl Stream {
     }
 
     /// Passes on the edges that this stream has just made.
-    pub fn send(&mut self, task: Task, edges: &mut Edges, sink: &mut impl Sink) {
-        let edges = edges.take();
+    pub fn send(&mut self, context: &mut Context, sink: &mut impl Sink) {
+        let (task, edges) = (self.messages.sender.task, context.edges.take());
         if !edges.is_empty() {
-            sink.accept(Event::Slices { track: Track::Calls(task), edges });
+            sink.accept(Event::Slices { track: Track::Calls(task), edges, details: &context.details });
+            context.details.clear();
             self.measurer.send(task, edges, sink);
         }
+        context.decoders.send_regions(task, sink);
     }
 
     /// The thread is gone, and all that it wrote has been read.
     pub fn finish(&mut self, time: Nanos, pool: &mut Pool<'_>, context: &mut Context) {
-        for Hole { chunk, slot, .. } in self.holes.drain(..) {
-            self.measurer.consume(&mut self.stack, &pool.chunk(chunk)[slot..=slot], context);
+        for Hole { chunk, slot, .. } in std::mem::take(&mut self.holes) {
+            self.consume(&pool.chunk(chunk)[slot..=slot], context);
         }
         self.stack.end_all(time, &mut context.edges);
         pool.pinned -= self.pinned.len();

@@ -107,7 +107,7 @@ impl Subjects {
     }
 
     pub fn is_silenced(&self, id: u32) -> bool {
-        self.by_id[id as usize].state == State::Silenced
+        self.by_id.get(id as usize).is_some_and(|subject| subject.state == State::Silenced)
     }
 
     /// Every block that was probed for coverage, whether it ran or not.

@@ -4,6 +4,7 @@ use super::disk_cache::identity;
 use super::registry::{LoadedPlan, Registry};
 use super::source::PlanSource;
 use crate::drain::SharedMemory;
+use crate::hooks::CodeMaps;
 use anyhow::{Result, ensure};
 use bytemuck::Pod;
 use omnitrace_elf::{Image, MappedFile};
@@ -54,6 +55,7 @@ struct Server {
     source: Option<Arc<PlanSource>>,
     registry: Arc<Registry>,
     observer: ObserverHandle,
+    code_maps: CodeMaps,
     report: Box<dyn Fn(Report) + Send + Sync>,
     files: Mutex<FxHashMap<FileKey, Known>>,
 }
@@ -81,6 +83,7 @@ impl Service {
         source: Option<Arc<PlanSource>>,
         registry: Arc<Registry>,
         observer: ObserverHandle,
+        code_maps: CodeMaps,
         report: impl Fn(Report) + Send + Sync + 'static,
     ) -> io::Result<()> {
         let server = Arc::new(Server {
@@ -89,6 +92,7 @@ impl Service {
             source,
             registry,
             observer,
+            code_maps,
             report: Box::new(report),
             files: Mutex::default(),
         });
@@ -151,6 +155,7 @@ impl Server {
             }
         });
         let maps = maps.ok()?;
+        self.code_maps.set(pid, &maps);
         self.observer.set_mappings(pid, maps.clone());
         for (index, &module) in modules.iter().enumerate() {
             let mapping = maps

@@ -3,7 +3,7 @@
 //! While that is merely slower than we are, we wait for it. Once it stalls, the program must not be made to wait
 //! too, so new slices are dropped, and counted, until it recovers.
 
-use omnitrace_events::{Edge, Event, Sink, Track, Turn};
+use omnitrace_events::{Batch, Detail, Edge, Event, Sink, Track, Turn, detailed};
 use omnitrace_perfetto::TraceWriter;
 use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};
@@ -36,19 +36,19 @@ impl Backpressure {
         }
     }
 
-    fn drop_new_slices(&mut self, track: Track, edges: &[Edge]) -> Vec<Edge> {
+    fn drop_new_slices(&mut self, track: Track, edges: &[Edge], details: &[Detail]) -> Batch {
         let mut depth = self.dropped_depths.remove(&track).unwrap_or(0);
-        let is_kept = |edge: &&Edge| {
-            let is_dropped = depth > 0 || self.is_stalled && edge.turn == Turn::Begin;
-            if is_dropped && edge.turn == Turn::Begin {
+        let mut kept = Batch::default();
+        for (edge, details) in detailed(edges, details) {
+            if depth == 0 && !(self.is_stalled && edge.turn == Turn::Begin) {
+                kept.push(edge).copy(details);
+            } else if edge.turn == Turn::Begin {
                 depth += 1;
                 self.dropped_slices += 1;
-            } else if is_dropped {
+            } else {
                 depth -= 1;
             }
-            !is_dropped
-        };
-        let kept = edges.iter().filter(is_kept).copied().collect();
+        }
         self.dropped_depths.extend((depth > 0).then_some((track, depth)));
         kept
     }
@@ -56,11 +56,10 @@ impl Backpressure {
 
 impl Sink for Backpressure {
     fn accept(&mut self, event: Event<'_>) {
-        if let Event::Slices { track, edges } = event {
+        if let Event::Slices { track, edges, details } = event {
             self.wait_for_room();
             if self.is_stalled || self.dropped_depths.contains_key(&track) {
-                let edges = &self.drop_new_slices(track, edges);
-                return self.writer.accept(Event::Slices { track, edges });
+                return self.drop_new_slices(track, edges, details).send(track, &mut self.writer);
             }
         }
         self.writer.accept(event);

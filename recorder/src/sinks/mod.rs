@@ -47,9 +47,7 @@ impl Sinks {
     }
 
     pub fn note(&mut self, text: &str) {
-        if !self.profile.notes.iter().any(|known| known == text) {
-            self.accept(Event::Note { time: omnitrace_sampling::now(), text });
-        }
+        self.accept(Event::Note { time: omnitrace_sampling::now(), text });
     }
 
     /// Sends everything up to `now` on its way to the disk.
@@ -109,21 +107,24 @@ impl Sinks {
 
 impl Sink for Sinks {
     fn accept(&mut self, event: Event<'_>) {
+        if matches!(event, Event::Note { text, .. } if self.profile.notes.iter().any(|known| known == text)) {
+            return;
+        }
         self.profiler.accept(event);
         self.profile.accept(event);
         match (event, &mut self.volume) {
-            (Event::Slices { track, edges }, Some(volume)) => return volume.admit(track, edges, &mut self.timeline),
+            (Event::Slices { track, edges, details }, Some(volume)) => {
+                return volume.admit(track, edges, details, &mut self.timeline);
+            }
             (Event::Sample(sample), _) => {
                 sample.stack.iter().for_each(|&frame| *self.sampled.entry(frame.function()) = Some(frame));
                 self.sample_slices.add(&sample, &mut self.timeline);
             }
             (Event::Counted { .. } | Event::Measured { .. }, _) => return,
-            (Event::ThreadEnd(task), volume) => {
-                self.sample_slices.end_thread(task, &mut self.timeline);
-                volume.iter_mut().for_each(|volume| volume.thinner.end_thread(task));
-            }
+            (Event::ThreadEnd(task), _) => self.sample_slices.end_thread(task, &mut self.timeline),
             _ => {}
         }
+        self.volume.iter_mut().for_each(|volume| volume.thinner.end_tracks(event));
         self.timeline.accept(event);
     }
 }

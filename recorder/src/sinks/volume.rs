@@ -1,7 +1,7 @@
 //! Holds the timeline to a rate, by steering the thinner's threshold.
 
 use omnitrace_analysis::{Durations, Thinner};
-use omnitrace_events::{Edge, Nanos, Sink, Track, category};
+use omnitrace_events::{Detail, Edge, Nanos, Sink, Track, category};
 
 /// Of the slice budget, two fifths may be spent at once, so that a short run is whole. The rest is earned over this
 /// many seconds, and a longer run goes on at that rate.
@@ -34,9 +34,9 @@ impl Volume {
         }
     }
 
-    pub fn admit(&mut self, track: Track, edges: &[Edge], sink: &mut dyn Sink) {
+    pub fn admit(&mut self, track: Track, edges: &[Edge], details: &[Detail], sink: &mut dyn Sink) {
         let Some(last) = edges.last() else { return };
-        self.thinner.thin(track, edges, sink);
+        self.thinner.thin(track, edges, details, sink);
         let (seen, window_ns) = (self.thinner.kept + self.thinner.left_out, last.time.since(self.window_start));
         if seen - self.seen_before_window < WINDOW_SLICES && window_ns < WINDOW_NS {
             return;

@@ -5,6 +5,7 @@ mod memory_functions;
 pub mod probe;
 pub mod sampling;
 pub mod system_calls;
+pub mod thunks;
 
 pub use system_calls::{peer_pid, with_signals_blocked};
 
@@ -19,6 +20,14 @@ pub fn trap() -> ! {
 pub fn read_tsc() -> u64 {
     // SAFETY: every x86-64 processor has the instruction.
     unsafe { core::arch::x86_64::_rdtsc() }
+}
+
+#[inline(always)]
+pub fn stack_pointer() -> u64 {
+    let pointer;
+    // SAFETY: it only copies a register.
+    unsafe { asm!("mov {}, rsp", out(reg) pointer, options(nostack, nomem, preserves_flags)) };
+    pointer
 }
 
 /// A `jmp` over the rest of a probe of `len` bytes.

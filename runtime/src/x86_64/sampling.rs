@@ -27,8 +27,8 @@ pub extern "C" fn return_from_signal() {
     naked_asm!("mov rax, 15", "syscall")
 }
 
-/// Calls [`crate::timers::begin_thread`], then jumps to the thread's own function, so as to leave no frame.
+/// Calls [`crate::hooks::begin_thread`], then jumps to the thread's own function, so as to leave no frame.
 #[unsafe(naked)]
 pub extern "C" fn start_thread() {
-    naked_asm!(".cfi_startproc", "push rax", ".cfi_adjust_cfa_offset 8", "call {}", "pop rcx", ".cfi_adjust_cfa_offset -8", "mov rdi, rdx", "jmp rax", ".cfi_endproc", sym crate::timers::begin_thread)
+    naked_asm!(".cfi_startproc", "push rax", ".cfi_adjust_cfa_offset 8", "call {}", "pop rcx", ".cfi_adjust_cfa_offset -8", "mov rdi, rdx", "jmp rax", ".cfi_endproc", sym crate::hooks::begin_thread)
 }

@@ -6,6 +6,7 @@ const RT_SIGACTION: usize = 13;
 const RT_SIGPROCMASK: usize = 14;
 const GETSOCKOPT: usize = 55;
 const GETRUSAGE: usize = 98;
+const FUTEX: usize = 202;
 const TIMER_CREATE: usize = 222;
 const TIMER_SETTIME: usize = 223;
 const TIMER_DELETE: usize = 226;
@@ -96,6 +97,14 @@ pub unsafe fn copy_readable(tid: u32, from: usize, to: *mut u8, len: usize) -> u
     let (mut local, mut remote) = ([to.expose_provenance(), len], [from, len]);
     // SAFETY: by the caller's word.
     unsafe { call(PROCESS_VM_READV, [tid as usize, at(&mut local), 1, at(&mut remote), 1]).max(0) as usize }
+}
+
+/// Whether the aligned word at `address` can be written to.
+pub fn is_writable(address: usize) -> bool {
+    const WAKE_OP_PRIVATE: usize = 5 | 128;
+    const ADD_ZERO: usize = 1 << 28;
+    // SAFETY: the kernel adds nothing to the word, atomically, and nobody waits on either.
+    unsafe { call(FUTEX, [at(&mut 0u32), WAKE_OP_PRIVATE, 0, 0, address, ADD_ZERO]) >= 0 }
 }
 
 pub struct Usage {

@@ -75,7 +75,7 @@ impl Trace {
     pub fn for_each_edge(&self, mut take: impl FnMut(&'static str, Turn)) {
         let mut names = omnitrace_events::NameTable::<Option<Option<&str>>>::default();
         self.replay(|event| {
-            let Event::Slices { track: Track::Calls(_), edges } = event else { return };
+            let Event::Slices { track: Track::Calls(_), edges, .. } = event else { return };
             for edge in edges {
                 let name = names
                     .entry(edge.name)

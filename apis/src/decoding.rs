@@ -1,0 +1,139 @@
+//! Hands each message to its process's decoder for that API.
+
+use crate::{Api, Locator, Timeline, regions, threads};
+use bytemuck::Pod;
+use omnitrace_events::message::{Head, Phase};
+use omnitrace_events::{Nanos, Sink, Task};
+use rustc_hash::FxHashMap;
+
+type Constructor = fn() -> Box<dyn Decoder>;
+
+fn boxed<D: Decoder + Default + 'static>() -> Box<dyn Decoder> {
+    Box::<D>::default()
+}
+
+const DECODERS: &[(Api, Constructor)] = &[
+    (Api::Note, boxed::<NoteDecoder>),
+    (Api::Regions, boxed::<regions::RegionDecoder>),
+    (Api::Threads, boxed::<threads::ThreadDecoder>),
+];
+
+/// The program can write over its buffers, so none of this can be trusted.
+#[derive(Clone, Copy)]
+pub struct Message<'a> {
+    pub phase: Phase,
+    pub operation: u16,
+    /// It has 48 bits, which is enough for an address.
+    pub value: u64,
+    pub payload: &'a [u8],
+}
+
+impl<'a> Message<'a> {
+    /// The start of the payload as a `T`, and what follows it.
+    pub fn split<T: Pod>(&self) -> Option<(T, &'a [u8])> {
+        let (start, rest) = self.payload.split_at_checked(size_of::<T>())?;
+        Some((bytemuck::pod_read_unaligned(start), rest))
+    }
+
+    pub fn read<T: Pod>(&self) -> Option<T> {
+        Some(self.split()?.0)
+    }
+}
+
+/// One process's use of one API. Each thread's messages come in order, but there is no order between threads.
+pub trait Decoder: Send {
+    /// `None` if the message makes no sense.
+    fn decode(&mut self, message: Message<'_>, timeline: &mut Timeline) -> Option<()>;
+
+    /// Ends a round of reading. By now, whatever any thread sent before a message of the previous round has been
+    /// decoded. It is called twice when the process has ended.
+    fn settle(&mut self, _timeline: &mut Timeline) {}
+}
+
+#[derive(Default)]
+struct NoteDecoder;
+
+impl Decoder for NoteDecoder {
+    fn decode(&mut self, message: Message<'_>, timeline: &mut Timeline) -> Option<()> {
+        timeline.note(String::from_utf8_lossy(message.payload).into_owned());
+        Some(())
+    }
+}
+
+struct Process {
+    /// By [`Api`].
+    decoders: [Option<Box<dyn Decoder>>; DECODERS.len()],
+    timeline: Timeline,
+}
+
+impl Process {
+    fn settle(&mut self) {
+        self.decoders.iter_mut().flatten().for_each(|decoder| decoder.settle(&mut self.timeline));
+    }
+}
+
+/// Who sent a message.
+#[derive(Clone, Copy)]
+pub struct Sender {
+    pub task: Task,
+    /// See [`omnitrace_events::arena::Label::origin`].
+    pub origin: u32,
+}
+
+pub struct Decoders {
+    processes: FxHashMap<u32, Process>,
+    locator: Locator,
+}
+
+impl Decoders {
+    pub fn new(locator: Locator) -> Self {
+        Self { processes: FxHashMap::default(), locator }
+    }
+
+    /// The caller has to carry out the timeline's [`Timeline::steps`], and to call [`Self::send_regions`] before it
+    /// turns to another thread. `None` for a message that makes no sense.
+    pub fn decode(&mut self, sender: Sender, time: Nanos, head: Head, value: u64, payload: &[u8]) -> Option<&Timeline> {
+        let Process { decoders, timeline } = self.processes.entry(sender.task.pid).or_insert_with(|| Process {
+            decoders: Default::default(),
+            timeline: Timeline::new(sender, self.locator.clone()),
+        });
+        let decoder = decoders.get_mut(usize::from(head.api))?;
+        if decoder.is_none() {
+            *decoder = DECODERS.iter().find(|(api, _)| *api as u8 == head.api).map(|(_, new)| new());
+        }
+        timeline.start_message(sender, time);
+        let message = Message { phase: head.phase, operation: head.operation, value, payload };
+        decoder.as_mut()?.decode(message, timeline)?;
+        Some(timeline)
+    }
+
+    pub fn send_regions(&mut self, task: Task, sink: &mut dyn Sink) {
+        if let Some(process) = self.processes.get_mut(&task.pid) {
+            process.timeline.regions.send(task, sink);
+        }
+    }
+
+    pub fn end_thread(&mut self, task: Task, time: Nanos, sink: &mut dyn Sink) {
+        if let Some(process) = self.processes.get_mut(&task.pid) {
+            process.timeline.regions.end_all(task.tid, time);
+            process.timeline.regions.send(task, sink);
+        }
+    }
+
+    /// Every thread's records have been read once more.
+    pub fn settle(&mut self, sink: &mut dyn Sink) {
+        for process in self.processes.values_mut() {
+            process.settle();
+            process.timeline.send_rest(sink);
+        }
+    }
+
+    pub fn end_process(&mut self, pid: u32, time: Nanos, sink: &mut dyn Sink) {
+        if let Some(mut process) = self.processes.remove(&pid) {
+            process.settle();
+            process.settle();
+            process.timeline.lanes.end_ranges(time);
+            process.timeline.send_rest(sink);
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! What GPUs do, in terms that every vendor's back end shares.
+
+use crate::{FlowKind, Timeline};
+use omnitrace_events::{Fact, Name, Nanos, Recent, category, gpu, key};
+use rustc_hash::FxHashMap;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Backend {
+    /// As in the lanes' names: `HIP`, `HSA` or `CUDA`.
+    pub runtime: &'static str,
+    /// It starts with [`category::DEVICE_PREFIX`].
+    pub category: &'static str,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Device {
+    /// As the program counts, which depends on `ROCR_VISIBLE_DEVICES` and the like.
+    pub index: u32,
+    /// Such as `0000:03:00.0`.
+    pub pci_address: Name,
+}
+
+/// What a back end does not know is `None`, and is left out.
+#[derive(Clone, Copy, Default)]
+pub struct Resources {
+    /// In work-items.
+    pub grid: Option<[u64; 3]>,
+    pub workgroup: Option<[u32; 3]>,
+    /// For each workgroup.
+    pub lds_bytes: Option<u32>,
+    /// For each work-item.
+    pub scratch_bytes: Option<u32>,
+    pub vector_registers: Option<u32>,
+    pub accumulation_registers: Option<u32>,
+    pub scalar_registers: Option<u32>,
+    pub wave_size: Option<u32>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Operation {
+    /// The name is in the back end's category.
+    Kernel(Name, Resources),
+    /// With its bytes, if it moves any.
+    Other(gpu::Chore, Option<u64>),
+}
+
+#[derive(Clone, Copy)]
+pub struct Work {
+    pub backend: Backend,
+    pub device: Device,
+    pub queue: u64,
+    pub begin: Nanos,
+    pub end: Nanos,
+    /// That of the call that asked for it.
+    pub correlation: u64,
+    pub operation: Operation,
+}
+
+/// One process's work on GPUs.
+#[derive(Default)]
+pub struct Activity {
+    /// By correlation: the thread and the time.
+    launches: Recent<u64, (u32, Nanos), { 1 << 17 }>,
+    /// A launch may be read after its work, so that waits for a round.
+    arrived: Vec<Work>,
+    due: Vec<Work>,
+    lanes: FxHashMap<(Backend, Device, u64), Name>,
+}
+
+impl Activity {
+    /// The call that begins now gives the GPU work. The result belongs on its slice.
+    pub fn launch(&mut self, correlation: u64, timeline: &Timeline) -> Fact {
+        self.launches.insert(correlation, (timeline.task().tid, timeline.time()));
+        Fact::FlowOut(timeline.flow(FlowKind::GpuLaunch, correlation))
+    }
+
+    pub fn add(&mut self, work: Work) {
+        self.arrived.push(work);
+    }
+
+    /// For [`crate::Decoder::settle`].
+    pub fn settle(&mut self, timeline: &mut Timeline) {
+        let due = std::mem::replace(&mut self.due, std::mem::take(&mut self.arrived));
+        due.into_iter().for_each(|work| self.draw(work, timeline));
+    }
+
+    fn draw(&mut self, work: Work, timeline: &mut Timeline) {
+        let Work { backend, device, queue, begin, end, correlation, operation } = work;
+        let lane = *self.lanes.entry((backend, device, queue)).or_insert_with(|| {
+            let (runtime, index, address) = (backend.runtime, device.index, device.pci_address.text());
+            Name::new(category::TEXT, &format!("{runtime} Activity Device {index}, Queue {queue} ({address})"))
+        });
+        let name = match operation {
+            Operation::Kernel(name, _) => name,
+            Operation::Other(chore, _) => timeline.name(backend.category, chore.name().as_bytes()),
+        };
+        let launch = self.launches.get_mut(&correlation).copied();
+        // The device's clock is only ever aligned approximately, but work cannot start before it is asked for.
+        let early_ns = launch.map_or(0, |(_, time)| Nanos(time.0 + 1).since(begin));
+        let flow = timeline.flow(FlowKind::GpuLaunch, correlation);
+        let mut facts = timeline.span(lane, name, Nanos(begin.0 + early_ns), Nanos(end.0.saturating_add(early_ns)));
+        facts
+            .unsigned(key!("device"), device.index)
+            .text(key!("pci"), device.pci_address)
+            .unsigned(key!("queue"), queue);
+        match operation {
+            Operation::Kernel(_, resources) => {
+                let grid = [key!("grid_x"), key!("grid_y"), key!("grid_z")]
+                    .into_iter()
+                    .zip(resources.grid.into_iter().flatten());
+                let workgroup = [key!("workgroup_x"), key!("workgroup_y"), key!("workgroup_z")]
+                    .into_iter()
+                    .zip(resources.workgroup.into_iter().flatten());
+                let others = [
+                    (key!("lds_bytes"), resources.lds_bytes),
+                    (key!("scratch_bytes"), resources.scratch_bytes),
+                    (key!("vector_registers"), resources.vector_registers),
+                    (key!("accumulation_registers"), resources.accumulation_registers),
+                    (key!("scalar_registers"), resources.scalar_registers),
+                    (key!("wave_size"), resources.wave_size),
+                ];
+                let small = workgroup.chain(others.into_iter().filter_map(|(key, value)| Some((key, value?))));
+                for (key, value) in grid.chain(small.map(|(key, value)| (key, value.into()))) {
+                    facts.unsigned(key, value);
+                }
+            }
+            Operation::Other(_, Some(bytes)) => _ = facts.unsigned(key!("bytes"), bytes),
+            Operation::Other(_, None) => {}
+        }
+        if let Some((tid, _)) = launch {
+            facts.unsigned(key!("tid"), tid).add(Fact::FlowIn(flow));
+        }
+        facts.unsigned(key!("corr_id"), correlation);
+    }
+}

@@ -1,0 +1,46 @@
+//! The traced APIs, a folder each: `mod.rs` says what its hooks in `runtime/src/hooks` send, and `decoder.rs` turns
+//! that into slices on a [`Timeline`].
+//!
+//! Without the `std` feature this crate holds only the former, for the runtime.
+
+#![cfg_attr(not(feature = "std"), no_std)]
+
+pub mod regions;
+pub mod threads;
+
+#[cfg(feature = "std")]
+mod decoding;
+#[cfg(feature = "std")]
+pub mod gpu;
+#[cfg(feature = "std")]
+mod timeline;
+
+#[cfg(feature = "std")]
+pub use {decoding::*, timeline::*};
+
+/// Which decoder a message is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    /// Its payload is a sentence for the summary.
+    Note,
+    Regions,
+    Threads,
+}
+
+/// What the user can turn on and off. The arena's header has a bit for each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Switch {
+    Threads,
+    Joins,
+    Barriers,
+    ConditionWaits,
+    MutexLocks,
+    ReadWriteLocks,
+    SpinLocks,
+}
+
+impl Switch {
+    pub const fn bit(self) -> u64 {
+        1 << self as u32
+    }
+}

@@ -1,0 +1,91 @@
+//! What a hook in the traced process tells the recorder about a call of MPI, HIP or another API.
+//!
+//! A message takes its place among the probes' records: a slot for each [`PIECE_BYTES`] of its payload, then a head
+//! with the time and one value. Every slot is committed by itself, so a signal handler may come between any two.
+
+use crate::Ticks;
+use crate::record::{Record, Tag};
+
+pub const PIECE_BYTES: usize = 12;
+/// A longer payload is cut to this.
+pub const LONGEST_PAYLOAD: usize = 1 << 16;
+
+/// No probe's tag has this bit. The bits of a probe's kind stay clear.
+const IS_MESSAGE: u32 = 1 << 31;
+const IS_PIECE: u32 = 1 << 30;
+const HAS_PAYLOAD: u32 = 1 << 29;
+const PHASE_AT: u32 = 27;
+const API_AT: u32 = 19;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// A call or region starts. Per-region metrics are measured here and at its end.
+    Begin,
+    End,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Head {
+    pub api: u8,
+    pub phase: Phase,
+    /// What happened, in the API's own numbers.
+    pub operation: u16,
+    pub has_payload: bool,
+}
+
+impl Head {
+    #[inline(always)]
+    pub const fn tag(self) -> Tag {
+        let payload = if self.has_payload { HAS_PAYLOAD } else { 0 };
+        let what = (self.api as u32) << API_AT | (self.operation as u32) << Tag::KIND_BITS;
+        Tag(IS_MESSAGE | payload | (self.phase as u32) << PHASE_AT | what)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Piece {
+    pub bytes: [u8; PIECE_BYTES],
+    /// How long the payload is up to the end of this piece.
+    pub end: u32,
+}
+
+impl Piece {
+    #[inline(always)]
+    pub fn record(self) -> Record {
+        let [low @ .., a, b, c, d] = self.bytes;
+        let (low, high) = (u64::from_le_bytes(low), u32::from_le_bytes([a, b, c, d]));
+        let tag = Tag(IS_MESSAGE | IS_PIECE | self.end << Tag::KIND_BITS);
+        Record { ticks: Ticks(low), stack: low >> Record::TICK_BITS | u64::from(high) << 16, tag }
+    }
+}
+
+pub enum Part {
+    Piece(Piece),
+    /// Its record has the time, and the low 48 bits of the value in place of a stack pointer.
+    Head(Head),
+}
+
+impl Part {
+    /// `None` for a probe's record.
+    #[inline]
+    pub fn of(record: Record) -> Option<Self> {
+        let tag = record.tag.0;
+        if tag & IS_MESSAGE == 0 {
+            return None;
+        }
+        Some(if tag & IS_PIECE == 0 {
+            Self::Head(Head {
+                api: (tag >> API_AT) as u8,
+                phase: [Phase::Begin, Phase::End, Phase::Other, Phase::Other][(tag >> PHASE_AT) as usize % 4],
+                operation: (tag >> Tag::KIND_BITS) as u16,
+                has_payload: tag & HAS_PAYLOAD != 0,
+            })
+        } else {
+            let mut bytes = [0; PIECE_BYTES];
+            bytes[..8].copy_from_slice(&record.ticks.0.to_le_bytes());
+            bytes[8..].copy_from_slice(&((record.stack >> 16) as u32).to_le_bytes());
+            Self::Piece(Piece { bytes, end: (tag & !(IS_MESSAGE | IS_PIECE)) >> Tag::KIND_BITS })
+        })
+    }
+}

@@ -1,0 +1,48 @@
+//! What the runtime's hooks need from the recorder: which are wanted, and whose code an address is in.
+
+use omnitrace_apis::{Locator, Sender, Switch};
+use omnitrace_events::LoadedAddress;
+use omnitrace_sampling::{Mapping, locate, memory_maps};
+use omnitrace_settings::Settings;
+use rustc_hash::FxHashMap;
+use std::sync::{Arc, Mutex};
+
+/// The bits of [`omnitrace_events::arena::Header::switches`].
+pub fn switches(settings: &Settings) -> u64 {
+    let wanted = [
+        (Switch::Threads, settings.trace_threads),
+        (Switch::Joins, settings.trace_thread_join),
+        (Switch::Barriers, settings.trace_thread_barriers),
+        (Switch::ConditionWaits, settings.trace_thread_condition_waits),
+        (Switch::MutexLocks, settings.trace_thread_locks),
+        (Switch::ReadWriteLocks, settings.trace_thread_rw_locks),
+        (Switch::SpinLocks, settings.trace_thread_spin_locks),
+    ];
+    wanted.into_iter().filter(|&(_, is_on)| is_on).map(|(switch, _)| switch.bit()).sum()
+}
+
+/// Each process's code as it was when the process last told of new files. It may be gone when its messages are read.
+#[derive(Clone, Default)]
+pub struct CodeMaps(Arc<Mutex<FxHashMap<u32, Vec<Mapping>>>>);
+
+impl CodeMaps {
+    pub fn set(&self, pid: u32, mappings: &[Mapping]) {
+        self.0.lock().unwrap().insert(pid, mappings.iter().filter(|mapping| mapping.is_code).cloned().collect());
+    }
+
+    pub fn forget(&self, pid: u32) {
+        self.0.lock().unwrap().remove(&pid);
+    }
+
+    fn mapping(&self, sender: Sender, address: LoadedAddress) -> Option<Mapping> {
+        let among =
+            |mappings: &Vec<Mapping>| mappings.iter().find(|mapping| mapping.addresses.contains(&address)).cloned();
+        let known = [sender.task.pid, sender.origin].iter().find_map(|pid| among(self.0.lock().unwrap().get(pid)?));
+        known.or_else(|| among(&memory_maps(sender.task.pid).ok()?))
+    }
+
+    pub fn locator(&self) -> Locator {
+        let maps = self.clone();
+        Arc::new(move |sender, address| locate(&maps.mapping(sender, address)?, address))
+    }
+}

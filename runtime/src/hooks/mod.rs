@@ -1,0 +1,46 @@
+//! The in-process half of each traced API. A hook sends numbers and bytes, which its decoder in `apis/` interprets.
+
+mod regions;
+mod sending;
+mod threads;
+
+pub use sending::{begin, end, note, send};
+pub use threads::begin_thread;
+
+use crate::binding::{self, find};
+use crate::loader::LinkMap;
+use crate::{shared_memory, timers};
+use core::ffi::CStr;
+use core::sync::atomic::Ordering::Relaxed;
+use omnitrace_apis::Switch;
+
+/// The libraries that have hooks.
+struct Library {
+    /// For a note, if `bind` fails.
+    title: &'static str,
+    /// A symbol that only the real library defines.
+    marker: &'static CStr,
+    /// It runs under the loader's lock, when the library may not even be relocated, so it must not call it.
+    bind: fn(&'static LinkMap) -> Option<()>,
+}
+
+const LIBRARIES: &[Library] = &[
+    Library { title: "pthread", marker: c"__pthread_get_minstack", bind: threads::bind },
+    Library { title: "signal mask", marker: c"__pthread_get_minstack", bind: timers::keep_signal_unblocked },
+    Library { title: "signal mask", marker: c"gnu_get_libc_version", bind: timers::keep_signal_unblocked },
+];
+
+pub fn is_on(switch: Switch) -> bool {
+    shared_memory::arena().is_some_and(|arena| arena.header.switches.load(Relaxed) & switch.bit() != 0)
+}
+
+pub fn bind(new_files: impl Iterator<Item = &'static LinkMap> + Clone) {
+    for file in new_files.clone() {
+        for Library { title, marker, bind } in LIBRARIES {
+            if find(file, marker).is_some() && bind(file).is_none() {
+                note(format_args!("Skipped: {title} calls, as its library could not be hooked."));
+            }
+        }
+    }
+    binding::redirect_bound_references(new_files);
+}

@@ -1,0 +1,51 @@
+//! Writes the messages that [`omnitrace_events::message`] describes.
+
+use crate::{buffer, process};
+use core::fmt::{self, Write};
+use omnitrace_apis::Api;
+use omnitrace_events::message::{Head, LONGEST_PAYLOAD, PIECE_BYTES, Phase, Piece};
+
+/// Only the low 48 bits of `value` arrive.
+#[inline(always)]
+pub fn send(api: Api, phase: Phase, operation: u16, value: u64, payload: &[u8]) {
+    let Some(arena) = process::recording() else { return };
+    if phase != Phase::Other {
+        buffer::measure(arena);
+    }
+    let payload = &payload[..payload.len().min(LONGEST_PAYLOAD)];
+    let (whole, rest) = payload.as_chunks::<PIECE_BYTES>();
+    for (count, &bytes) in (1..).zip(whole) {
+        buffer::write(arena, Piece { bytes, end: count * PIECE_BYTES as u32 }.record());
+    }
+    if !rest.is_empty() {
+        let [bytes @ .., _, _, _, _] = rest.iter().rfold(0u128, |all, &byte| all << 8 | u128::from(byte)).to_le_bytes();
+        buffer::write(arena, Piece { bytes, end: payload.len() as u32 }.record());
+    }
+    buffer::write_now(arena, value, Head { api: api as u8, phase, operation, has_payload: !payload.is_empty() }.tag());
+}
+
+#[inline(always)]
+pub fn begin(api: Api, operation: u16, value: u64, payload: &[u8]) {
+    send(api, Phase::Begin, operation, value, payload);
+}
+
+#[inline(always)]
+pub fn end(api: Api, operation: u16, value: u64, payload: &[u8]) {
+    send(api, Phase::End, operation, value, payload);
+}
+
+/// A sentence for the summary.
+#[cold]
+pub fn note(text: fmt::Arguments<'_>) {
+    struct Sentence([u8; 400], usize);
+    impl Write for Sentence {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            self.0.get_mut(self.1..self.1 + text.len()).ok_or(fmt::Error)?.copy_from_slice(text.as_bytes());
+            self.1 += text.len();
+            Ok(())
+        }
+    }
+    let mut sentence = Sentence([0; _], 0);
+    let _ = sentence.write_fmt(text);
+    send(Api::Note, Phase::Other, 0, 0, &sentence.0[..sentence.1]);
+}

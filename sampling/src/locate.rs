@@ -1,0 +1,22 @@
+//! Names a single address, for those who are told one in place of a name.
+
+use crate::address_space::Files;
+use crate::{Mapping, StackOptions};
+use omnitrace_events::{FrameInfo, LinkAddress, LoadedAddress, Nanos, category};
+use std::cell::RefCell;
+
+thread_local! {
+    static FILES: RefCell<Files> = RefCell::new(Files::new(StackOptions {
+        period_ns: None,
+        is_wall_clock: false,
+        window: Nanos(0)..Nanos(0),
+        inlines: false,
+        category: category::TEXT,
+    }));
+}
+
+/// The function at an address of `mapping`, and the line in it if the file has debug information.
+pub fn locate(mapping: &Mapping, address: LoadedAddress) -> Option<FrameInfo> {
+    let (module, offset) = FILES.with_borrow_mut(|files| mapping.is_file().then(|| files.module_at(mapping)))?;
+    Some(module.place(LinkAddress(address.0.wrapping_add(offset))).frames.last()?.info())
+}
