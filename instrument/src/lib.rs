@@ -26,6 +26,6 @@ pub use inventory::{Entry, Inventory, List, Naming};
 pub use list_files::{ListFormat, write_lists};
 pub use planner::{Input, Planned, plan, plan_for_hooks};
 use reason::Reason;
-pub use rewrite::{checked_plan, embedded_plan, write_rewritten};
+pub use rewrite::{checked_plan, embedded_plan, embedded_settings, write_rewritten, write_with_settings};
 pub use selection::{Coverage, Label, Patterns, Selection, SizeLimit};
 pub use support::check as check_supported;

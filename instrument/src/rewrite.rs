@@ -12,10 +12,16 @@ use omnitrace_events::plan::{Plan, PlanError};
 use std::io::Write;
 
 const SECTION: &str = ".omnitrace";
+const SETTINGS_SECTION: &str = ".omnitrace.settings";
 
 /// The plan in a rewritten file. Tools that edit ELF files may leave it unaligned.
 pub fn embedded_plan<'a>(image: &Image<'a>) -> Option<&'a [u8]> {
     image.elf.section_by_name(SECTION)?.data().ok()
+}
+
+/// The settings that were baked into a rewritten file.
+pub fn embedded_settings<'a>(image: &Image<'a>) -> Option<&'a [u8]> {
+    image.elf.section_by_name(SETTINGS_SECTION)?.data().ok()
 }
 
 /// Parses a plan from outside, and makes sure that it is sound and touches only the code of `image`.
@@ -39,6 +45,15 @@ pub fn checked_plan<'a>(bytes: &'a [u8], image: &Image<'_>) -> Result<Plan<'a>> 
 
 /// Writes `image` with `plan` in it, in place of any that it had.
 pub fn write_rewritten(image: &Image<'_>, plan: &[u8], output: &mut impl Write) -> Result<()> {
+    write_with_section(image, SECTION, plan, output)
+}
+
+/// Writes `image` with `settings` in it, in place of any that it had.
+pub fn write_with_settings(image: &Image<'_>, settings: &[u8], output: &mut impl Write) -> Result<()> {
+    write_with_section(image, SETTINGS_SECTION, settings, output)
+}
+
+fn write_with_section(image: &Image<'_>, name: &str, contents: &[u8], output: &mut impl Write) -> Result<()> {
     let original = image.elf.data();
     let mut header = *image.elf.elf_header();
     let table = image.elf.elf_section_table();
@@ -49,9 +64,9 @@ pub fn write_rewritten(image: &Image<'_>, plan: &[u8], output: &mut impl Write) 
     let names_header = sections.get_mut(names_index).context("its sections have no names")?;
     let mut names = names_header.data(Le, original)?.to_vec();
     let name_at = names.len() as u32;
-    names.extend(SECTION.bytes().chain([0]));
-    let plan_at = (original.len() + names.len()).next_multiple_of(8);
-    let table_at = (plan_at + plan.len()).next_multiple_of(8);
+    names.extend(name.bytes().chain([0]));
+    let contents_at = (original.len() + names.len()).next_multiple_of(8);
+    let table_at = (contents_at + contents.len()).next_multiple_of(8);
     names_header.sh_offset = U64::new(Le, original.len() as u64);
     names_header.sh_size = U64::new(Le, names.len() as u64);
 
@@ -60,23 +75,23 @@ pub fn write_rewritten(image: &Image<'_>, plan: &[u8], output: &mut impl Write) 
         sh_type: U32::new(Le, elf::SHT_PROGBITS),
         sh_flags: U64::new(Le, elf::SectionFlags(0)),
         sh_addr: U64::new(Le, 0),
-        sh_offset: U64::new(Le, plan_at as u64),
-        sh_size: U64::new(Le, plan.len() as u64),
+        sh_offset: U64::new(Le, contents_at as u64),
+        sh_size: U64::new(Le, contents.len() as u64),
         sh_link: U32::new(Le, 0),
         sh_info: U32::new(Le, 0),
         sh_addralign: U64::new(Le, 8),
         sh_entsize: U64::new(Le, 0),
     };
-    match table.section_by_name(Le, SECTION.as_bytes()) {
+    match table.section_by_name(Le, name.as_bytes()) {
         Some((index, _)) => sections[index.0] = section,
         None => sections.push(section),
     }
     header.e_shoff = U64::new(Le, table_at as u64);
     header.e_shnum = U16::new(Le, sections.len() as u16);
 
-    names.resize(plan_at - original.len(), 0);
-    let (header, padding) = (pod::bytes_of(&header), &[0; 8][..table_at - plan_at - plan.len()]);
-    for part in [header, &original[header.len()..], &names, plan, padding, pod::bytes_of_slice(&sections)] {
+    names.resize(contents_at - original.len(), 0);
+    let (header, padding) = (pod::bytes_of(&header), &[0; 8][..table_at - contents_at - contents.len()]);
+    for part in [header, &original[header.len()..], &names, contents, padding, pod::bytes_of_slice(&sections)] {
         output.write_all(part)?;
     }
     Ok(())

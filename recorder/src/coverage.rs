@@ -1,6 +1,6 @@
 //! Which functions or basic blocks ran: `coverage.txt`, `coverage.json` and three figures.
 
-use crate::output::{COVERAGE_JSON, COVERAGE_TEXT};
+use crate::output::{COVERAGE_JSON, COVERAGE_TEXT, OutputFolder};
 use omnitrace_analysis::printable;
 use omnitrace_events::LinkAddress;
 use rustc_hash::FxHashMap;
@@ -8,7 +8,6 @@ use serde_json::json;
 use std::fs::File;
 use std::hash::Hash;
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
 
 pub struct Block {
     function: String,
@@ -38,13 +37,13 @@ fn share<'a, K: Eq + Hash>(blocks: &'a [Block], key: impl Fn(&'a Block) -> K) ->
 }
 
 /// Writes both files and returns the lines for the summary.
-pub fn write(mut blocks: Vec<Block>, folder: &Path) -> io::Result<Vec<String>> {
+pub fn write(mut blocks: Vec<Block>, folder: &OutputFolder) -> io::Result<Vec<String>> {
     blocks.sort_by_key(|block| std::cmp::Reverse(block.count));
     let code = share(&blocks, std::ptr::from_ref);
     let modules = share(&blocks, |block| &block.module);
     let functions = share(&blocks, |block| (&block.module, &block.function));
 
-    let mut text = BufWriter::new(File::create(folder.join(COVERAGE_TEXT))?);
+    let mut text = BufWriter::new(File::create(folder.file(COVERAGE_TEXT))?);
     for Block { function, source, address, count, is_throttled, .. } in &blocks {
         let count = format!("{}{count}", if *is_throttled { ">" } else { "" });
         let place = if source.is_empty() { function.clone() } else { format!("{function} [{source}]") };
@@ -58,7 +57,7 @@ pub fn write(mut blocks: Vec<Block>, folder: &Path) -> io::Result<Vec<String>> {
         json!({"count": count, "address": address.0, "function": function, "module": module, "source": source, "throttled": is_throttled})
     });
     let tree = json!({"omnitrace": {"coverage": {"summary": summary, "details": details.collect::<Vec<_>>()}}});
-    std::fs::write(folder.join(COVERAGE_JSON), tree.to_string())?;
+    std::fs::write(folder.file(COVERAGE_JSON), tree.to_string())?;
 
     let figures = [("code", code), ("module", modules), ("function", functions)];
     Ok(figures.map(|(what, share)| format!("{:<17} :: {:6.2}%", format!("{what} coverage"), 100.0 * share)).into())

@@ -46,7 +46,7 @@ pub fn record(
     );
     let mut supervisor = Supervisor::new().context("cannot set up the handling of signals")?;
     let mut command = Command::new(&program.path);
-    command.arg0(&program.words[0]).args(&program.words[1..]);
+    command.arg0(&program.words[0]).args(&program.words[1..]).envs(settings.sources.exports.iter().cloned());
     let sampling = Sampling::new(settings)?;
     let rings = match Rings::open(&sampling.request) {
         Err(error) if sampling.needs_perf() => return Err(error.context("cannot sample on overflow")),
@@ -84,12 +84,17 @@ fn joined(first: Option<OsString>, second: &OsStr) -> OsString {
         .join(":".as_ref())
 }
 
+/// The value that the command would get.
+fn variable(command: &Command, name: &str) -> Option<OsString> {
+    command.get_envs().find_map(|(known, value)| value.filter(|_| known == name)).map(Into::into).or(env::var_os(name))
+}
+
 fn preload(runtime: &'static [u8], command: &mut Command) -> Result<Service> {
     let service = Service::listen().context("cannot open a socket for the program to reach the recorder")?;
     command.env(handshake::VARIABLE, service.address());
-    command.env("LD_PRELOAD", joined(env::var_os("LD_PRELOAD"), cache::runtime_library(runtime)?.as_os_str()));
+    command.env("LD_PRELOAD", joined(variable(command, "LD_PRELOAD"), cache::runtime_library(runtime)?.as_os_str()));
     // AddressSanitizer refuses to start behind another library, lest that one replace `malloc`. Ours does not.
-    command.env("ASAN_OPTIONS", joined(env::var_os("ASAN_OPTIONS"), "verify_asan_link_order=0".as_ref()));
+    command.env("ASAN_OPTIONS", joined(variable(command, "ASAN_OPTIONS"), "verify_asan_link_order=0".as_ref()));
     Ok(service)
 }
 
@@ -190,7 +195,7 @@ impl<'a> Session<'a> {
         }
         let lister = source
             .as_ref()
-            .map(|source| Lister::spawn(Lists::new(settings, &self.folder.path), source))
+            .map(|source| Lister::spawn(Lists::new(settings, &self.folder), source))
             .transpose()?
             .flatten();
 
@@ -264,7 +269,7 @@ impl Recording<'_> {
         let mut results = self.lister.map(|lister| lister.finish(&written.hot_frames, has_plan)).unwrap_or_default();
         if !blocks.is_empty() {
             results.extend(
-                coverage::write(blocks, &self.folder.path)
+                coverage::write(blocks, &self.folder)
                     .unwrap_or_else(|error| vec![format!("Error: cannot write the coverage: {error}.")]),
             );
         }
@@ -278,7 +283,7 @@ impl Recording<'_> {
         let mut file_to_open = self.trace.clone();
         let budget = self.settings.slice_budget.into();
         if written.slices > budget && !self.settings.exact && written.trace_bytes.is_ok() {
-            let overview = self.folder.path.join(OVERVIEW);
+            let overview = self.folder.file(OVERVIEW);
             results.push(match write_overview(&self.trace, &overview, budget) {
                 Ok(size) => {
                     file_to_open.clone_from(&overview);
@@ -305,7 +310,9 @@ impl Recording<'_> {
         };
         // In one piece, so that the summaries of several ranks do not mix. A closed stream changes nothing.
         let mut text = Vec::new();
-        let _ = summary.write(&mut text).and_then(|()| std::io::stderr().write_all(&text));
+        let written =
+            if self.settings.verbose.0 < 0 { summary.write_losses(&mut text) } else { summary.write(&mut text) };
+        let _ = written.and_then(|()| std::io::stderr().write_all(&text));
     }
 }
 

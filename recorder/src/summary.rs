@@ -37,6 +37,13 @@ fn quoted(path: &Path) -> String {
 }
 
 impl Summary<'_> {
+    /// What even a user who asked for quiet must know.
+    pub fn write_losses(&self, output: &mut impl Write) -> io::Result<()> {
+        let lines = self.profile.notes.iter().chain(self.results);
+        let mut losses = lines.filter(|line| line.starts_with("Lost") || line.starts_with("Error"));
+        losses.try_for_each(|line| writeln!(output, "omnitrace: {}", printable(line, usize::MAX)))
+    }
+
     pub fn write(&self, output: &mut impl Write) -> io::Result<()> {
         let ending = match self.status.map(|status| (status.code(), status.signal())) {
             Some((Some(code), _)) => format!("exited with {code} after"),

@@ -1,13 +1,16 @@
 //! From a command line and the environment to [`Settings`].
 
-use crate::table::{Entry, TABLE, VARIABLE_PREFIX};
-use crate::value::{Arity, Value};
+use crate::assignment::Environment;
+use crate::help::{OPERANDS, command};
+use crate::resolve::{Flags, resolve};
+use crate::respell::respell;
+use crate::sources::Given;
+use crate::table::TABLE;
+use crate::value::Value;
 use crate::{Settings, Tool};
+use clap::ColorChoice;
 use clap::error::ErrorKind;
-use clap::{Arg, ArgAction, Command, value_parser};
 use std::ffi::{OsStr, OsString};
-
-const OPERANDS: &str = "operands";
 
 pub struct Invocation {
     pub settings: Settings,
@@ -15,123 +18,47 @@ pub struct Invocation {
     pub operands: Vec<OsString>,
 }
 
-fn command(tool: Tool) -> Command {
-    let (operand, help) = tool.operand();
-    let operands = Arg::new(OPERANDS).value_name(operand).help(help).value_parser(value_parser!(OsString));
-    let can_attach = TABLE.iter().any(|entry| entry.name == "pid" && entry.flag(tool).is_some());
-    let operands = if can_attach { operands.required_unless_present("pid") } else { operands.required(true) };
-    let options = TABLE.iter().filter_map(|entry| {
-        let flag = entry.flag(tool)?;
-        let mut help = entry.help.to_owned();
-        help.extend((flag.short.len() > 1).then(|| format!(" [short: -{}]", flag.short)));
-        help.extend((!entry.default.is_empty()).then(|| format!(" [default: {}]", entry.default)));
-        help.extend(
-            entry
-                .variables
-                .iter()
-                .min_by_key(|name| name.len())
-                .map(|variable| format!(" [env: {VARIABLE_PREFIX}{variable}]")),
-        );
-        let option = Arg::new(entry.name)
-            .long(flag.long)
-            .short(flag.short.parse::<char>().ok())
-            .help(help)
-            .help_heading(entry.section);
-        let option = option.value_name(entry.shape).value_parser(value_parser!(OsString)).action(ArgAction::Append);
-        Some(match entry.arity {
-            Arity::Switch => option.num_args(0..=1).require_equals(true).default_missing_value(""),
-            Arity::Optional | Arity::Many | Arity::Fitting(_) => option.num_args(0..=1).default_missing_value(""),
-            Arity::One => option,
-        })
-    });
-    let command = Command::new(tool.name()).version(env!("CARGO_PKG_VERSION")).about(tool.about()).max_term_width(110);
-    let usage = format!(
-        "{} [OPTIONS] {}",
-        tool.name(),
-        if tool == Tool::Report { "DIR" } else { "[--] PROGRAM [ARGUMENTS]..." }
-    );
-    let command = command
-        .override_usage(usage)
-        .after_help(format!("Examples:\n{}", tool.examples()))
-        .arg_required_else_help(true);
-    command.arg(if tool == Tool::Report { operands } else { operands.num_args(1..) }).args(options)
+/// Errors and the help are all that has colour, and they come before the settings are known.
+fn is_monochrome(flags: &[OsString], environment: &Environment) -> bool {
+    let flag = flags.iter().rev().find_map(|word| word.to_str()?.strip_prefix("--monochrome=")).map(OsStr::new);
+    let variables = ["OMNITRACE_MONOCHROME", "ROCPROFSYS_MONOCHROME"];
+    let variable = || variables.iter().find_map(|name| environment.get(OsStr::new(name))).map(|value| &**value);
+    flag.or_else(variable).is_some_and(|word| bool::parse(word) == Ok(true))
 }
 
-fn find_flag(tool: Tool, word: &OsStr) -> Option<(&'static Entry, &'static str)> {
-    let name = word.to_str()?.strip_prefix('-').filter(|name| !name.is_empty())?;
-    TABLE.iter().find_map(|entry| {
-        entry
-            .flag(tool)
-            .filter(|flag| flag.short == name || Some(flag.long) == name.strip_prefix('-'))
-            .map(|flag| (entry, flag.long))
-    })
-}
-
-/// Respells Omnitrace's forms as clap reads them: `-MI a b` as `--module-include=a --module-include=b`, `--use-pid off`
-/// as `--use-pid=off`. The first word that belongs to no flag starts the program, whose own flags are not ours.
-fn respell(tool: Tool, words: &[OsString]) -> Vec<OsString> {
-    let is_flag =
-        |word: &OsString| word.as_encoded_bytes().starts_with(b"-") && word.to_string_lossy().parse::<f64>().is_err();
-    // Without a `--`, a list could not tell its end from the program.
-    let longest_list = if words.iter().any(|word| word == "--") { usize::MAX } else { 1 };
-    let mut respelt = vec![OsString::from(tool.name())];
-    let mut rest = words;
-    while let Some((word, after)) =
-        rest.split_first().filter(|(word, _)| *word != "--" && (is_flag(word) || tool == Tool::Report))
-    {
-        rest = after;
-        let Some((entry, long)) = find_flag(tool, word) else {
-            respelt.push(word.clone());
-            continue;
-        };
-        let most = match entry.arity {
-            // `-o ./app` and `--exact true` name a program if nothing else does.
-            Arity::Switch => rest.first().filter(|next| rest.len() > 1 && bool::parse(next).is_ok()).map_or(0, |_| 1),
-            Arity::Optional => usize::from(rest.len() > 1),
-            Arity::One => 1,
-            Arity::Many => longest_list,
-            Arity::Fitting(fits) => rest.iter().take_while(|next| fits(next)).count(),
-        };
-        let values;
-        (values, rest) = rest.split_at(rest.iter().take(most).take_while(|next| !is_flag(next)).count());
-        let with_value =
-            |value: &OsStr| [OsStr::new("--"), long.as_ref(), "=".as_ref(), value].into_iter().collect::<OsString>();
-        respelt.extend(values.iter().map(|value| with_value(value)));
-        respelt.extend(values.is_empty().then(|| {
-            if matches!(entry.arity, Arity::One) { format!("--{long}").into() } else { with_value("".as_ref()) }
-        }));
-    }
-    respelt.extend(rest.first().is_some_and(|word| word != "--").then(|| "--".into()));
-    respelt.extend_from_slice(rest);
-    respelt
-}
-
-/// `words` does not include the tool's own name. The error also stands for `--help` and `--version`.
+/// `words` does not include the tool's own name. `baked_in` gives the [`Sources::baked`](crate::Sources::baked) of the
+/// program that it is told. The error also stands for `--help` and `--version`.
 pub fn parse(
     tool: Tool,
     words: &[OsString],
-    environment: impl Fn(&str) -> Option<OsString>,
+    environment: Environment,
+    baked_in: impl FnOnce(&OsStr) -> Vec<u8>,
 ) -> Result<Invocation, clap::Error> {
-    let mut command = command(tool);
-    let matches = command.try_get_matches_from_mut(respell(tool, words))?;
-    let given = |id: &str| matches.get_many::<OsString>(id).map(|words| words.cloned().collect::<Vec<_>>());
-    let mut settings = Settings::default();
-    for (entry, flag) in TABLE.iter().filter_map(|entry| Some((entry, entry.flag(tool)?))) {
-        let from_variable = |name: &&str| {
-            let name = format!("{VARIABLE_PREFIX}{name}");
-            // Omnitrace writes -1 for "as the more general setting says".
-            environment(&name).filter(|text| !text.is_empty() && text != "-1").map(|text| (name, (entry.split)(text)))
-        };
-        let from_flag = given(entry.name).map(|words| (format!("--{}", flag.long), words));
-        let Some((source, words)) = from_flag.or_else(|| entry.variables.iter().find_map(from_variable)) else {
-            continue;
-        };
-        (entry.set)(&mut settings, &words).map_err(|expected| {
-            let words = words.join(" ".as_ref());
-            command.error(ErrorKind::InvalidValue, format!("{source} is {words:?}, but it must be {expected}"))
-        })?;
-    }
-    Ok(Invocation { settings, operands: given(OPERANDS).unwrap_or_default() })
+    let respelt = respell(tool, words);
+    let is_plain = is_monochrome(respelt.as_ref().map_or(&[], |respelt| &respelt.words), &environment);
+    let mut command = command(tool).color(if is_plain { ColorChoice::Never } else { ColorChoice::Auto });
+    let respelt = respelt.map_err(|message| command.error(ErrorKind::UnknownArgument, message))?;
+    let matches = command.try_get_matches_from_mut([tool.name().into()].into_iter().chain(respelt.words))?;
+    let words_of = |id: &str| matches.get_many::<OsString>(id).map(|words| words.cloned().collect::<Vec<_>>());
+    let rows = TABLE.iter().filter_map(|entry| {
+        let long = entry.flag(tool)?.long;
+        words_of(entry.name).map(|words| Given { name: entry.name, words, origin: format!("--{long}"), is_flag: true })
+    });
+    let flags = Flags { rows: rows.collect(), assignments: respelt.assignments, foreign: respelt.foreign };
+    let mut refuse = |message| command.error(ErrorKind::InvalidValue, message);
+    let operands = match (words_of(OPERANDS), flags.words("command").and_then(|lines| lines.last())) {
+        (None, Some(line)) => line.to_str().and_then(shlex::split).filter(|words| !words.is_empty()).map_or_else(
+            || Err(refuse(format!("--command is {line:?}, but it must be a command as a shell reads it"))),
+            |words| Ok(words.into_iter().map(OsString::from).collect()),
+        )?,
+        (Some(_), Some(_)) => return Err(refuse("name the program either with --command or after --".into())),
+        (operands, None) => operands.unwrap_or_default(),
+    };
+    let program = if tool.runs_program() { &operands[..] } else { &[] };
+    let baked = program.first().map(|program| baked_in(program)).unwrap_or_default();
+    let mut settings = resolve(Some(tool), flags, environment, program, &baked).map_err(refuse)?;
+    settings.sources.flags = respelt.passed_on;
+    Ok(Invocation { settings, operands })
 }
 
 #[cfg(test)]
@@ -141,14 +68,8 @@ mod tests {
 
     fn parse_line(tool: Tool, line: &str, variables: &[(&str, &str)]) -> Result<Invocation, String> {
         let words: Vec<_> = line.split(' ').map(OsString::from).collect();
-        let environment =
-            |name: &str| variables.iter().find(|(known, _)| *known == name).map(|(_, value)| value.into());
-        parse(tool, &words, environment).map_err(|error| error.to_string())
-    }
-
-    #[test]
-    fn no_tool_has_clashing_flags() {
-        Tool::ALL.into_iter().for_each(|tool| command(tool).debug_assert());
+        let environment = variables.iter().map(|(name, value)| (name.into(), value.into())).collect();
+        parse(tool, &words, environment, |_| Vec::new()).map_err(|error| error.to_string())
     }
 
     #[test]

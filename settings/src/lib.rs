@@ -1,17 +1,30 @@
-//! One table of settings, from which the flags, the environment variables and the reference all come.
+//! One table of settings, from which the flags, the variables, the config files' keys and the reference all come.
 //!
-//! A flag beats a variable, which beats the default.
+//! `command_line` and `config` turn what the user wrote into assignments, and `resolve` lets the strongest win.
 
+mod assignment;
 mod command_line;
+mod config;
+mod foreign;
+mod help;
+mod keys;
 mod reference;
+mod resolve;
+mod respell;
 mod sampling;
+mod sources;
 mod table;
 mod tool;
 mod value;
 
+pub use assignment::Environment;
 pub use command_line::{Invocation, parse};
+pub use config::{PRESETS, config_pairs};
+pub use foreign::{CAUSAL, GPU_COUNTERS, PYTHON};
+pub use help::command;
 pub use reference::reference;
 pub use sampling::{Numbers, Timer};
+pub use sources::{Effective, Sources};
 pub use table::Settings;
 pub use tool::Tool;
 pub use value::{

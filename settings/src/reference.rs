@@ -6,8 +6,10 @@ use crate::value::Arity;
 
 const INTRODUCTION: &str = "# Settings
 
-A flag beats a variable, which beats the default. The first `--`, or else the first word that belongs to no flag, starts
-the program. A list takes the words up to the next flag; without a `--` it takes one. A switch stands alone or takes
+[configuration.md](configuration.md) says which source wins, and how config files and output paths are written.
+
+The first `--`, or else the first word that belongs to no flag, starts the program.
+A list takes the words up to the next flag; without a `--` it takes one. A switch stands alone or takes
 `on` or `off` (also `true`, `yes`, `1` and their opposites, in any case).
 
 This page is generated from `settings/src/table.rs`: run `UPDATE_DOCS=1 cargo test -p omnitrace-settings`.

@@ -2,6 +2,7 @@
 
 use crate::Tool::{self, Instrument, Report, Run, Sample};
 use crate::sampling::*;
+use crate::sources::Sources;
 use crate::value::*;
 use regex::Regex;
 use std::ffi::OsString;
@@ -35,6 +36,25 @@ impl Entry {
     pub fn flag(&self, tool: Tool) -> Option<&'static Flag> {
         self.flags.iter().find(|flag| flag.tools.contains(&tool))
     }
+
+    /// The most general of its variables.
+    pub fn variable(&self) -> Option<&'static str> {
+        self.variables.iter().copied().min_by_key(|name| name.len())
+    }
+
+    /// Whether its variable is on or off, whatever its flag takes.
+    pub fn has_switch_variable(&self) -> bool {
+        matches!(self.arity, Arity::Switch) || (self.split)("off".into()).is_empty()
+    }
+
+    /// What joins a flag's words into its variable's value.
+    pub fn separator(&self) -> &'static str {
+        match self.shape {
+            Regex::SHAPE => "|",
+            PathBuf::SHAPE => ":",
+            _ => ",",
+        }
+    }
 }
 
 macro_rules! settings {
@@ -45,11 +65,12 @@ macro_rules! settings {
         #[derive(Clone, Debug)]
         pub struct Settings {
             $($($(#[doc = $help])+ pub $name: $type,)+)+
+            pub sources: Sources,
         }
 
         impl Default for Settings {
             fn default() -> Self {
-                Self { $($($name: settings!(@default $($default)?),)+)+ }
+                Self { $($($name: settings!(@default $($default)?),)+)+ sources: Sources::default() }
             }
         }
 
@@ -73,6 +94,37 @@ macro_rules! settings {
 const RECORDERS: [Tool; 3] = [Run, Sample, Instrument];
 
 settings! {
+    ["Configuration"]
+    /// Read these config files, in place of those in the home folder. The later one wins.
+    config_files: Vec<PathBuf>, ["CONFIG_FILE"], [Run, Sample] "config" "c", [Instrument] "config-file" "";
+    /// Start from these built-in config files: balanced, detailed, profile-only, waits or fixed-names.
+    presets: Names, ["PRESET"], RECORDERS "preset" "";
+    /// Stop at a name in a config file that is not a setting. Otherwise it gets a note.
+    strict_config: bool = "on", ["STRICT_CONFIG"], RECORDERS "strict-config" "";
+    /// Read these config files, and with `-o` bake their values into the copy.
+    baked_files: Vec<PathBuf>, [], [Instrument] "config" "C";
+    /// Settings or other variables, as `NAME=VALUE`, for the run or with `-o` for the copy's runs.
+    baked_variables: Vec<String>, [], [Instrument] "env" "";
+
+    ["Launching"]
+    /// When off, run the program and record nothing.
+    enabled: bool = "on", ["ENABLED"], RECORDERS "enabled" "";
+    /// The program is a launcher such as `mpirun`: put this command before the first of its arguments that matches.
+    launcher: Option<Regex>, [], [Run, Sample] "launcher" "l", [Instrument] "launcher" "";
+    /// The program and its arguments as one word, in place of those after `--`.
+    command: Option<String>, [], [Instrument] "command" "c";
+    /// Set `HSA_ENABLE_INTERRUPT` for the program. When off, ROCm polls for the GPU's signals.
+    hsa_interrupt: Option<bool>, [], RECORDERS "hsa-interrupt" "";
+
+    ["Messages"]
+    /// 1 also lists the settings that were given, each with its source, and 2 all of them. -1 leaves only losses and
+    /// errors.
+    verbose: Level = "0", ["VERBOSE"], RECORDERS "verbose" "v";
+    /// The same as `--verbose 2`.
+    debug: bool = "off", ["DEBUG"], RECORDERS "debug" "";
+    /// No colour in the help and in errors.
+    monochrome: bool = "off", ["MONOCHROME"], RECORDERS "monochrome" "";
+
     ["Rewriting"]
     /// Write a copy of the file with the probes in it, and run nothing. Without FILE: `./NAME`, or `NAME.inst` for a
     /// program in this folder and `instrumented/NAME` for a library.
@@ -85,14 +137,22 @@ settings! {
     duration: Option<Seconds>, [], [Sample, Instrument] "duration" "d";
 
     ["Output"]
-    /// The folder for the results. `%tag%` stands for the program's name.
+    /// The folder for the results, with keys such as `%tag%`, the program's name. A second word after `-o` is the prefix.
     output_path: PathBuf = "omnitrace-%tag%-output", ["OUTPUT_PATH"], [Run, Sample] "output" "o", [Instrument] "output-path" "";
+    /// The start of each file's name, with the same keys. Up to its last `/` it names a subfolder.
+    output_prefix: Prefix, ["OUTPUT_PREFIX"], RECORDERS "output-prefix" "";
+    /// The trace's name. With a folder in it, the trace goes there.
+    trace_file: PathBuf = "perfetto-trace.proto", ["PERFETTO_FILE"], RECORDERS "trace-file" "";
     /// Put each run in a subfolder named after its start.
     time_output: bool = "on", ["TIME_OUTPUT"], RECORDERS "time-output" "";
+    /// How that name is written, as for `strftime`.
+    time_format: TimeFormat = "%F_%H.%M", ["TIME_FORMAT"], RECORDERS "time-format" "";
     /// Put the process id in the trace's name.
     use_pid: bool = "on", ["USE_PID"], RECORDERS "use-pid" "";
 
     ["Recording"]
+    /// Record the timeline. When off, the trace holds only the profile.
+    trace: bool = "on", ["TRACE"], [Run, Sample] "trace" "T", [Instrument] "trace" "";
     /// Record every call: no throttling, no thinning and no overview, whatever that costs.
     exact: bool = "off", ["EXACT"], RECORDERS "exact" "";
     /// The most slices that the file to open should have. A larger trace gets an `overview.proto` beside it.
@@ -138,7 +198,7 @@ settings! {
     /// The CPUs whose frequency is recorded, among those that the program starts on.
     cpus: Numbers = "all", ["SAMPLING_CPUS"], RECORDERS "cpus" "";
     /// Count these events, by their names in perf or PAPI, for each thread and function.
-    cpu_events: Names, ["PAPI_EVENTS"], RECORDERS "cpu-events" "C";
+    cpu_events: Names, ["PAPI_EVENTS"], [Run, Sample] "cpu-events" "C", [Instrument] "cpu-events" "";
     /// What to measure in each timed call, for the profile.
     components: Vec<Component>, ["TIMEMORY_COMPONENTS"], [Run, Instrument] "timemory-components" "";
 
@@ -183,7 +243,7 @@ settings! {
     /// Take the functions that call one of these.
     caller_include: Vec<Regex>, ["REGEX_CALLER_INCLUDE"], [Instrument] "caller-include" "";
     /// Leave out functions with such an instruction, in Intel syntax.
-    instruction_exclude: Vec<Regex>, [], [Instrument] "instruction-exclude" "";
+    instruction_exclude: Vec<Regex>, ["REGEX_INSTRUCTION_EXCLUDE"], [Instrument] "instruction-exclude" "";
     /// Take the functions that call through a pointer, whatever their size.
     dynamic_callsites: bool = "off", [], [Instrument] "dynamic-callsites" "";
     /// Take only functions with one of these linkages.
@@ -191,13 +251,15 @@ settings! {
     /// Take only functions with one of these visibilities.
     visibility: Vec<Visibility>, [], [Instrument] "visibility" "";
     /// `sampling` times only the main function; `coverage` times nothing and counts what ran.
-    mode: Mode = "trace", [], [Instrument] "mode" "M";
+    mode: Mode = "trace", ["MODE"], [Instrument] "mode" "M", [Run, Sample] "mode" "";
     /// The function that `--mode sampling` times.
     main_function: String = "main", [], [Instrument] "main-function" "m";
     /// Also time the outermost loops of the chosen functions.
     instrument_loops: bool = "off", [], [Instrument] "instrument-loops" "l";
     /// Count which functions or basic blocks ran, into `coverage.txt` and `coverage.json`.
     coverage: Coverage = "none", [], [Instrument] "coverage" "";
+    /// Fail if a chosen function cannot be patched safely.
+    fatal_skips: bool = "off", [], [Instrument] "error" "e";
     /// What to add to the functions' names.
     label: Vec<LabelPart>, [], [Instrument] "label" "";
 

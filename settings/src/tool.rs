@@ -20,6 +20,28 @@ impl Tool {
         }
     }
 
+    pub fn runs_program(self) -> bool {
+        matches!(self, Self::Run | Self::Sample | Self::Instrument)
+    }
+
+    /// The flags that the help leads with.
+    pub(crate) fn common_flags(self) -> &'static [&'static str] {
+        match self {
+            Self::Run => &["output", "config", "preset", "sampling-freq", "sample-realtime", "exact"],
+            Self::Sample => &["output", "config", "preset", "freq", "realtime", "pid", "duration"],
+            Self::Instrument => &[
+                "output",
+                "pid",
+                "function-restrict",
+                "function-exclude",
+                "module-include",
+                "min-instructions",
+                "simulate",
+            ],
+            _ => &[],
+        }
+    }
+
     pub(crate) fn about(self) -> &'static str {
         match self {
             Self::Run => {

@@ -41,8 +41,12 @@ fn text(word: &OsStr) -> String {
     word.to_string_lossy().trim().to_ascii_lowercase()
 }
 
+pub fn is_separator(letter: char) -> bool {
+    letter.is_whitespace() || ",;".contains(letter)
+}
+
 pub fn list_words(text: &OsStr) -> Vec<String> {
-    text.to_string_lossy().split([' ', ',', ';']).filter(|word| !word.is_empty()).map(str::to_owned).collect()
+    text.to_string_lossy().split(is_separator).filter(|word| !word.is_empty()).map(str::to_owned).collect()
 }
 
 impl Value for bool {
@@ -62,7 +66,9 @@ impl Value for u32 {
     const SHAPE: &'static str = "N";
 
     fn parse(word: &OsStr) -> Result<Self, String> {
-        text(word).parse().map_err(|_| format!("a whole number from 0 to {}", u32::MAX))
+        // Omnitrace keeps some counts as floating-point numbers, and writes them so.
+        let number = text(word).parse::<f64>().ok().filter(|&number| f64::from(number as u32) == number);
+        number.map(|number| number as u32).ok_or_else(|| format!("a whole number from 0 to {}", u32::MAX))
     }
 }
 
@@ -138,6 +144,57 @@ impl Value for Seconds {
     fn parse(word: &OsStr) -> Result<Self, String> {
         let seconds = text(word).parse().ok().filter(|seconds| (0.0..1e9).contains(seconds));
         seconds.map(|seconds| Self(Duration::from_secs_f64(seconds))).ok_or_else(|| "a number of seconds".to_owned())
+    }
+}
+
+/// How much is said. A flag without a word gives 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Level(pub i32);
+
+impl Value for Level {
+    const ARITY: Arity = Arity::Fitting(|word| text(word).parse::<i32>().is_ok());
+    const SHAPE: &'static str = "LEVEL";
+
+    fn parse(word: &OsStr) -> Result<Self, String> {
+        if word.is_empty() {
+            Ok(Self(1))
+        } else {
+            text(word).parse().map(Self).map_err(|_| "a whole number".to_owned())
+        }
+    }
+}
+
+/// The start of some paths, which may be empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Prefix(pub PathBuf);
+
+impl Value for Prefix {
+    const SHAPE: &'static str = "PREFIX";
+
+    fn parse(word: &OsStr) -> Result<Self, String> {
+        Ok(Self(word.into()))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TimeFormat(String);
+
+impl TimeFormat {
+    pub(crate) fn apply(&self, time: &jiff::ZonedDateTime) -> Result<String, jiff::Error> {
+        jiff::fmt::strtime::format(&self.0, time)
+    }
+}
+
+impl Value for TimeFormat {
+    const SHAPE: &'static str = "FORMAT";
+
+    fn parse(word: &OsStr) -> Result<Self, String> {
+        let format = Self(String::parse(word)?);
+        match format.apply(&jiff::ZonedDateTime::default()) {
+            Ok(text) if text.trim_matches(['/', '.']).is_empty() => Err("a format that gives a folder's name".into()),
+            Ok(_) => Ok(format),
+            Err(error) => Err(format!("a format for strftime: {error}")),
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Shows the user which functions were chosen.
 
-use anyhow::Result;
-use omnitrace_analysis::count;
+use anyhow::{Result, bail};
+use omnitrace_analysis::{count, printable};
 use omnitrace_instrument::{Inventory, List, Naming};
 use omnitrace_recorder::{Lists, OutputFolder};
 use omnitrace_settings::{Listing, Settings};
@@ -35,6 +35,14 @@ pub fn print(inventories: &[Inventory], settings: &Settings) -> Result<()> {
         list.print(inventories, naming, &mut output)?;
     }
     Ok(output.flush()?)
+}
+
+/// With `--error`, fails if a chosen function is unsafe to patch.
+pub fn check_skips(inventories: &[Inventory], settings: &Settings) -> Result<()> {
+    let mut skipped = List::Excluded.of(inventories).filter(|entry| settings.fatal_skips && entry.is_unsafe);
+    let Some(first) = skipped.next() else { return Ok(()) };
+    let (name, reason) = (printable(&first.name, usize::MAX), &first.reason);
+    bail!("{name} and {} more cannot be patched ({reason}); leave them out with -E, or drop --error", skipped.count())
 }
 
 /// Writes the files under `instrumentation/` for the program called `tag`, and sums them up on standard error.

@@ -15,8 +15,12 @@ fn main() -> std::process::ExitCode {
 
 fn instrument(Invocation { settings, mut operands }: Invocation) -> Result<()> {
     if let Some(pid) = settings.pid {
-        let is_for_files = settings.rewritten.is_some() || settings.simulate || lists::any_to_print(&settings);
-        ensure!(!is_for_files, "-o, --simulate and --print-* work on a file, not with --pid; name the program instead");
+        let is_for_files =
+            settings.rewritten.is_some() || settings.simulate || settings.fatal_skips || lists::any_to_print(&settings);
+        ensure!(
+            !is_for_files,
+            "-o, --simulate, --error and --print-* work on a file, not with --pid; name the program instead"
+        );
         return attach(pid, &settings, omnitrace::RUNTIME, Some(PlanSource::planning(&settings)));
     }
     ensure!(settings.duration.is_none(), "--duration is for a process that is already running; add --pid");
@@ -36,10 +40,11 @@ fn instrument(Invocation { settings, mut operands }: Invocation) -> Result<()> {
     if settings.simulate || is_library {
         source.rehearse(&program.path)?;
         let inventories = source.take_inventories();
+        lists::check_skips(&inventories, &settings)?;
         lists::print(&inventories, &settings)?;
         return lists::write(&inventories, &settings, program.name());
     }
-    if lists::any_to_print(&settings) {
+    if lists::any_to_print(&settings) || settings.fatal_skips {
         print_before_running()?;
     }
     end_like(record(&program, &settings, omnitrace::RUNTIME, Some(source))?)

@@ -3,9 +3,10 @@
 use crate::lists;
 use anyhow::{Context, Result, ensure};
 use omnitrace_elf::{Image, MappedFile};
-use omnitrace_instrument::{Planned, write_rewritten};
+use omnitrace_instrument::{Planned, write_rewritten, write_with_settings};
 use omnitrace_settings::{Output, Settings};
 use std::fs::{self, Metadata, Permissions};
+use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -42,10 +43,24 @@ fn reserve(output: &Path, input: &MappedFile) -> Result<tempfile::NamedTempFile>
         .context("give -o a place that you can write to")
 }
 
+fn write(image: &Image<'_>, plan: &[u8], baked: &[u8], output: &mut impl Write) -> Result<()> {
+    if baked.is_empty() {
+        return write_rewritten(image, plan, output);
+    }
+    let mut with_settings = Vec::new();
+    write_with_settings(image, baked, &mut with_settings)?;
+    write_rewritten(&Image::parse(&with_settings)?, plan, output)
+}
+
 pub fn rewrite(input: &Path, output: &Output, settings: &Settings) -> Result<()> {
     let file = MappedFile::open(input)?;
     let image = Image::parse(&file).and_then(|image| omnitrace_instrument::check_supported(&image).map(|()| image));
     let image = image.with_context(|| format!("cannot instrument {}", input.display()))?;
+    ensure!(
+        image.is_executable() || settings.sources.baked.is_empty(),
+        "settings are read before any library is loaded, so --env and -C cannot be baked into one; \
+         bake them into the program, or give them to omnitrace-run"
+    );
     let output = match output {
         Output::Path(path) => path.clone(),
         Output::Default => default_output(input, &file, image.is_executable()),
@@ -54,12 +69,13 @@ pub fn rewrite(input: &Path, output: &Output, settings: &Settings) -> Result<()>
     let reserved = (!settings.simulate).then(|| reserve(&output, &file)).transpose().with_context(cannot_write)?;
     let Planned { plan, inventory } = omnitrace_recorder::plan_file(&file, input, settings)?;
     let inventories = [inventory];
+    lists::check_skips(&inventories, settings)?;
     let list = || lists::write(&inventories, settings, output.file_name().unwrap_or_default());
     let Some(mut reserved) = reserved else { return list().and_then(|()| lists::print(&inventories, settings)) };
 
     std::thread::scope(|scope| {
         let listing = scope.spawn(list);
-        write_rewritten(&image, &plan, &mut reserved).with_context(cannot_write)?;
+        write(&image, &plan, &settings.sources.baked, &mut reserved).with_context(cannot_write)?;
         reserved.persist(&output).with_context(cannot_write)?;
         // The file is what was asked for, and it is there.
         listing.join().expect("listing does not panic").unwrap_or_else(|error| eprintln!("omnitrace: {error:#}"));

@@ -1,6 +1,7 @@
 //! The files under `instrumentation/`, which say what became of each function.
 
 use super::PlanSource;
+use crate::output::{LISTS, OutputFolder};
 use anyhow::Result;
 use omnitrace_events::FrameInfo;
 use omnitrace_instrument::{Entry, Inventory, List, ListFormat, Selection};
@@ -20,7 +21,7 @@ pub struct Lists {
 }
 
 impl Lists {
-    pub fn new(settings: &Settings, output_folder: &Path) -> Self {
+    pub fn new(settings: &Settings, output_folder: &OutputFolder) -> Self {
         let formats =
             if settings.print_format.is_empty() { &[Format::Text, Format::Json] } else { &settings.print_format[..] };
         let formats = formats.iter().map(|format| match format {
@@ -29,7 +30,7 @@ impl Lists {
             Format::Xml => ListFormat::Xml,
         });
         Self {
-            folder: settings.print_dir.as_deref().unwrap_or(output_folder).join(crate::output::LISTS),
+            folder: settings.print_dir.as_ref().map_or_else(|| output_folder.file(LISTS), |folder| folder.join(LISTS)),
             formats: formats.collect(),
         }
     }

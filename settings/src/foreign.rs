@@ -1,0 +1,143 @@
+//! What becomes of Omnitrace's names and flags that have no row in the table. A row always comes first.
+
+use crate::Tool::{self, Instrument, Run, Sample};
+use crate::value::Arity::{self, Many, One, Switch};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// There is nothing here for it to tune. One note names all such.
+    Internal,
+    /// The run is still of use without it, so a note says that it is not supported yet.
+    NotYet,
+    /// The run would be of no use without this feature, so there is none.
+    Refused(&'static str),
+    /// A variable that only shares our prefix.
+    NoSetting,
+}
+
+pub const CAUSAL: &str = "causal profiling is not supported yet";
+pub const GPU_COUNTERS: &str = "GPU hardware counters are not supported yet";
+pub const PYTHON: &str = "the Python module is not supported yet";
+
+/// `NAME=VALUE` gives the value that asks for nothing new, as generated config files have it. `*` stands for any text.
+const SETTINGS: &[(Fate, &str)] = &[
+    (Fate::Refused(CAUSAL), "USE_CAUSAL=off"),
+    (Fate::Refused(GPU_COUNTERS), "ROCM_EVENTS GPU_PERF_COUNTERS"),
+    (Fate::Refused(PYTHON), "PYTHON_*"),
+    (
+        Fate::NotYet,
+        "PROFILE=on FLAT_PROFILE=off TIMELINE_PROFILE=off COLLAPSE_THREADS=off COLLAPSE_PROCESSES=off TEXT_OUTPUT=on
+         JSON_OUTPUT=on TREE_OUTPUT=on FILE_OUTPUT=on COUT_OUTPUT=off DIFF_OUTPUT=off TIMING_UNITS=sec
+         TIMING_PRECISION=6 MEMORY_UNITS=MB MAX_WIDTH=120 MAX_DEPTH=65535
+         TRACE_DELAY=0 TRACE_DURATION=0 TRACE_PERIODS TRACE_PERIOD_CLOCK_ID=CLOCK_REALTIME INIT_ENABLED=on
+         SELECTED_REGIONS PERFETTO_BACKEND=inprocess PERFETTO_BUFFER_SIZE_KB=1024000 PERFETTO_FILL_POLICY=discard
+         PERFETTO_FLUSH_PERIOD_MS PERFETTO_ANNOTATIONS=on PERFETTO_COMBINE_TRACES=off ENABLE_CATEGORIES
+         DISABLE_CATEGORIES PROCESS_SAMPLING_DELAY=0 PROCESS_SAMPLING_DURATION=0 NETWORK_INTERFACE
+         USE_MPIP=on USE_OMPT=off USE_KOKKOSP=off USE_RCCLP=off USE_ROCTX=off USE_ROCTRACER=on USE_ROCM=on USE_UCX=off
+         USE_SHMEM=off USE_ROCPD=off KOKKOSP_PREFIX KOKKOSP_NAME_LENGTH_MAX=0 KOKKOSP_DEEP_COPY=off
+         ROCTRACER_HIP_API=on ROCTRACER_HIP_ACTIVITY=on ROCTRACER_HSA_API=off ROCTRACER_HSA_ACTIVITY=off ROCM_DOMAINS
+         ROCM_*_OPERATIONS ROCM_*_OPERATIONS_EXCLUDE ROCM_*_OPERATIONS_ANNOTATE_BACKTRACE ROCM_GROUP_BY_QUEUE=off
+         USE_ROCM_SMI=on USE_AMD_SMI=on ROCM_SMI_METRICS=busy,temp,power,mem_usage
+         AMD_SMI_METRICS=busy,temp,power,mem_usage SAMPLING_GPUS=all RANK_FILTER_OUTPUT
+         TRACE_THREAD_LOCKS=off TRACE_THREAD_RW_LOCKS=off TRACE_THREAD_SPIN_LOCKS=off TRACE_THREAD_BARRIERS=on
+         TRACE_THREAD_JOIN=on",
+    ),
+    (
+        Fate::Internal,
+        "CI=off CI_TIMEOUT* DL_VERBOSE DL_DEBUG=off DEBUG_* VERBOSE_* LOG_LEVEL LOG_FILE LOG_COUNT THREAD_POOL_SIZE
+         NUM_THREADS NUM_THREADS_HINT RECYCLE_TIDS=on USE_TEMPORARY_FILES=on TMPDIR INSTRUMENTATION_INTERVAL
+         CPU_AFFINITY=off NODE_COUNT ENABLE_SIGNAL_HANDLER=on ADD_SECONDARY=on IGNORE_DYNINST_TRAMPOLINE=off
+         SUPPRESS_CONFIG=off SUPPRESS_PARSING=off INPUT_PATH INPUT_PREFIX INPUT_EXTENSIONS USE_CODE_COVERAGE=off
+         USE_ROCPROFILER=on TRACE_LEGACY=off CPU_FREQ_ENABLED=off CAUSAL_* KOKKOSP_KERNEL_LOGGER=off
+         SAMPLING_ALLOCATOR_SIZE SAMPLING_KEEP_INTERNAL=on SAMPLING_KEEP_DYNINST_SUFFIX=off SAMPLING_CPUTIME_SIGNAL
+         SAMPLING_REALTIME_SIGNAL SAMPLING_OVERFLOW_SIGNAL PAPI_FAIL_ON_ERROR=off PAPI_MULTIPLEXING=off PAPI_OVERFLOW
+         PAPI_QUIET=off PAPI_THREADING=on PERFETTO_SHMEM_SIZE_HINT_KB PERFETTO_ROCTRACER_PER_STREAM=on
+         PERFETTO_COMPACT_ROCTRACER_ANNOTATIONS=off ROCTRACER_HIP_API_BACKTRACE=off ROCTRACER_HSA_API_TYPES
+         ROCTRACER_DISCARD_BARRIERS=off ROCTRACER_DISCARD_INVALID RCCLP_COMM_DATA=on RCCLP_PERMIT_LIST RCCLP_REJECT_LIST
+         MPI_INIT=off MPI_FINALIZE=off MPI_MAX_COMM_UPDATES REGEX_INTERNAL_INCLUDE REGEX_MODULE_INTERNAL_INCLUDE
+         WIDTH PRECISION SCIENTIFIC=off TIMING_WIDTH TIMING_SCIENTIFIC=off MEMORY_WIDTH MEMORY_PRECISION
+         MEMORY_SCIENTIFIC=off CRITICAL_TRACE=off CRITICAL_TRACE_*",
+    ),
+    // Environment modules set most of these, and the recorder the last.
+    (Fate::NoSetting, "ROOT DIR HOME PATH BIN LIB INC VERSION INSTALL_DIR ROCM_PATH SCRIPT_PATH RECORDER"),
+];
+
+const OLD_NAMES: &[(&str, &str)] = &[
+    ("USE_PERFETTO", "TRACE"),
+    ("USE_TIMEMORY", "PROFILE"),
+    ("USE_THREAD_SAMPLING", "USE_PROCESS_SAMPLING"),
+    ("ROCM_SMI_DEVICES", "SAMPLING_GPUS"),
+    ("OUTPUT_FILE", "PERFETTO_FILE"),
+];
+
+const LAUNCHERS: &[Tool] = &[Run, Sample];
+
+/// Each flag is `long`, or `long/short`.
+const FLAGS: &[(&[Tool], Fate, Arity, &str)] = &[
+    (LAUNCHERS, Fate::Refused(GPU_COUNTERS), Many, "gpu-events/G"),
+    (LAUNCHERS, Fate::NotYet, Switch, "profile/P flat-profile/F device/D"),
+    (
+        LAUNCHERS,
+        Fate::NotYet,
+        One,
+        "wait/w duration/d trace-buffer-size trace-fill-policy trace-wait trace-duration trace-clock-id process-wait
+         process-duration",
+    ),
+    (LAUNCHERS, Fate::NotYet, Many, "include/I exclude/E trace-periods periods profile-format profile-diff gpus"),
+    (LAUNCHERS, Fate::Internal, Switch, "fork trace-legacy/L"),
+    (
+        &[Instrument],
+        Fate::Internal,
+        Switch,
+        "force/f mpi all-functions traps loop-traps allow-overlapping parse-all-modules internal-library-deps dump-info",
+    ),
+    (&[Instrument], Fate::Internal, One, "batch-size/b prefer log log-file"),
+    (
+        &[Instrument],
+        Fate::Internal,
+        Many,
+        "library/L load load-instr init-functions fini-functions dyninst-rt dyninst-options internal-function-include
+         internal-module-include internal-library-append internal-library-remove",
+    ),
+];
+
+#[derive(Clone, Copy)]
+pub struct Setting {
+    pub name: &'static str,
+    pub fate: Fate,
+    /// Empty if it has none.
+    pub default: &'static str,
+}
+
+#[derive(Clone, Copy)]
+pub struct Flag {
+    pub long: &'static str,
+    pub short: &'static str,
+    pub fate: Fate,
+    pub arity: Arity,
+}
+
+pub fn settings() -> impl Iterator<Item = Setting> {
+    SETTINGS.iter().flat_map(|&(fate, items)| {
+        let items = items.split_ascii_whitespace().map(|item| item.split_once('=').unwrap_or((item, "")));
+        items.map(move |(name, default)| Setting { name, fate, default })
+    })
+}
+
+pub fn setting(name: &str) -> Option<Setting> {
+    settings().find(|known| match known.name.split_once('*') {
+        Some((start, end)) => name.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
+        None => known.name == name,
+    })
+}
+
+pub fn flags(tool: Tool) -> impl Iterator<Item = Flag> {
+    FLAGS.iter().filter(move |(tools, ..)| tools.contains(&tool)).flat_map(|&(_, fate, arity, items)| {
+        let items = items.split_ascii_whitespace().map(|item| item.split_once('/').unwrap_or((item, "")));
+        items.map(move |(long, short)| Flag { long, short, fate, arity })
+    })
+}
+
+pub fn todays_name(name: &str) -> &str {
+    OLD_NAMES.iter().find(|(old, _)| *old == name).map_or(name, |(_, new)| new)
+}
