@@ -6,6 +6,7 @@
 //! `metrics` reads /proc. All of it comes out as [`Observation`]s.
 
 mod address_space;
+mod clocks;
 mod interpreter;
 mod jit;
 mod locate;
@@ -22,15 +23,9 @@ mod unwind;
 mod x86_64;
 
 pub use address_space::Trampolines;
+pub use clocks::now;
 pub use locate::locate;
 pub use mappings::{Mapping, memory_maps};
 pub use observation::{Observation, Options, StackOptions};
 pub use observer::{Observer, ObserverHandle};
 pub use procfs::threads_of;
-
-use omnitrace_events::Nanos;
-
-pub fn now() -> Nanos {
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
-    Nanos(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
-}

@@ -1,6 +1,7 @@
 //! What one process and its threads use.
 
 use super::{Latest, megabytes, reading, seconds};
+use crate::clocks::cpu_time_ns;
 use crate::procfs::{self, Schedule, Usage};
 use crate::{Observation, now};
 use omnitrace_events::{Nanos, Task};
@@ -12,15 +13,6 @@ pub struct ProcessMetrics {
     /// The kernel counts these only by thread.
     pub context_switches: u64,
     latest: Latest<10>,
-}
-
-/// To the nanosecond, where /proc counts in hundredths of a second.
-fn cpu_time_ns(pid: u32) -> Option<u64> {
-    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
-    // SAFETY: both calls only write through the pointers that they are given.
-    let failed =
-        unsafe { libc::clock_getcpuclockid(pid as i32, &mut clock) != 0 || libc::clock_gettime(clock, &mut time) != 0 };
-    (!failed).then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
 }
 
 impl ProcessMetrics {

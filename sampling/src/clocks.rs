@@ -1,0 +1,21 @@
+//! The kernel's clocks, in nanoseconds.
+
+use omnitrace_events::Nanos;
+
+fn read(clock: libc::clockid_t) -> Option<u64> {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call only writes the time.
+    (unsafe { libc::clock_gettime(clock, &mut time) } == 0)
+        .then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+}
+
+pub fn now() -> Nanos {
+    Nanos(read(libc::CLOCK_BOOTTIME).expect("Linux has had this clock since 2.6.39"))
+}
+
+/// To the nanosecond, where /proc counts in hundredths of a second.
+pub fn cpu_time_ns(pid: u32) -> Option<u64> {
+    let mut clock = 0;
+    // SAFETY: the call only writes the clock's id.
+    (unsafe { libc::clock_getcpuclockid(pid as i32, &mut clock) } == 0).then(|| read(clock))?
+}
