@@ -9,22 +9,40 @@ pub enum RegionMetric {
     SystemTime,
     PeakMemory,
     ResidentMemory,
+    PageFaults,
+    MinorFaults,
+    MajorFaults,
+    ContextSwitches,
 }
 
 impl RegionMetric {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 10] = [
         Self::ProcessCpuTime,
         Self::ThreadCpuTime,
         Self::UserTime,
         Self::SystemTime,
         Self::PeakMemory,
         Self::ResidentMemory,
+        Self::PageFaults,
+        Self::MinorFaults,
+        Self::MajorFaults,
+        Self::ContextSwitches,
     ];
 
-    /// Omnitrace's name for it, and its unit.
+    /// Omnitrace's name for it, and its unit. A counter's differs from its event's, which the estimates go by.
     pub fn name(self) -> &'static str {
-        ["cpu_clock_ns", "thread_cpu_clock_ns", "user_clock_ns", "system_clock_ns", "peak_rss_bytes", "page_rss_bytes"]
-            [self as usize]
+        match self {
+            Self::ProcessCpuTime => "cpu_clock_ns",
+            Self::ThreadCpuTime => "thread_cpu_clock_ns",
+            Self::UserTime => "user_clock_ns",
+            Self::SystemTime => "system_clock_ns",
+            Self::PeakMemory => "peak_rss_bytes",
+            Self::ResidentMemory => "page_rss_bytes",
+            Self::PageFaults => "exact_page_faults",
+            Self::MinorFaults => "exact_minor_faults",
+            Self::MajorFaults => "exact_major_faults",
+            Self::ContextSwitches => "exact_context_switches",
+        }
     }
 
     /// Those whose bits are set.

@@ -15,6 +15,13 @@ pub fn measure(metric: RegionMetric) -> u64 {
         RegionMetric::SystemTime => thread_usage().system_ns,
         RegionMetric::PeakMemory => thread_usage().peak_bytes,
         RegionMetric::ResidentMemory => resident_pages().unwrap_or(0) * PAGE as u64,
+        RegionMetric::PageFaults => {
+            let usage = thread_usage();
+            usage.minor_faults + usage.major_faults
+        }
+        RegionMetric::MinorFaults => thread_usage().minor_faults,
+        RegionMetric::MajorFaults => thread_usage().major_faults,
+        RegionMetric::ContextSwitches => thread_usage().context_switches,
     }
 }
 

@@ -112,6 +112,9 @@ pub struct Usage {
     pub system_ns: u64,
     /// The whole process's.
     pub peak_bytes: u64,
+    pub minor_faults: u64,
+    pub major_faults: u64,
+    pub context_switches: u64,
 }
 
 pub fn thread_usage() -> Usage {
@@ -120,7 +123,14 @@ pub fn thread_usage() -> Usage {
     // SAFETY: that is the size of `struct rusage`.
     unsafe { call(GETRUSAGE, [RUSAGE_THREAD, at(&mut usage)]) };
     let nanoseconds = |field: usize| usage[field] * 1_000_000_000 + usage[field + 1] * 1000;
-    Usage { user_ns: nanoseconds(0), system_ns: nanoseconds(2), peak_bytes: usage[4] << 10 }
+    Usage {
+        user_ns: nanoseconds(0),
+        system_ns: nanoseconds(2),
+        peak_bytes: usage[4] << 10,
+        minor_faults: usage[8],
+        major_faults: usage[9],
+        context_switches: usage[16] + usage[17],
+    }
 }
 
 /// The pid at the other end of a socket. It is zero if that process is in an outer pid namespace, which the type

@@ -1,6 +1,7 @@
 //! The events that users can name. All are the kernel's generic ones, which it maps to each processor's own.
 
 use anyhow::{Result, anyhow};
+use omnitrace_events::RegionMetric;
 use perf_event_open_sys::bindings::*;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -102,6 +103,18 @@ impl CpuEvent {
                 "there is no CPU event called {name}; use one of perf's generic events (cycles, instructions, cache-misses, \
                  L1-dcache-load-misses, page-faults), a PAPI preset that maps to one (PAPI_TOT_INS), or the processor's own code (r01c7)"
             )
+        })
+    }
+
+    /// The same figure in the kernel's own accounts, which a probe can read without a perf event.
+    pub fn region_metric(&self) -> Option<RegionMetric> {
+        Some(match (self.kind, self.config as u32) {
+            (PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK | PERF_COUNT_SW_TASK_CLOCK) => RegionMetric::ThreadCpuTime,
+            (PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS) => RegionMetric::PageFaults,
+            (PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS_MIN) => RegionMetric::MinorFaults,
+            (PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS_MAJ) => RegionMetric::MajorFaults,
+            (PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CONTEXT_SWITCHES) => RegionMetric::ContextSwitches,
+            _ => return None,
         })
     }
 
