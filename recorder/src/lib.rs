@@ -13,6 +13,7 @@ mod launch;
 mod output;
 mod plans;
 mod pump;
+mod sample_filter;
 mod sampling;
 mod session;
 mod sinks;

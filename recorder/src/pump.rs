@@ -3,12 +3,12 @@
 use crate::coverage::Block;
 use crate::drain::{Doorbell, Drain};
 use crate::plans::Report;
+use crate::sample_filter::SampleFilter;
 use crate::sinks::Sinks;
 use crate::tasks::{Tasks, is_running};
 use omnitrace_analysis::count;
 use omnitrace_events::{Event, Name, Nanos, Reading, Sample, Sink, Task, category};
 use omnitrace_sampling::{Observation, now};
-use omnitrace_settings::Numbers;
 use rustix::time::Timespec;
 use std::collections::BTreeSet;
 use std::sync::mpsc;
@@ -41,8 +41,7 @@ pub struct Pump {
     pub has_any_joined: bool,
     /// Whether processes are meant to go on after the recording.
     pub is_attached: bool,
-    /// The numbers of the threads whose samples are wanted.
-    pub sampled_threads: Numbers,
+    pub sample_filter: SampleFilter,
     pub lost_samples: u64,
 }
 
@@ -99,6 +98,7 @@ impl Pump {
     fn end_thread(&mut self, task: Task, time: Nanos) {
         if self.drain.end_thread(task, time, &mut self.sinks) {
             self.forget(task, time);
+            self.sample_filter.end_thread(task);
         }
     }
 
@@ -138,9 +138,10 @@ impl Pump {
                 }
                 Observation::Loaded { pid, file_name } => tasks.complete_name(pid, file_name, sinks),
                 Observation::Ended { task, time } => self.end_thread(task, time),
-                Observation::Sample { task, time, weight_ns, stack, is_inferred } => {
-                    if self.sampled_threads.contains(tasks.number(task, sinks)) {
-                        sinks.accept(Event::Sample(Sample { task, time, weight_ns, stack: &stack, is_inferred }));
+                Observation::Sample { task, time, weight_ns, stack, is_inferred, is_waiting } => {
+                    let sample = Sample { task, time, weight_ns, stack: &stack, is_inferred };
+                    if let Some(sample) = self.sample_filter.keep(sample, tasks.number(task, sinks), is_waiting) {
+                        sinks.accept(Event::Sample(sample));
                     }
                 }
                 Observation::Counted { task, metric, amount, stack } => {

@@ -1,45 +1,70 @@
 //! From the settings to what is sampled, and by which means.
 
+use crate::sample_filter::{SampleFilter, Wish};
 use anyhow::{Result, ensure};
 use omnitrace_events::{Nanos, RegionMetric, category};
 use omnitrace_sampling::perf::{CpuEvent, Request, Rings, Trigger, own_cpus};
 use omnitrace_sampling::{Options, StackOptions};
-use omnitrace_settings::{Component, Mode, Numbers, Settings, Timer, TimerKind};
-use std::time::Duration;
+use omnitrace_settings::{Component, Frequency, Mode, Numbers, Seconds, Settings, Timer, TimerKind};
 
 pub struct Sampling {
     pub request: Request,
-    pub threads: Numbers,
-    is_wall_clock: bool,
-    delay: Duration,
+    /// One for each way of sampling that is on.
+    wishes: Vec<Wish>,
+    /// The bits of the metrics that probes are to measure.
+    pub region_metrics: u32,
+    /// What was asked of probes and cannot be measured.
+    pub notes: Vec<String>,
+}
+
+fn wishes(settings: &Settings) -> Result<Vec<Wish>> {
+    let duration = settings.duration.filter(|_| settings.pid.is_none()).unwrap_or(settings.sampling_duration).0;
+    let wish = |delay: Option<Seconds>, threads: Option<&Numbers>| Wish {
+        period_ns: None,
+        includes_waiting: false,
+        threads: threads.unwrap_or(&settings.sampling_tids).clone(),
+        delay: delay.unwrap_or(settings.sampling_delay).0,
+        duration: (!duration.is_zero()).then_some(duration),
+    };
+    let by_timer = |timer: &Timer, frequency: Option<Frequency>, delay, threads: &Option<Numbers>| Wish {
+        period_ns: Some((1e9 / timer.values.0.or(frequency).unwrap_or(settings.sampling_freq).0) as u64),
+        ..wish(timer.values.1.or(settings.wait).or(delay), timer.threads.as_ref().or(threads.as_ref()))
+    };
+    let by_cpu_time = settings.cputime.is_on || settings.sample.0.contains(&TimerKind::Cpu);
+    let by_wall_clock = settings.realtime.is_on || settings.sample.0.contains(&TimerKind::Real);
+    if settings.overflow.is_on {
+        ensure!(
+            !(by_wall_clock || settings.cputime.is_on),
+            "samples are taken either by time or on overflow; drop one of the two"
+        );
+        return Ok(vec![wish(settings.wait, settings.overflow.threads.as_ref().or(settings.overflow_tids.as_ref()))]);
+    }
+    let cpu_time = by_timer(&settings.cputime, settings.cputime_freq, settings.cputime_delay, &settings.cputime_tids);
+    let wall_clock = Wish {
+        includes_waiting: true,
+        ..by_timer(&settings.realtime, settings.realtime_freq, settings.realtime_delay, &settings.realtime_tids)
+    };
+    let cpu_time = (by_cpu_time || !by_wall_clock).then_some(cpu_time);
+    Ok(cpu_time.into_iter().chain(by_wall_clock.then_some(wall_clock)).collect())
 }
 
 impl Sampling {
     pub fn new(settings: &Settings) -> Result<Self> {
-        let (cputime, realtime, overflow) = (&settings.cputime, &settings.realtime, &settings.overflow);
-        let is_wall_clock = realtime.is_on || settings.sample.0.contains(&TimerKind::Real);
-        ensure!(
-            !(overflow.is_on && (is_wall_clock || cputime.is_on)),
-            "samples are taken either by time or on overflow; drop one of the two"
-        );
-        let timer = [realtime, cputime].into_iter().find(|timer| timer.is_on).cloned().unwrap_or_default();
-        let Timer { frequency, delay, threads, .. } = timer;
-        let hz = frequency.unwrap_or(settings.sampling_freq).0;
-        let trigger = if !settings.use_sampling || settings.mode == Mode::Coverage {
-            Trigger::None
-        } else if overflow.is_on {
-            let event = CpuEvent::named(overflow.event.as_ref().unwrap_or(&settings.overflow_event))?;
-            Trigger::Overflow(event, overflow.period.unwrap_or(settings.overflow_period).max(1).into())
-        } else {
-            Trigger::Clock((1e9 / hz) as u64)
+        let wishes = wishes(settings)?;
+        let shortest_period_ns = wishes.iter().filter_map(|wish| wish.period_ns).min();
+        let trigger = match (shortest_period_ns, &settings.overflow.values) {
+            _ if !settings.use_sampling || settings.mode == Mode::Coverage => Trigger::None,
+            (Some(period_ns), _) => Trigger::Clock(period_ns),
+            (None, (event, period)) => Trigger::Overflow(
+                CpuEvent::named(event.as_ref().unwrap_or(&settings.overflow_event))?,
+                period.unwrap_or(settings.overflow_period).max(1).into(),
+            ),
         };
-        let counters = settings.cpu_events.0.iter().map(|name| CpuEvent::named(name)).collect::<Result<_>>()?;
-        Ok(Self {
-            request: Request { trigger, counters, counter_hz: hz.ceil() as u64 },
-            threads: threads.or(overflow.threads.clone()).unwrap_or(settings.sampling_tids.clone()),
-            is_wall_clock,
-            delay: delay.or(settings.wait).unwrap_or(settings.sampling_delay).0,
-        })
+        let counters: Vec<_> = settings.cpu_events.0.iter().map(|name| CpuEvent::named(name)).collect::<Result<_>>()?;
+        let hz = shortest_period_ns.map_or(settings.sampling_freq.0, |period_ns| 1e9 / period_ns as f64);
+        let (region_metrics, notes) = region_metrics(&settings.components, &counters);
+        let request = Request { trigger, counters, counter_hz: hz.round().max(1.0) as u64 };
+        Ok(Self { request, wishes, region_metrics, notes })
     }
 
     pub fn period_ns(&self) -> Option<u64> {
@@ -71,6 +96,11 @@ impl Sampling {
     }
 
     /// For a recording that began at `start`.
+    pub fn filter(&self, start: Nanos) -> SampleFilter {
+        SampleFilter::new(self.wishes.clone(), start)
+    }
+
+    /// For a recording that began at `start`.
     pub fn options(
         &self,
         settings: &Settings,
@@ -79,13 +109,11 @@ impl Sampling {
         rings: Option<Rings>,
         is_attached: bool,
     ) -> Options {
-        let from = start.0 + self.delay.as_nanos() as u64;
-        let duration = settings.duration.filter(|_| !is_attached).unwrap_or(settings.sampling_duration).0;
-        let until = if duration.is_zero() { u64::MAX } else { from + duration.as_nanos() as u64 };
+        let wall_clock = self.wishes.iter().find(|wish| wish.includes_waiting);
         let stacks = StackOptions {
             period_ns: self.period_ns(),
-            is_wall_clock: self.is_wall_clock,
-            window: Nanos(from)..Nanos(until),
+            blocked_period_ns: self.period_ns().and(wall_clock).and_then(|wish| wish.period_ns),
+            windows: self.wishes.iter().map(|wish| wish.window(start)).collect(),
             inlines: settings.inlines,
             category: self.category(),
         };
@@ -95,16 +123,32 @@ impl Sampling {
     }
 }
 
-/// The bits of the metrics that probes are to measure.
-pub fn region_metrics(settings: &Settings) -> u32 {
-    let metric = |component: &Component| match component {
-        Component::CpuClock | Component::CpuUtilisation => Some(RegionMetric::ProcessCpuTime),
-        Component::ThreadCpuClock | Component::ThreadCpuUtilisation => Some(RegionMetric::ThreadCpuTime),
-        Component::UserClock => Some(RegionMetric::UserTime),
-        Component::SystemClock => Some(RegionMetric::SystemTime),
-        Component::PeakMemory => Some(RegionMetric::PeakMemory),
-        Component::ResidentMemory => Some(RegionMetric::ResidentMemory),
-        Component::WallClock | Component::TripCount | Component::Counters => None,
-    };
-    settings.components.iter().filter_map(metric).fold(0, |bits, metric| bits | metric.bit())
+/// The bits of the metrics that probes are to measure, and a note on what they cannot.
+fn region_metrics(components: &[Component], counters: &[CpuEvent]) -> (u32, Vec<String>) {
+    let (mut metrics, mut notes) = (Vec::new(), Vec::new());
+    for component in components {
+        match component {
+            Component::CpuClock | Component::CpuUtilisation => metrics.push(RegionMetric::ProcessCpuTime),
+            Component::ThreadCpuClock | Component::ThreadCpuUtilisation => metrics.push(RegionMetric::ThreadCpuTime),
+            Component::UserClock => metrics.push(RegionMetric::UserTime),
+            Component::SystemClock => metrics.push(RegionMetric::SystemTime),
+            Component::PeakMemory => metrics.push(RegionMetric::PeakMemory),
+            Component::ResidentMemory => metrics.push(RegionMetric::ResidentMemory),
+            Component::WallClock | Component::TripCount => {}
+            Component::Counters if counters.is_empty() => {
+                notes
+                    .push("Not measured: papi_array has no events; name them with -C or OMNITRACE_PAPI_EVENTS.".into());
+            }
+            Component::Counters => {
+                metrics.extend(counters.iter().filter_map(CpuEvent::region_metric));
+                notes.extend(counters.iter().filter(|event| event.region_metric().is_none()).map(|event| {
+                    format!(
+                        "Not measured in each call: probes cannot read {}, so any figures for it are estimates from samples.",
+                        event.name
+                    )
+                }));
+            }
+        }
+    }
+    (metrics.iter().fold(0, |bits, metric| bits | metric.bit()), notes)
 }

@@ -6,7 +6,7 @@ use crate::launch::{Program, Supervisor};
 use crate::output::{OVERVIEW, OutputFolder};
 use crate::plans::{Lister, Lists, PlanSource, Registry, Service};
 use crate::pump::{Message, Pump, Pumped};
-use crate::sampling::{Sampling, region_metrics};
+use crate::sampling::Sampling;
 use crate::sinks::{Sinks, write_overview};
 use crate::summary::Summary;
 use crate::tasks::Tasks;
@@ -140,7 +140,7 @@ impl<'a> Session<'a> {
             || settings.clock == settings::Clock::Auto && Clock::kernel_trusts_tsc();
         let memory = SharedMemory::create(!is_tsc)
             .context("cannot make the buffers that the program records into; raise `ulimit -v` and `ulimit -f`")?;
-        memory.arena.header.region_metrics.store(region_metrics(settings), Relaxed);
+        memory.arena.header.region_metrics.store(sampling.region_metrics, Relaxed);
         let folder = OutputFolder::create(settings, name)?;
         let (trace, name) = (folder.reserve_trace()?, name.to_string_lossy().into_owned());
         Ok(Self {
@@ -150,10 +150,10 @@ impl<'a> Session<'a> {
             trace,
             memory,
             clock: Clock::new(is_tsc),
+            notes: sampling.notes.clone(),
             sampling,
             service,
             source,
-            notes: Vec::new(),
         })
     }
 
@@ -222,7 +222,7 @@ impl<'a> Session<'a> {
             expects_joins,
             has_any_joined: false,
             is_attached,
-            sampled_threads: self.sampling.threads,
+            sample_filter: self.sampling.filter(start),
             lost_samples: 0,
         };
         let pump = std::thread::Builder::new().name("pump".into()).spawn(move || pump.run(&messages))?;

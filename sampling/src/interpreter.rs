@@ -51,14 +51,23 @@ struct Output {
 }
 
 impl Output {
-    fn sample(&mut self, task: Task, (time, Stack { frames, is_inferred }): Payment, weight_ns: u64) {
-        if self.options.window.contains(&time) {
-            self.observations.push(Observation::Sample { task, time, weight_ns, stack: frames, is_inferred });
+    fn is_wanted(&self, time: Nanos) -> bool {
+        self.options.windows.iter().any(|window| window.contains(&time))
+    }
+
+    fn sample(&mut self, task: Task, payment: Payment, weight_ns: u64) {
+        let Payment { time, stack: Stack { frames: stack, is_inferred }, is_waiting } = payment;
+        if self.is_wanted(time) {
+            self.observations.push(Observation::Sample { task, time, weight_ns, stack, is_inferred, is_waiting });
         }
     }
 
     fn payments(&mut self, task: Task, pay: impl FnOnce(u64) -> Vec<Payment>) {
-        if let Some(period_ns) = self.options.period_ns {
+        self.payments_each(self.options.period_ns, task, pay);
+    }
+
+    fn payments_each(&mut self, period_ns: Option<u64>, task: Task, pay: impl FnOnce(u64) -> Vec<Payment>) {
+        if let Some(period_ns) = period_ns {
             pay(period_ns).into_iter().for_each(|payment| self.sample(task, payment, period_ns));
         }
     }
@@ -218,7 +227,7 @@ impl Interpreter {
             *count += amount;
             let reading =
                 Observation::ThreadReading { task, what: metric.text(), unit: "", time, value: *count as f64 };
-            let counted = self.output.options.window.contains(&time).then(|| Observation::Counted {
+            let counted = self.output.is_wanted(time).then(|| Observation::Counted {
                 task,
                 metric,
                 amount,
@@ -240,7 +249,8 @@ impl Interpreter {
                 frames: if back == 0 { std::mem::take(&mut stack.frames) } else { stack.frames.clone() },
                 ..stack
             };
-            self.output.sample(task, (Nanos(time.0.saturating_sub(back * weight_ns)), copy), weight_ns);
+            let time = Nanos(time.0.saturating_sub(back * weight_ns));
+            self.output.sample(task, Payment { time, stack: copy, is_waiting: false }, weight_ns);
         }
     }
 
@@ -311,7 +321,9 @@ impl Interpreter {
                     _ => continue,
                 };
                 ledger.blocked_at = stack.map(|stack| (schedule.turns, stack)).or(ledger.blocked_at.take());
-                output.payments(task, |period_ns| ledger.pay_blocked(time, period_ns));
+                output.payments_each(output.options.blocked_period_ns, task, |period_ns| {
+                    ledger.pay_blocked(time, period_ns)
+                });
             }
         });
     }

@@ -2,14 +2,14 @@
 
 use crate::address_space::Files;
 use crate::{Mapping, StackOptions};
-use omnitrace_events::{FrameInfo, LinkAddress, LoadedAddress, Nanos, category};
+use omnitrace_events::{FrameInfo, LinkAddress, LoadedAddress, category};
 use std::cell::RefCell;
 
 thread_local! {
     static FILES: RefCell<Files> = RefCell::new(Files::new(StackOptions {
         period_ns: None,
-        is_wall_clock: false,
-        window: Nanos(0)..Nanos(0),
+        blocked_period_ns: None,
+        windows: Vec::new(),
         inlines: false,
         category: category::TEXT,
     }));

@@ -21,10 +21,10 @@ pub struct Options {
 pub struct StackOptions {
     /// The time that one sample stands for; `None` if samples are not taken by time.
     pub period_ns: Option<u64>,
-    /// Also sample threads that are waiting.
-    pub is_wall_clock: bool,
-    /// Samples outside it are dropped.
-    pub window: Range<Nanos>,
+    /// The same for threads that are blocked; `None` if waiting is not sampled.
+    pub blocked_period_ns: Option<u64>,
+    /// Samples outside all of them are dropped.
+    pub windows: Vec<Range<Nanos>>,
     /// Show inlined functions as frames, and read even compressed debug information for it.
     pub inlines: bool,
     /// That of the frames' names.
@@ -61,6 +61,8 @@ pub enum Observation {
         weight_ns: u64,
         stack: Vec<Frame>,
         is_inferred: bool,
+        /// Whether the thread was blocked, or ready to run without a CPU.
+        is_waiting: bool,
     },
     /// A counter went up by `amount`, which is put down to `stack`.
     Counted {

@@ -106,11 +106,8 @@ fn observe(
     let usage_interval_ns = metrics_hz.map(|hz| (1e9 / hz) as u64).or(misses_kernel.then_some(USAGE_INTERVAL_NS));
     let mut usage =
         Chore { interval_ns: usage_interval_ns, per_thread_ns: USAGE_INTERVAL_PER_THREAD_NS, due: Nanos(0) };
-    let mut blocked = Chore {
-        interval_ns: stacks.period_ns.filter(|_| stacks.is_wall_clock),
-        per_thread_ns: BLOCKED_INTERVAL_PER_THREAD_NS,
-        due: Nanos(0),
-    };
+    let mut blocked =
+        Chore { interval_ns: stacks.blocked_period_ns, per_thread_ns: BLOCKED_INTERVAL_PER_THREAD_NS, due: Nanos(0) };
     let mut machine = metrics_hz.map(|_| Machine::new(&cpus));
     let mut interpreter = Interpreter::new(stacks, rings.is_some(), misses_kernel);
     if is_attached || rings.is_none() {

@@ -7,8 +7,12 @@ use crate::procfs::Schedule;
 use crate::unwind::Stack;
 use omnitrace_events::{Frame, Nanos};
 
-/// A made-up sample: its time, and its stack.
-pub type Payment = (Nanos, Stack);
+/// A sample, real or made up.
+pub struct Payment {
+    pub time: Nanos,
+    pub stack: Stack,
+    pub is_waiting: bool,
+}
 
 /// The frames that made-up samples end in.
 #[derive(Clone, Copy)]
@@ -85,10 +89,11 @@ impl Ledger {
             while *owed_ns >= period_ns && until.is_none_or(|until| until.since(self.latest) > period_ns * 3 / 2) {
                 *owed_ns -= period_ns;
                 self.latest.0 += if until.is_some() { period_ns } else { 0 };
-                payments.push((
-                    self.latest,
-                    Stack { frames: [&self.latest_stack[..shared], &[marker]].concat(), is_inferred: true },
-                ));
+                payments.push(Payment {
+                    time: self.latest,
+                    stack: Stack { frames: [&self.latest_stack[..shared], &[marker]].concat(), is_inferred: true },
+                    is_waiting: marker == markers.queued,
+                });
             }
         }
         payments
@@ -99,14 +104,13 @@ impl Ledger {
         let Some((_, stack)) = &self.blocked_at else { return Vec::new() };
         let count = (self.owed_blocked_ns.max(0) as u64) / period_ns;
         self.owed_blocked_ns -= (count * period_ns) as i64;
-        let payment = |back: u64| {
-            (
-                Nanos(time.0.saturating_sub(back * period_ns)).max(self.latest),
-                Stack { frames: stack.frames.clone(), ..*stack },
-            )
+        let payment = |back: u64| Payment {
+            time: Nanos(time.0.saturating_sub(back * period_ns)).max(self.latest),
+            stack: Stack { frames: stack.frames.clone(), ..*stack },
+            is_waiting: true,
         };
         let payments: Vec<_> = (0..count).rev().map(payment).collect();
-        self.latest = payments.last().map_or(self.latest, |(time, _)| *time);
+        self.latest = payments.last().map_or(self.latest, |payment| payment.time);
         payments
     }
 }

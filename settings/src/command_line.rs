@@ -99,12 +99,12 @@ mod tests {
         let Invocation { settings, operands } =
             parse_line(Tool::Sample, "--realtime 50 0.5 0 2-3 ./app 7", &[]).unwrap();
         let threads = settings.realtime.threads.unwrap();
-        assert_eq!((settings.realtime.frequency, operands), (Some(Frequency(50.0)), vec!["./app".into(), "7".into()]));
+        assert_eq!((settings.realtime.values.0, operands), (Some(Frequency(50.0)), vec!["./app".into(), "7".into()]));
         assert_eq!([0, 1, 2, 3, 4].map(|number| threads.contains(number)), [true, false, true, true, false]);
         for (value, is_on) in [("1", true), ("OFF", false)] {
             let timer =
                 parse_line(Tool::Run, "app", &[("OMNITRACE_SAMPLING_REALTIME", value)]).unwrap().settings.realtime;
-            assert_eq!((timer.is_on, timer.frequency), (is_on, None));
+            assert_eq!((timer.is_on, timer.values.0), (is_on, None));
         }
     }
 

@@ -87,22 +87,47 @@ fn nth<T: Value>(words: &[OsString], index: usize) -> Result<Option<T>, String> 
     words.get(index).filter(|word| !word.is_empty()).map(|word| T::parse(word)).transpose()
 }
 
-fn threads_after_two(words: &[OsString]) -> Result<Option<Numbers>, String> {
-    (words.len() > 2).then(|| Numbers::parse_all(&words[2..])).transpose()
-}
-
-/// Sampling by one of the clocks.
-#[derive(Clone, Debug, Default)]
-pub struct Timer {
+/// A way of sampling, whose flag takes up to two values and then the threads.
+#[derive(Clone, Debug)]
+pub struct Way<First, Second> {
     pub is_on: bool,
-    pub frequency: Option<Frequency>,
-    pub delay: Option<Seconds>,
+    pub values: (Option<First>, Option<Second>),
     pub threads: Option<Numbers>,
 }
 
-impl Value for Timer {
-    const ARITY: Arity = Arity::Fitting(starts_with_digit);
-    const SHAPE: &'static str = "HZ DELAY THREADS";
+/// Sampling by one of the clocks: a frequency and a delay.
+pub type Timer = Way<Frequency, Seconds>;
+/// Sampling by the count of an event: its name and the period.
+pub type Overflow = Way<String, u32>;
+
+/// How the words of a [`Way`]'s flag are found and shown.
+pub trait Words {
+    const FOUND: Arity;
+    const SHOWN: &'static str;
+}
+
+impl Words for Timer {
+    const FOUND: Arity = Arity::Fitting(starts_with_digit);
+    const SHOWN: &'static str = "HZ DELAY THREADS";
+}
+
+impl Words for Overflow {
+    const FOUND: Arity = Arity::Many;
+    const SHOWN: &'static str = "EVENT PERIOD THREADS";
+}
+
+impl<First, Second> Default for Way<First, Second> {
+    fn default() -> Self {
+        Self { is_on: false, values: (None, None), threads: None }
+    }
+}
+
+impl<First: Value, Second: Value> Value for Way<First, Second>
+where
+    Self: Words,
+{
+    const ARITY: Arity = Self::FOUND;
+    const SHAPE: &'static str = Self::SHOWN;
 
     fn parse(word: &OsStr) -> Result<Self, String> {
         Self::parse_all(&[word.into()])
@@ -111,40 +136,8 @@ impl Value for Timer {
     fn parse_all(words: &[OsString]) -> Result<Self, String> {
         Ok(Self {
             is_on: !words.is_empty(),
-            frequency: nth(words, 0)?,
-            delay: nth(words, 1)?,
-            threads: threads_after_two(words)?,
-        })
-    }
-
-    fn split(text: OsString) -> Vec<OsString> {
-        switch_words(text)
-    }
-}
-
-/// Sampling by the count of an event.
-#[derive(Clone, Debug, Default)]
-pub struct Overflow {
-    pub is_on: bool,
-    pub event: Option<String>,
-    pub period: Option<u32>,
-    pub threads: Option<Numbers>,
-}
-
-impl Value for Overflow {
-    const ARITY: Arity = Arity::Many;
-    const SHAPE: &'static str = "EVENT PERIOD THREADS";
-
-    fn parse(word: &OsStr) -> Result<Self, String> {
-        Self::parse_all(&[word.into()])
-    }
-
-    fn parse_all(words: &[OsString]) -> Result<Self, String> {
-        Ok(Self {
-            is_on: !words.is_empty(),
-            event: nth(words, 0)?,
-            period: nth(words, 1)?,
-            threads: threads_after_two(words)?,
+            values: (nth(words, 0)?, nth(words, 1)?),
+            threads: (words.len() > 2).then(|| Numbers::parse_all(&words[2..])).transpose()?,
         })
     }
 

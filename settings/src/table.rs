@@ -164,7 +164,7 @@ settings! {
     /// Take stack samples.
     use_sampling: bool = "on", ["USE_SAMPLING"], RECORDERS "use-sampling" "";
     /// Stack samples for each second of a thread's CPU time.
-    sampling_freq: Frequency = "300", ["SAMPLING_REALTIME_FREQ", "SAMPLING_CPUTIME_FREQ", "SAMPLING_FREQ"],
+    sampling_freq: Frequency = "300", ["SAMPLING_FREQ"],
         [Run] "sampling-freq" "f", [Sample] "freq" "f", [Instrument] "sampling-freq" "";
     /// Sample by each thread's CPU time, which is the default, optionally with its own frequency, delay and threads.
     cputime: Timer, ["SAMPLING_CPUTIME"], [Run, Instrument] "sample-cputime" "", [Sample] "cputime" "";
@@ -179,14 +179,28 @@ settings! {
     /// That number of times, if the flag gives none.
     overflow_period: u32 = "100000", ["SAMPLING_OVERFLOW_FREQ"], RECORDERS "sampling-overflow-freq" "";
     /// Take no samples for this long after the start.
-    sampling_delay: Seconds = "0", ["SAMPLING_REALTIME_DELAY", "SAMPLING_CPUTIME_DELAY", "SAMPLING_DELAY"], RECORDERS "sampling-wait" "";
+    sampling_delay: Seconds = "0", ["SAMPLING_DELAY"], RECORDERS "sampling-wait" "";
     /// The same.
     wait: Option<Seconds>, [], [Sample] "wait" "w";
     /// Then take them for this long; 0 means to the end.
     sampling_duration: Seconds = "0", ["SAMPLING_DURATION"], RECORDERS "sampling-duration" "";
     /// The threads to sample, numbered as they start; each process's main thread is 0.
-    sampling_tids: Numbers = "all", ["SAMPLING_REALTIME_TIDS", "SAMPLING_CPUTIME_TIDS", "SAMPLING_OVERFLOW_TIDS", "SAMPLING_TIDS"],
+    sampling_tids: Numbers = "all", ["SAMPLING_TIDS"],
         [Run, Sample] "tids" "t", [Instrument] "tids" "";
+    /// The frequency for sampling by CPU time alone.
+    cputime_freq: Option<Frequency>, ["SAMPLING_CPUTIME_FREQ"], RECORDERS "sampling-cputime-freq" "";
+    /// The delay for sampling by CPU time alone.
+    cputime_delay: Option<Seconds>, ["SAMPLING_CPUTIME_DELAY"], RECORDERS "sampling-cputime-delay" "";
+    /// The threads for sampling by CPU time alone.
+    cputime_tids: Option<Numbers>, ["SAMPLING_CPUTIME_TIDS"], RECORDERS "sampling-cputime-tids" "";
+    /// The frequency for sampling by the wall clock alone.
+    realtime_freq: Option<Frequency>, ["SAMPLING_REALTIME_FREQ"], RECORDERS "sampling-realtime-freq" "";
+    /// The delay for sampling by the wall clock alone.
+    realtime_delay: Option<Seconds>, ["SAMPLING_REALTIME_DELAY"], RECORDERS "sampling-realtime-delay" "";
+    /// The threads for sampling by the wall clock alone.
+    realtime_tids: Option<Numbers>, ["SAMPLING_REALTIME_TIDS"], RECORDERS "sampling-realtime-tids" "";
+    /// The threads for sampling on overflow alone.
+    overflow_tids: Option<Numbers>, ["SAMPLING_OVERFLOW_TIDS"], RECORDERS "sampling-overflow-tids" "";
     /// Show inlined functions as frames of their own.
     inlines: bool = "off", ["SAMPLING_INCLUDE_INLINES"], [Run, Sample] "inlines" "i", [Instrument] "inlines" "";
 

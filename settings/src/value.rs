@@ -103,6 +103,10 @@ impl<T: Value> Value for Option<T> {
     fn parse(word: &OsStr) -> Result<Self, String> {
         T::parse(word).map(Some)
     }
+
+    fn parse_all(words: &[OsString]) -> Result<Self, String> {
+        T::parse_all(words).map(Some)
+    }
 }
 
 impl<T: Value> Value for Vec<T> {

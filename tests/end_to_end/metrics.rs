@@ -75,3 +75,29 @@ fn timed_calls_can_measure_more_than_time() {
         assert!(expected.contains(&found), "{function} {column}: {found}");
     }
 }
+
+#[test]
+fn timed_calls_count_events_exactly_or_say_that_they_cannot() {
+    let sandbox = Sandbox::with("scenes.c", "-O2 -pthread");
+    let instrument = "OMNITRACE_TIMEMORY_COMPONENTS=papi_array omnitrace-instrument -i 0";
+    let events = "page-faults,minor-faults,major-faults,context-switches,task-clock,cpu-migrations,PAPI_TOT_INS";
+    let notes = sandbox.record(&format!("{instrument} -C {events} -- ./app work rest touch")).1.notes();
+    for (function, column, expected) in [
+        ("touch", "self_exact_page_faults", 16384.0..16390.0),
+        ("touch", "self_exact_minor_faults", 16384.0..16390.0),
+        ("touch", "self_exact_major_faults", 0.0..3.0),
+        ("rest", "self_exact_context_switches", 1.0..10.0),
+        ("work", "total_exact_page_faults", 0.0..6.0),
+        ("work", "total_thread_cpu_clock_ns", 3e8..3.3e8),
+        // The estimate is a column of its own.
+        ("touch", "self_page-faults", 12000.0..21000.0),
+    ] {
+        let found = figure(&sandbox, function, "host", column);
+        assert!(expected.contains(&found), "{function} {column}: {found}");
+    }
+    for event in events.split(',') {
+        let is_said = notes.contains(&format!("probes cannot read {event}"));
+        assert_eq!(is_said, ["cpu-migrations", "PAPI_TOT_INS"].contains(&event), "{event}: {notes}");
+    }
+    assert!(sandbox.record(&format!("{instrument} -- ./app")).1.notes().contains("papi_array has no events"));
+}

@@ -134,6 +134,20 @@ fn stacks_go_through_probes_and_have_each_languages_names() {
 }
 
 #[test]
+fn a_rust_program_has_whole_stacks_and_its_own_names() {
+    let sandbox = Sandbox::new();
+    let rustc = std::path::Path::new(env!("CARGO")).with_file_name("rustc");
+    let line = &format!("{} -O $TESTS/programs/generic.rs -o app && omnitrace-sample -f 2000 ./app", rustc.display());
+    let stacks = stacks(&sandbox.record(line).1);
+    let method = "<generic::grid::Grid as generic::grid::Relax>::relax";
+    assert!(share(&stacks, &["_start", "main", "generic::main", method]) > 25.0, "{:?}", stacks.last());
+    // Whether a symbol tells the type arguments depends on the compiler's version.
+    let in_thread = stacks.iter().filter(|stack| stack.starts_with(";clone") && stack.contains(";generic::grid::sum"));
+    assert!(in_thread.count() > stacks.len() / 4, "{:?}", stacks.last());
+    assert_eq!(stacks.iter().find(|stack| stack.contains(";_R") || stack.contains(";_ZN")), None);
+}
+
+#[test]
 fn threads_and_forked_children_are_sampled_and_can_be_chosen() {
     let sandbox = sandbox("scenes.c");
     for way in WAYS {
@@ -169,6 +183,38 @@ fn the_wall_clock_shows_waits_and_interrupts_none() {
             assert!(share(&stacks, &frames) > 20.0, "{way}: {frames:?}");
         }
     }
+}
+
+/// How many samples the threads have in `first` and `second`, which run for 200 ms each, and in `rest`, which waits for
+/// 300 ms at the start and 50 ms later on. Then the milliseconds that they stand for.
+fn samples_in_family(sandbox: &Sandbox, command: &str) -> [(u64, u64); 3] {
+    let profile = record(sandbox, &format!("{command} ./app rest family")).1.profile(category::SAMPLED);
+    ["first", "second", "rest"]
+        .map(|name| profile.get(name).map_or((0, 0), |row| (row.calls, row.total_ns / 1_000_000)))
+}
+
+#[test]
+fn each_of_two_clocks_has_its_own_frequency_delay_and_threads() {
+    let sandbox = sandbox("scenes.c");
+    let variables = "OMNITRACE_SAMPLING_CPUTIME_FREQ=1000 OMNITRACE_SAMPLING_CPUTIME_TIDS=1 \
+                     OMNITRACE_SAMPLING_REALTIME_FREQ=100 OMNITRACE_SAMPLING_REALTIME_TIDS=0";
+    for command in [
+        "omnitrace-sample --cputime 1000 0 1 --realtime 100 0 0",
+        &format!("{variables} omnitrace-run -S cputime realtime"),
+    ] {
+        let [first, second, rest] = samples_in_family(&sandbox, command);
+        assert!((150..250).contains(&first.0) && first.1 == first.0 && second == (0, 0), "{first:?} {second:?}");
+        assert!((25..50).contains(&rest.0) && rest.1 == 10 * rest.0, "{rest:?}");
+    }
+    // Only the slower clock wants the second thread, and the other's delay outlasts the run.
+    let [first, second, rest] = samples_in_family(&sandbox, "omnitrace-sample --cputime 100 0 2 --realtime 1000 600");
+    assert!((15..25).contains(&second.0) && second.1 == 10 * second.0, "{second:?}");
+    assert_eq!([first, rest], [(0, 0); 2]);
+    // Where both want a thread, its time counts once.
+    let profile =
+        record(&sandbox, "omnitrace-sample --cputime 1000 --realtime 500 ./app work").1.profile(category::SAMPLED);
+    let queued_ns = profile.get("[waiting: CPU]").map_or(0, |row| row.self_ns);
+    assert!((240_000_000..360_000_000).contains(&(profile["work"].total_ns - queued_ns)), "{profile:?}");
 }
 
 #[test]
