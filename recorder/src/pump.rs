@@ -11,9 +11,12 @@ use omnitrace_events::{Event, Name, Nanos, Reading, Sample, Sink, Task, category
 use omnitrace_sampling::{Observation, now};
 use rustix::time::Timespec;
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
 
 const LONGEST_SLEEP: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+/// While no chunk is being filled quickly and perf keeps the news. Each waking costs the program its caches.
+const LONGEST_IDLE_SLEEP: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
 /// With the sampler's and our own sleep, a trace on disk lacks less than a second.
 const FLUSH_INTERVAL_NS: u64 = 500_000_000;
 /// Looking for dead threads takes a system call for each, so with many it is done less often.
@@ -56,7 +59,7 @@ pub struct Pumped {
 impl Pump {
     pub fn run(mut self, inbox: &mpsc::Receiver<Message>) -> Pumped {
         let (mut last_flush, mut roll_call_due) = (now(), now());
-        let mut early = None;
+        let (mut early, mut chunks_taken) = (None, 0);
         loop {
             for message in early.take().into_iter().chain(inbox.try_iter().take(64)) {
                 match message {
@@ -83,7 +86,10 @@ impl Pump {
                 last_flush = time;
             }
             if !is_busy {
-                self.doorbell.sleep(LONGEST_SLEEP, || {
+                let before =
+                    std::mem::replace(&mut chunks_taken, self.doorbell.0.arena.header.chunks_taken.load(Relaxed));
+                let longest = if self.has_perf && before == chunks_taken { LONGEST_IDLE_SLEEP } else { LONGEST_SLEEP };
+                self.doorbell.sleep(longest, || {
                     early = inbox.try_recv().ok();
                     early.is_some()
                 });
