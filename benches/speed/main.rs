@@ -1,6 +1,6 @@
 //! Our commands beside their peers and the floor, in one run. docs/performance.md has the method and the figures.
 //!
-//!     cargo bench --bench speed -- [probes] [start] [rewrite] [overhead] [sampling]
+//!     cargo bench --bench speed -- [probes] [start] [rewrite] [overhead] [sampling [python3.11] [clang] [LAMMPS]]
 
 mod measure;
 mod probes;
@@ -10,7 +10,6 @@ mod sampling;
 type Part = fn(&measure::Bench);
 
 fn main() {
-    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let parts: [(&str, Part); _] = [
         ("probes", probes::calls),
         ("start", probes::start),
@@ -18,7 +17,7 @@ fn main() {
         ("overhead", programs::overhead),
         ("sampling", sampling::sampling),
     ];
-    for (_, part) in parts.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name)) {
+    for (_, part) in parts.iter().filter(|(name, _)| measure::is_chosen(name, &parts.map(|(name, _)| name))) {
         part(&measure::Bench::new());
     }
 }

@@ -2,13 +2,15 @@
 
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub struct Bench(tempfile::TempDir);
 
 #[derive(Clone)]
 pub struct Timing {
     pub seconds: f64,
+    /// Of all the processes that were waited for.
+    pub cpu_seconds: f64,
     /// Of the largest process.
     pub peak_bytes: f64,
     pub stdout: String,
@@ -50,7 +52,15 @@ impl Bench {
         let files =
             walkdir::WalkDir::new(folder.join("out")).into_iter().flatten().filter(|file| file.file_type().is_file());
         let output_bytes = files.map(|file| file.metadata().unwrap().len() as f64).sum();
-        Timing { seconds, peak_bytes: usage.ru_maxrss as f64 * 1024.0, stdout: read("stdout"), output_bytes }
+        let cpu_seconds =
+            [usage.ru_utime, usage.ru_stime].iter().map(|time| time.tv_sec as f64 + time.tv_usec as f64 / 1e6).sum();
+        Timing {
+            seconds,
+            cpu_seconds,
+            peak_bytes: usage.ru_maxrss as f64 * 1024.0,
+            stdout: read("stdout"),
+            output_bytes,
+        }
     }
 
     /// Runs the lines in turn, `rounds` times, so that a change in the machine's load hits them alike.
@@ -61,15 +71,47 @@ impl Bench {
         }
         all
     }
+
+    /// The same for as many rounds as fit in `budget`, forwards and backwards by turns, so that no line is always first.
+    pub fn compare_for<const N: usize>(&self, budget: Duration, lines: [&str; N]) -> [Runs; N] {
+        let (mut all, mut order, start) = ([(); N].map(|()| Runs(Vec::new())), Vec::from_iter(0..N), Instant::now());
+        for rounds in 1.. {
+            order.iter().for_each(|&line| all[line].0.push(self.run(lines[line])));
+            order.reverse();
+            if start.elapsed() / rounds * (rounds + 1) > budget {
+                break;
+            }
+        }
+        all
+    }
+}
+
+fn median(figures: impl Iterator<Item = f64>) -> f64 {
+    let mut figures: Vec<_> = figures.collect();
+    figures.sort_by(f64::total_cmp);
+    (figures[(figures.len() - 1) / 2] + figures[figures.len() / 2]) / 2.0
+}
+
+/// Whether a word on the command line names this part or program, or none names any of `all`.
+pub fn is_chosen(name: &str, all: &[&str]) -> bool {
+    let words: Vec<_> = std::env::args().skip(1).filter(|word| all.contains(&&**word)).collect();
+    words.is_empty() || words.iter().any(|word| word == name)
 }
 
 pub struct Runs(Vec<Timing>);
 
 impl Runs {
     pub fn median(&self, figure: impl Fn(&Timing) -> f64) -> f64 {
-        let mut figures: Vec<_> = self.0.iter().map(figure).collect();
-        figures.sort_by(f64::total_cmp);
-        figures[figures.len() / 2]
+        median(self.0.iter().map(figure))
+    }
+
+    /// The median over the rounds of how far `figure` is above `base`'s, in percent, with its standard error.
+    pub fn percent_above(&self, base: &Self, figure: impl Fn(&Timing) -> f64) -> String {
+        let excesses = self.0.iter().zip(&base.0).map(|(own, base)| 100.0 * (figure(own) / figure(base) - 1.0));
+        let middle = median(excesses.clone());
+        // For normal noise, 1.48 median deviations are a standard one, and a median varies 1.25 times as much as a mean.
+        let error = 1.48 * 1.25 * median(excesses.map(|excess| (excess - middle).abs())) / (self.0.len() as f64).sqrt();
+        format!("{middle:.1} ± {error:.1}%")
     }
 
     pub fn seconds(&self) -> f64 {
