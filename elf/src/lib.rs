@@ -13,5 +13,5 @@ pub use image::{Elf, Image, Section};
 pub use mapped_file::{MappedFile, SharedBytes};
 pub use names::{Spelling, demangle, demangle_as, function_name};
 pub use source_lines::{DebugSections, SharedLines, SourceLines, SourcePlace};
-pub use symbols::{Symbol, function_symbols};
+pub use symbols::{Aliases, Symbol, SymbolIndex, function_symbols};
 pub use unwind_records::{UnwindIndex, UnwindRecord, UnwindRecords};

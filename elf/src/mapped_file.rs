@@ -3,8 +3,9 @@
 use anyhow::{Context, Result, ensure};
 use memmap2::Mmap;
 use std::fs::{File, Metadata};
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::path::Path;
+use std::rc::Rc;
 
 pub struct MappedFile {
     bytes: Mmap,
@@ -41,12 +42,27 @@ impl Deref for MappedFile {
 
 /// Bytes that several readers keep alive.
 #[derive(Clone)]
-pub struct SharedBytes(std::rc::Rc<dyn Deref<Target = [u8]>>);
+pub struct SharedBytes {
+    owner: Rc<dyn Deref<Target = [u8]>>,
+    range: Range<usize>,
+}
 
 impl SharedBytes {
     /// `bytes` must always give the same slice, as a `Vec` or a [`MappedFile`] does.
     pub fn new(bytes: impl Deref<Target = [u8]> + 'static) -> Self {
-        Self(std::rc::Rc::new(bytes))
+        Self { range: 0..bytes.len(), owner: Rc::new(bytes) }
+    }
+
+    /// Keeps `part`, which is empty or was borrowed from these bytes.
+    pub fn share(&self, part: &[u8]) -> Self {
+        let start = if part.is_empty() { 0 } else { part.as_ptr().addr() - self.owner.as_ptr().addr() };
+        Self { owner: Rc::clone(&self.owner), range: start..start + part.len() }
+    }
+}
+
+impl Default for SharedBytes {
+    fn default() -> Self {
+        Self::new(Vec::new())
     }
 }
 
@@ -54,7 +70,7 @@ impl Deref for SharedBytes {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.0
+        &self.owner[self.range.clone()]
     }
 }
 

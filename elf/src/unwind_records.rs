@@ -1,12 +1,11 @@
 //! The entries of `.eh_frame`, which give the bounds of functions even in stripped files.
 
-use crate::Image;
+use crate::{Image, SharedBytes};
 use gimli::{
     BaseAddresses, CallFrameInstruction, CfaRule, CieOrFde, EhFrame, EhFrameOffset, EndianSlice, FrameDescriptionEntry,
     LittleEndian, Pointer, UnwindContext, UnwindSection, X86_64,
 };
 use std::ops::Range;
-use std::rc::Rc;
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -88,28 +87,29 @@ impl<'a> UnwindRecords<'a> {
     }
 }
 
-/// A copy of a section, with its addresses.
-type Copied = Option<(Range<u64>, Rc<[u8]>)>;
+/// A section's addresses and bytes.
+type Kept = Option<(Range<u64>, SharedBytes)>;
 
 /// A file's unwind records, for looking up a few of them.
 #[derive(Default)]
 pub struct UnwindIndex {
-    records: Copied,
-    index: Copied,
+    records: Kept,
+    index: Kept,
     /// Only for a file without `.eh_frame_hdr`.
     all: Vec<UnwindRecord>,
 }
 
 impl UnwindIndex {
-    pub fn new(image: &Image<'_>) -> Self {
+    /// `image` was parsed from `file`.
+    pub fn new(file: &SharedBytes, image: &Image<'_>) -> Self {
         let [records, index] = [".eh_frame", ".eh_frame_hdr"]
-            .map(|name| image.section(name).map(|section| (section.addresses(), section.bytes.into())));
+            .map(|name| image.section(name).map(|section| (section.addresses(), file.share(section.bytes))));
         let all = if index.is_none() { UnwindRecords::new(image).all().unwrap_or_default() } else { Vec::new() };
         Self { records, index, all }
     }
 
     /// `.eh_frame` and `.eh_frame_hdr`.
-    pub fn sections(&self) -> [Copied; 2] {
+    pub fn sections(&self) -> [Kept; 2] {
         [self.records.clone(), self.index.clone()]
     }
 

@@ -7,7 +7,9 @@ use omnitrace_elf::{MappedFile, SharedBytes};
 use omnitrace_events::plan::Plan;
 use omnitrace_events::{Frame, FrameInfo, LinkAddress, LoadedAddress, Name, category};
 use rustc_hash::FxHashMap;
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -30,10 +32,26 @@ pub struct Trampolines {
 #[derive(Clone)]
 enum Code {
     Generated,
-    /// The offset leads from loaded addresses to link addresses.
-    File(Rc<Module>, u64),
+    File(MappedCode),
     /// The offset leads from loaded addresses to offsets in the plan's file.
     Trampolines(Rc<Module>, Rc<MappedFile>, u64),
+}
+
+/// The file behind a mapping.
+#[derive(Clone)]
+pub struct MappedCode {
+    pub module: Rc<Module>,
+    file_offsets: Range<u64>,
+    to_file_offset: u64,
+    /// It takes reading the file, which waits for a sample.
+    to_link_address: OnceCell<u64>,
+}
+
+impl MappedCode {
+    pub fn link_address(&self, address: LoadedAddress) -> LinkAddress {
+        let offset = || self.to_file_offset.wrapping_add(self.module.link_offset(&self.file_offsets));
+        LinkAddress(address.0.wrapping_add(*self.to_link_address.get_or_init(offset)))
+    }
 }
 
 /// The original instruction that an address stands for.
@@ -82,9 +100,9 @@ impl AddressSpace {
     pub fn instruction(&self, address: LoadedAddress) -> Option<Instruction<'_>> {
         Some(match self.code(address)? {
             Code::Generated => return None,
-            Code::File(module, offset) => Instruction {
-                module,
-                address: Some(LinkAddress(address.0.wrapping_add(*offset))),
+            Code::File(code) => Instruction {
+                module: &code.module,
+                address: Some(code.link_address(address)),
                 stack_shift: None,
                 is_probe: false,
             },
@@ -120,8 +138,7 @@ impl AddressSpace {
         {
             Code::Generated
         } else {
-            let (module, offset) = files.module_at(mapped);
-            Code::File(module, offset)
+            Code::File(files.code_at(mapped))
         };
         self.mappings.insert(start, (end, code));
     }
@@ -145,12 +162,13 @@ impl Files {
         self.trampolines.insert(new.path, (module, Rc::new(new.plan)));
     }
 
-    /// The file behind a mapping, and what to add to an address in it for a link address.
-    pub fn module_at(&mut self, mapped: &Mapping) -> (Rc<Module>, u64) {
-        let (module, addresses) = (self.module(&mapped.path), &mapped.addresses);
-        let offsets = mapped.offset..mapped.offset.saturating_add(addresses.end.0 - addresses.start.0);
-        let offset = mapped.offset.wrapping_sub(addresses.start.0).wrapping_add(module.link_offset(offsets));
-        (module, offset)
+    pub fn code_at(&mut self, Mapping { addresses, offset, path, .. }: &Mapping) -> MappedCode {
+        MappedCode {
+            module: self.module(path),
+            file_offsets: *offset..offset.saturating_add(addresses.end.0 - addresses.start.0),
+            to_file_offset: offset.wrapping_sub(addresses.start.0),
+            to_link_address: OnceCell::new(),
+        }
     }
 
     fn module(&mut self, path: &Path) -> Rc<Module> {

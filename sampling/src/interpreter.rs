@@ -291,9 +291,9 @@ impl Interpreter {
     /// Samples the threads that are blocked, without waking them.
     pub fn sample_blocked_threads(&mut self) {
         self.for_each_process(|pid, process, walker, output| {
-            for (&tid, Thread { ledger, .. }) in &mut process.threads {
+            for (&tid, Thread { ledger, metrics, .. }) in &mut process.threads {
                 let (task, time) = (Task { pid, tid }, now());
-                let Some(schedule) = Schedule::of(task) else { continue };
+                let Some(schedule) = Schedule::of(task, &mut metrics.schedule_file) else { continue };
                 ledger.note_schedule(time, schedule);
                 let (category, scene) = (output.options.category, &mut Scene { pid, space: &mut process.space });
                 let stack = match Blocked::of(task) {
@@ -304,7 +304,9 @@ impl Interpreter {
                         let mut stack = walker.blocked(scene, blocked.instruction_pointer, blocked.stack_pointer);
                         stack.frames.push(marker(category, reason_for_waiting(blocked.system_call)));
                         // If it has run meanwhile, its stack changed under us.
-                        if Schedule::of(task).is_none_or(|after| after.turns != schedule.turns) {
+                        if Schedule::of(task, &mut metrics.schedule_file)
+                            .is_none_or(|after| after.turns != schedule.turns)
+                        {
                             continue;
                         }
                         Some(stack)

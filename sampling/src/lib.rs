@@ -18,6 +18,7 @@ mod observation;
 mod observer;
 pub mod perf;
 mod procfs;
+mod truncation;
 mod unsampled;
 mod unwind;
 mod x86_64;

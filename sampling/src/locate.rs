@@ -2,7 +2,7 @@
 
 use crate::address_space::Files;
 use crate::{Mapping, StackOptions};
-use omnitrace_events::{FrameInfo, LinkAddress, LoadedAddress, category};
+use omnitrace_events::{FrameInfo, LoadedAddress, category};
 use std::cell::RefCell;
 
 thread_local! {
@@ -17,6 +17,6 @@ thread_local! {
 
 /// The function at an address of `mapping`, and the line in it if the file has debug information.
 pub fn locate(mapping: &Mapping, address: LoadedAddress) -> Option<FrameInfo> {
-    let (module, offset) = FILES.with_borrow_mut(|files| mapping.is_file().then(|| files.module_at(mapping)))?;
-    Some(module.place(LinkAddress(address.0.wrapping_add(offset))).frames.last()?.info())
+    let code = FILES.with_borrow_mut(|files| mapping.is_file().then(|| files.code_at(mapping)))?;
+    Some(code.module.add_frames(code.link_address(address), &mut Vec::new()).frame.info())
 }

@@ -4,176 +4,160 @@ use crate::StackOptions;
 use crate::x86_64::Unwinder;
 use framehop::{ExplicitModuleSectionInfo, Unwinder as _};
 use omnitrace_elf::{
-    Image, SharedBytes, SharedLines, UnwindIndex, demangle, find_debug_file, function_name, function_symbols,
+    Image, SharedBytes, SharedLines, SymbolIndex, UnwindIndex, demangle, find_debug_file, function_name,
 };
 use omnitrace_events::{Frame, FrameInfo, LinkAddress, Name, category};
 use rustc_hash::FxHashMap;
 use std::cell::{LazyCell, RefCell};
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
-use std::rc::Rc;
 
 /// Inlined frames share their host's address, so their depth goes into its top bits to tell them apart.
 const INLINE_DEPTH_SHIFT: u32 = 56;
 const START_UP_BYTES: u64 = 128;
 
-/// All but the lines are copied out of the file, which may be overwritten while we still have samples in it.
+/// They stay in the mapped file: a run uses a few thousand of a large library's entries, and copying all would take
+/// longer than everything else. `truncation` covers a file that is overwritten meanwhile.
 #[derive(Default)]
 struct Tables {
-    /// In address order: each function's addresses, and its symbol as a range of `symbols`.
-    functions: Vec<(Range<u64>, Range<usize>)>,
-    symbols: Vec<u8>,
+    /// The file offsets of each code segment, and what to add to them for a link address.
+    segments: Vec<(Range<u64>, u64)>,
+    symbols: SymbolIndex,
     records: UnwindIndex,
-    unwinder: Unwinder<Rc<[u8]>>,
+    unwinder: Unwinder<SharedBytes>,
     lines: Option<SharedLines>,
     entry: u64,
 }
 
 pub struct Module {
     path: Name,
+    file_name: &'static str,
     category: &'static str,
     inlines: bool,
-    /// The file offsets of each code segment, and what to add to them for a link address.
-    segments: Vec<(Range<u64>, u64)>,
     /// Most files never get a sample, and are never read.
     tables: LazyCell<Tables, Box<dyn FnOnce() -> Tables>>,
-    places: RefCell<FxHashMap<LinkAddress, Rc<Place>>>,
-    /// By their ends: ranges of addresses that are all the same place.
-    ranges: RefCell<BTreeMap<u64, Rc<Place>>>,
+    known: RefCell<Known>,
 }
 
-/// What is at an address.
+#[derive(Default)]
+struct Known {
+    places: FxHashMap<LinkAddress, Place>,
+    /// By their start, and whether they have a symbol.
+    functions: FxHashMap<(u64, bool), Place>,
+    /// Innermost first.
+    inlined: FxHashMap<LinkAddress, Vec<Frame>>,
+}
+
+/// What is at an address. It is small, as each step of a walk finds one in a table that is rarely in the cache.
+#[derive(Clone, Copy)]
 pub struct Place {
-    addresses: Range<u64>,
-    /// Innermost first; several where functions were inlined.
-    pub frames: Vec<Frame>,
-    pub function_start: Option<LinkAddress>,
+    pub frame: Frame,
     pub is_signal_return: bool,
     /// The loader's start-up code, which has no unwind record to say that nothing called it.
     pub is_first_frame: bool,
+    has_inlined: bool,
 }
 
 impl Module {
     /// A file that cannot be read, or is no ELF file, gives a module without functions.
     pub fn new(path: &Path, bytes: Option<SharedBytes>, options: &StackOptions) -> Self {
-        let segments =
-            bytes.as_deref().and_then(|bytes| Image::parse(bytes).ok()).map(|image| image.code_offsets().collect());
         let (owned_path, inlines) = (path.to_owned(), options.inlines);
         let load = move || bytes.and_then(|bytes| Tables::load(bytes, &owned_path, inlines)).unwrap_or_default();
+        let path = Name::new(category::FILE, &path.to_string_lossy());
         Self {
-            path: Name::new(category::FILE, &path.to_string_lossy()),
+            path,
+            file_name: path.text().rsplit('/').next().unwrap_or_default(),
             category: options.category,
             inlines,
-            segments: segments.unwrap_or_default(),
             tables: LazyCell::new(Box::new(load)),
-            places: RefCell::default(),
-            ranges: RefCell::default(),
+            known: RefCell::default(),
         }
     }
 
     /// What to add to the file offsets of an executable mapping for link addresses.
-    pub fn link_offset(&self, mapped: Range<u64>) -> u64 {
+    pub fn link_offset(&self, mapped: &Range<u64>) -> u64 {
         let overlap =
             |segment: &Range<u64>| segment.end.min(mapped.end).saturating_sub(segment.start.max(mapped.start));
-        self.segments.iter().max_by_key(|(segment, _)| overlap(segment)).map_or(0, |&(_, offset)| offset)
+        self.tables.segments.iter().max_by_key(|(segment, _)| overlap(segment)).map_or(0, |&(_, offset)| offset)
     }
 
-    pub fn unwinder(&self) -> &Unwinder<Rc<[u8]>> {
+    pub fn unwinder(&self) -> &Unwinder<SharedBytes> {
         &self.tables.unwinder
     }
 
-    pub fn place(&self, address: LinkAddress) -> Rc<Place> {
-        let find = || {
-            let mut ranges = self.ranges.borrow_mut();
-            let known = ranges.range(address.0.saturating_add(1)..).next().map(|(_, place)| Rc::clone(place));
-            known.filter(|place| place.addresses.contains(&address.0)).unwrap_or_else(|| {
-                let place = Rc::new(self.look_up(address.0));
-                ranges.extend((!place.addresses.is_empty()).then(|| (place.addresses.end, Rc::clone(&place))));
-                place
-            })
-        };
-        Rc::clone(self.places.borrow_mut().entry(address).or_insert_with(find))
+    pub fn function_start(&self, LinkAddress(address): LinkAddress) -> Option<LinkAddress> {
+        let named = self.tables.symbols.find(address).map(|aliases| aliases.addresses().start);
+        named.or_else(|| Some(self.tables.records.find(address)?.start)).map(LinkAddress)
     }
 
-    fn look_up(&self, address: u64) -> Place {
-        let Tables { functions, symbols, records, lines, entry, .. } = &*self.tables;
-        let file_name = self.path.text().rsplit('/').next().unwrap_or_default();
-        let (before, after) =
-            functions.split_at(functions.partition_point(|(addresses, _)| addresses.start <= address));
-        let before = before.last();
-        let named = before
-            .filter(|(addresses, _)| addresses.contains(&address))
-            .map(|(addresses, symbol)| (addresses.start, &symbols[symbol.clone()]));
-        let record = records.find(address);
-        let is_signal_return = record.is_some_and(|record| record.is_signal_return);
-        let is_first_frame = record.is_none() && address.wrapping_sub(*entry) < START_UP_BYTES && *entry != 0;
-        let function = named.or(record.map(|record| (record.start, &[][..])));
-        let name = match function {
-            _ if is_signal_return => "[signal handler]".to_owned(),
-            Some((start, symbol)) => function_name(symbol, file_name, start),
-            None if is_first_frame => "_start".to_owned(),
-            None => format!("[unknown in {file_name}]"),
-        };
-
-        let frame = |name: &str, address, source: Option<(&str, u32)>| {
-            let source = source.map(|(file, line)| (Name::new(category::FILE, file), line));
-            Frame::new(FrameInfo {
-                function: Name::new(self.category, name),
-                module: self.path,
-                address: LinkAddress(address),
-                source,
-            })
-        };
-        let mut calls = lines.as_ref().map(|lines| lines.calls(address)).unwrap_or_default();
-        let own_source = calls.pop().and_then(|(_, place)| place).map(|place| (place.file, place.line));
-        let inlined = calls.iter().filter(|_| self.inlines).enumerate().map(|(index, (symbol, place))| {
-            frame(
-                &demangle(symbol),
-                address | (index as u64 + 1) << INLINE_DEPTH_SHIFT,
-                place.map(|place| (place.file, place.line)),
-            )
-        });
-        // Without a line to tell addresses apart, one frame for the whole function keeps the trace small.
-        let own = frame(
-            &name,
-            if own_source.is_some() { address } else { function.map_or(0, |(start, _)| start) },
-            own_source,
-        );
-        let edges = before.into_iter().chain(after.first()).flat_map(|(addresses, _)| [addresses.start, addresses.end]);
-        let narrow = |range: Range<u64>, edge: u64| {
-            if edge <= address { range.start.max(edge)..range.end } else { range.start..range.end.min(edge) }
-        };
-        Place {
-            addresses: record
-                .filter(|_| lines.is_none())
-                .map_or(0..0, |record| edges.fold(record.start..record.end, narrow)),
-            frames: inlined.chain([own]).collect(),
-            function_start: function.map(|(start, _)| LinkAddress(start)),
-            is_signal_return,
-            is_first_frame,
+    /// Adds the frames at `address`, innermost first: several where functions were inlined.
+    pub fn add_frames(&self, address: LinkAddress, frames: &mut Vec<Frame>) -> Place {
+        let known = &mut *self.known.borrow_mut();
+        let place = known.places.get(&address).copied().unwrap_or_else(|| self.learn(address, known));
+        if place.has_inlined {
+            frames.extend(&known.inlined[&address]);
         }
+        frames.push(place.frame);
+        place
+    }
+
+    #[cold]
+    fn learn(&self, address: LinkAddress, known: &mut Known) -> Place {
+        // Without a line to tell addresses apart, one frame for the whole function keeps the trace small.
+        let mut place = self.function(address.0, &mut known.functions);
+        let mut calls = self.tables.lines.as_ref().map(|lines| lines.calls(address.0)).unwrap_or_default();
+        if let Some((_, Some(source))) = calls.pop() {
+            place.frame = self.frame(place.frame.function(), address.0, Some((source.file, source.line)));
+        }
+        if self.inlines && !calls.is_empty() {
+            let inlined = calls.iter().zip(1..).map(|((symbol, source), depth): (_, u64)| {
+                let source = source.map(|source| (source.file, source.line));
+                self.frame(Name::new(self.category, &demangle(symbol)), address.0 | depth << INLINE_DEPTH_SHIFT, source)
+            });
+            known.inlined.insert(address, inlined.collect());
+            place.has_inlined = true;
+        }
+        known.places.insert(address, place);
+        place
+    }
+
+    fn function(&self, address: u64, functions: &mut FxHashMap<(u64, bool), Place>) -> Place {
+        let Tables { symbols, records, entry, .. } = &*self.tables;
+        let (aliases, record) = (symbols.find(address), LazyCell::new(|| records.find(address)));
+        let start = aliases.as_ref().map(|aliases| aliases.addresses().start).or_else(|| Some((*record)?.start));
+        let look_up = || {
+            let is_signal_return = record.is_some_and(|record| record.is_signal_return);
+            let is_first_frame = record.is_none() && address.wrapping_sub(*entry) < START_UP_BYTES && *entry != 0;
+            let symbol = aliases.as_ref().map_or(&[][..], |aliases| aliases.best_name());
+            let name = match start {
+                _ if is_signal_return => "[signal handler]".to_owned(),
+                Some(start) => function_name(symbol, self.file_name, start),
+                None if is_first_frame => "_start".to_owned(),
+                None => format!("[unknown in {}]", self.file_name),
+            };
+            let frame = self.frame(Name::new(self.category, &name), start.unwrap_or(0), None);
+            Place { frame, is_signal_return, is_first_frame, has_inlined: false }
+        };
+        match start {
+            Some(start) => *functions.entry((start, aliases.is_some())).or_insert_with(look_up),
+            None => look_up(),
+        }
+    }
+
+    fn frame(&self, function: Name, address: u64, source: Option<(&str, u32)>) -> Frame {
+        let source = source.map(|(file, line)| (Name::new(category::FILE, file), line));
+        Frame::new(FrameInfo { function, module: self.path, address: LinkAddress(address), source })
     }
 }
 
 impl Tables {
-    fn load(bytes: SharedBytes, path: &Path, inlines: bool) -> Option<Self> {
-        let image = Image::parse(&bytes).ok()?;
+    fn load(file: SharedBytes, path: &Path, inlines: bool) -> Option<Self> {
+        let image = Image::parse(&file).ok()?;
         let debug_file = find_debug_file(&image, path).map(SharedBytes::new);
         let debug = debug_file.as_deref().and_then(|bytes| Image::parse(bytes).ok());
-        // Inflating a distribution's debug information would take longer than most runs.
-        let lines =
-            [Some(&bytes), debug_file.as_ref()].into_iter().flatten().find_map(|file| SharedLines::load(file, inlines));
-        let mut tables = Self { records: UnwindIndex::new(&image), lines, entry: image.entry(), ..Self::default() };
-        for symbol in function_symbols(&image, debug.as_ref()).iter().filter(|symbol| symbol.size > 0) {
-            let start = tables.symbols.len();
-            tables.symbols.extend(symbol.name);
-            tables
-                .functions
-                .push((symbol.address..symbol.address.saturating_add(symbol.size), start..tables.symbols.len()));
-        }
-        let [(eh_frame_svma, eh_frame), (eh_frame_hdr_svma, eh_frame_hdr)] =
-            tables.records.sections().map(Option::unzip);
+        let files = [Some((&file, &image)), debug_file.as_ref().zip(debug.as_ref())].into_iter().flatten();
+        let records = UnwindIndex::new(&file, &image);
+        let [(eh_frame_svma, eh_frame), (eh_frame_hdr_svma, eh_frame_hdr)] = records.sections().map(Option::unzip);
         let sections = ExplicitModuleSectionInfo {
             eh_frame_svma,
             eh_frame,
@@ -181,7 +165,16 @@ impl Tables {
             eh_frame_hdr,
             ..Default::default()
         };
-        tables.unwinder.add_module(framehop::Module::new(String::new(), 0..u32::MAX.into(), 0, sections));
-        Some(tables)
+        let mut unwinder = Unwinder::default();
+        unwinder.add_module(framehop::Module::new(String::new(), 0..u32::MAX.into(), 0, sections));
+        Some(Self {
+            segments: image.code_offsets().collect(),
+            symbols: SymbolIndex::new(files.clone()),
+            records,
+            unwinder,
+            // Inflating a distribution's debug information would take longer than most runs.
+            lines: files.clone().find_map(|(file, _)| SharedLines::load(file, inlines)),
+            entry: image.entry(),
+        })
     }
 }

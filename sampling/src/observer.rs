@@ -3,8 +3,7 @@
 
 use crate::interpreter::Interpreter;
 use crate::metrics::Machine;
-use crate::perf::Rings;
-use crate::{Mapping, Observation, Options, Trampolines, now};
+use crate::{Mapping, Observation, Options, Trampolines, now, truncation};
 use omnitrace_events::Nanos;
 use omnitrace_events::timer::TimerSample;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
@@ -15,7 +14,12 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 /// The longest that a sample waits in a ring. The longer, the likelier a deep stack is to have changed meanwhile.
-const LONGEST_SLEEP_NS: u64 = 20_000_000;
+/// The shorter, the more often the program loses its core and its caches to us.
+const LONGEST_SLEEP_NS: u64 = 50_000_000;
+/// Without perf, a process's mappings have to be read while it still has them.
+const LONGEST_SLEEP_WITHOUT_PERF_NS: u64 = 20_000_000;
+/// Observations are gathered for this long, however often we wake.
+const REPORT_INTERVAL_NS: u64 = 10_000_000;
 /// How often the time in the kernel is read if the metrics are not.
 const USAGE_INTERVAL_NS: u64 = 40_000_000;
 /// With many threads, /proc is read less often: the usage for about 1% of a core, and blocked threads for 5%.
@@ -113,7 +117,9 @@ fn observe(
     if is_attached || rings.is_none() {
         interpreter.adopt(pid);
     }
-    let mut is_stopping = false;
+    truncation::read_lost_pages_as_zeroes();
+    let longest_sleep_ns = if rings.is_some() { LONGEST_SLEEP_NS } else { LONGEST_SLEEP_WITHOUT_PERF_NS };
+    let (mut is_stopping, mut reported_at) = (false, Nanos(0));
     loop {
         let time = now();
         for request in requests.try_iter() {
@@ -134,17 +140,18 @@ fn observe(
             interpreter.read_usage(machine.is_some());
             machine.iter_mut().for_each(|machine| machine.read(is_stopping, interpreter.observations()));
         }
-        if !interpreter.observations().is_empty() {
+        if !interpreter.observations().is_empty() && (is_stopping || time.since(reported_at) >= REPORT_INTERVAL_NS) {
+            reported_at = time;
             report(std::mem::take(interpreter.observations()));
         }
         if is_stopping {
             return;
         }
-        let descriptors = [stop.as_fd()].into_iter().chain(rings.iter().flat_map(Rings::descriptors));
+        let sleep_ns = longest_sleep_ns.min(usage.sleep_ns()).min(blocked.sleep_ns());
+        let descriptors = [stop.as_fd()].into_iter().chain(rings.iter().flat_map(|rings| rings.at_risk(sleep_ns)));
         let mut awaited: Vec<_> =
             descriptors.map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN)).collect();
-        let sleep = Duration::from_nanos(LONGEST_SLEEP_NS.min(usage.sleep_ns()).min(blocked.sleep_ns()));
-        let _ = poll(&mut awaited, Timespec::try_from(sleep).ok().as_ref());
+        let _ = poll(&mut awaited, Timespec::try_from(Duration::from_nanos(sleep_ns)).ok().as_ref());
         is_stopping = !awaited[0].revents().is_empty();
     }
 }

@@ -1,7 +1,12 @@
 //! The few small files of /proc that are read many times a second.
 
 use omnitrace_events::Task;
-use std::io::{self, Read};
+use rustix::process::{Resource, getrlimit};
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub fn threads_of(pid: u32) -> io::Result<Vec<u32>> {
     let entries = std::fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
@@ -9,14 +14,54 @@ pub fn threads_of(pid: u32) -> io::Result<Vec<u32>> {
 }
 
 /// One `read`, where `fs::read` would make four system calls.
-pub fn read(path: &str) -> io::Result<String> {
+fn read_from_start(file: &File) -> io::Result<String> {
     let mut bytes = [0; 4096];
-    let len = std::fs::File::open(path)?.read(&mut bytes)?;
+    let len = file.read_at(&mut bytes, 0)?;
     Ok(String::from_utf8_lossy(&bytes[..len]).into_owned())
 }
 
+pub fn read(path: &str) -> io::Result<String> {
+    read_from_start(&File::open(path)?)
+}
+
+fn path_of(task: Task, file: &str) -> String {
+    format!("/proc/{}/task/{}/{file}", task.pid, task.tid)
+}
+
 pub fn read_of(task: Task, file: &str) -> io::Result<String> {
-    read(&format!("/proc/{}/task/{}/{file}", task.pid, task.tid))
+    read(&path_of(task, file))
+}
+
+/// How many more files may be kept open. Most descriptors are left to the rest of the recorder.
+static SPARE_DESCRIPTORS: LazyLock<AtomicU64> =
+    LazyLock::new(|| (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 8).min(512).into());
+
+/// A file that is read again and again. It stays open if it can, as opening costs more than reading.
+#[derive(Default)]
+pub struct Polled(Option<File>);
+
+impl Polled {
+    pub fn read(&mut self, path: impl FnOnce() -> String) -> io::Result<String> {
+        if let Some(Ok(text)) = self.0.as_ref().map(read_from_start) {
+            return Ok(text);
+        }
+        // After an `exec`, the path may lead to another thread than the open file does.
+        *self = Self(None);
+        let file = File::open(path())?;
+        let text = read_from_start(&file)?;
+        self.0 = SPARE_DESCRIPTORS.try_update(Relaxed, Relaxed, |spare| spare.checked_sub(1)).is_ok().then_some(file);
+        Ok(text)
+    }
+
+    pub fn read_of(&mut self, task: Task, file: &str) -> io::Result<String> {
+        self.read(|| path_of(task, file))
+    }
+}
+
+impl Drop for Polled {
+    fn drop(&mut self) {
+        SPARE_DESCRIPTORS.fetch_add(self.0.is_some().into(), Relaxed);
+    }
 }
 
 /// The number after `name` at the start of a line.
@@ -30,15 +75,22 @@ pub struct Usage {
     pub faults: u64,
     pub user_ns: u64,
     pub kernel_ns: u64,
+    /// The virtual size in bytes, and roughly the resident one in pages.
+    pub memory: [u64; 2],
 }
 
 impl Usage {
     pub fn parse(stat: &str) -> Option<Self> {
         // The name before the parenthesis may hold anything.
-        let mut numbers = stat.rsplit_once(") ")?.1.split(' ').skip(7).map(|number| number.parse::<u64>().ok());
-        let [minor, _, major, _, user, kernel] = [(); 6].map(|()| numbers.next().flatten());
+        let mut numbers = stat.get(stat.rfind(')')? + 2..)?.split(' ').skip(7).map(|number| number.parse::<u64>().ok());
+        let [minor, _, major, _, user, kernel, .., size, resident] = [(); 15].map(|()| numbers.next().flatten());
         let tick_ns = 1_000_000_000 / rustix::param::clock_ticks_per_second();
-        Some(Self { faults: minor? + major?, user_ns: user? * tick_ns, kernel_ns: kernel? * tick_ns })
+        Some(Self {
+            faults: minor? + major?,
+            user_ns: user? * tick_ns,
+            kernel_ns: kernel? * tick_ns,
+            memory: [size?, resident?],
+        })
     }
 }
 
@@ -53,8 +105,8 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn of(task: Task) -> Option<Self> {
-        let text = read_of(task, "schedstat").ok()?;
+    pub fn of(task: Task, file: &mut Polled) -> Option<Self> {
+        let text = file.read_of(task, "schedstat").ok()?;
         let mut numbers = text.split_whitespace().map(|number| number.parse().ok());
         Some(Self { running_ns: numbers.next()??, queued_ns: numbers.next()??, turns: numbers.next()?? })
     }

@@ -6,11 +6,12 @@
 use crate::address_space::AddressSpace;
 use crate::memory::StackMemory;
 use crate::x86_64::{self, Registers, RuleCache, UNKNOWN_FRAME_POINTER};
-use framehop::{FrameAddress, Unwinder};
+use framehop::FrameAddress;
 use omnitrace_events::{Frame, FrameInfo, LinkAddress, LoadedAddress, Name, category};
 
 /// Walking takes some 50 ns for each.
 const MOST_STEPS: usize = 1 << 17;
+const USUAL_DEPTH: usize = 64;
 /// Beyond this depth, direct recursion is folded into one frame.
 const FOLD_BEYOND: usize = 1024;
 /// How far above the stack pointer a frame pointer is looked for.
@@ -42,7 +43,9 @@ pub struct Walk {
 
 impl Walk {
     fn starting_at(registers: Registers) -> Self {
-        Self { frames: Vec::new(), steps: vec![Step { registers, is_return_address: false, frames: 0 }] }
+        let mut walk = Self { frames: Vec::with_capacity(USUAL_DEPTH), steps: Vec::with_capacity(USUAL_DEPTH) };
+        walk.steps.push(Step { registers, is_return_address: false, frames: 0 });
+        walk
     }
 
     fn last(&self) -> Step {
@@ -97,23 +100,23 @@ impl StackWalker {
 
     /// `copy` starts at the stack pointer. `earlier` is the thread's previous deep stack, and is kept up to date.
     pub fn sampled(&mut self, scene: &mut Scene<'_>, registers: Registers, copy: &[u8], earlier: &mut Walk) -> Stack {
-        let (memory, mut walk) = (StackMemory::new(scene.pid, registers.sp(), copy), Walk::starting_at(registers));
+        let (memory, mut walk) = (StackMemory::new(scene.pid, registers.sp, copy), Walk::starting_at(registers));
         let mut is_cut_off = false;
         let from_copy = self.extend(scene, &mut walk, |address| {
             let word = memory.copied(address);
             // Just below the stack pointer are registers that an epilogue has restored already.
-            is_cut_off |= word.is_none() && registers.sp().wrapping_sub(address) > 128;
+            is_cut_off |= word.is_none() && registers.sp.wrapping_sub(address) > 128;
             word
         });
         if from_copy.is_some() || !is_cut_off {
-            if from_copy.is_some() && walk.last().registers.sp().wrapping_sub(registers.sp()) > copy.len() as u64 / 2 {
+            if from_copy.is_some() && walk.last().registers.sp.wrapping_sub(registers.sp) > copy.len() as u64 / 2 {
                 earlier.clone_from(&walk);
             }
             return self.finish(walk, from_copy.is_some(), false);
         }
         let (steps, edge) = (walk.steps.len(), walk.last());
         let has_not_returned =
-            !edge.is_return_address || memory.live(edge.registers.sp().wrapping_sub(8)) == Some(edge.registers.ip());
+            !edge.is_return_address || memory.live(edge.registers.sp.wrapping_sub(8)) == Some(edge.registers.ip);
         let mut highest_read = 0;
         let read = |address: u64| {
             highest_read = address.max(highest_read);
@@ -122,21 +125,20 @@ impl StackWalker {
         // A first frame has no return address to read. A zero in the place of one means that the memory has been reused.
         let is_whole = has_not_returned
             && self.extend(scene, &mut walk, read).is_some()
-            && highest_read < walk.last().registers.sp();
+            && highest_read < walk.last().registers.sp;
         if is_whole {
             earlier.clone_from(&walk);
             return self.finish(walk, true, true);
         }
         walk.back_to(steps);
-        let outer = earlier.steps.iter().find(|step| step.registers.sp() >= edge.registers.sp());
-        let meets = outer.is_some_and(|step| {
-            (step.registers.sp(), step.registers.ip()) == (edge.registers.sp(), edge.registers.ip())
-        });
+        let outer = earlier.steps.iter().find(|step| step.registers.sp >= edge.registers.sp);
+        let meets =
+            outer.is_some_and(|step| (step.registers.sp, step.registers.ip) == (edge.registers.sp, edge.registers.ip));
         if !meets {
             // This only adds the frame at the edge.
             self.extend(scene, &mut walk, |_| None);
         }
-        let outer = earlier.steps.iter().find(|step| step.registers.sp() >= edge.registers.sp() + u64::from(!meets));
+        let outer = earlier.steps.iter().find(|step| step.registers.sp >= edge.registers.sp + u64::from(!meets));
         walk.frames.extend((!meets && outer.is_some()).then_some(self.missing));
         walk.frames.extend(outer.map_or(&[][..], |step| &earlier.frames[step.frames..]));
         self.finish(walk, outer.is_some(), outer.is_some())
@@ -149,15 +151,15 @@ impl StackWalker {
         let mut walk = Walk::starting_at(Registers::new(instruction_pointer, stack_pointer, UNKNOWN_FRAME_POINTER));
         let is_whole = self.extend(scene, &mut walk, |address| memory.live(address)).is_some();
         let (steps, stuck) = (walk.steps.len(), walk.last().registers);
-        if is_whole || stuck.bp() != UNKNOWN_FRAME_POINTER {
+        if is_whole || stuck.bp != UNKNOWN_FRAME_POINTER {
             return self.finish(walk, is_whole, false);
         }
         let unsolved = walk.clone();
-        for candidate in (stuck.sp().next_multiple_of(16)..stuck.sp().saturating_add(LARGEST_FRAME)).step_by(16) {
+        for candidate in (stuck.sp.next_multiple_of(16)..stuck.sp.saturating_add(LARGEST_FRAME)).step_by(16) {
             let Some(return_address) = memory.live(candidate + 8) else { break };
-            if could_have_called(scene.space, &memory, return_address, stuck.ip()) {
+            if could_have_called(scene.space, &memory, return_address, stuck.ip) {
                 walk.back_to(steps);
-                walk.steps[steps - 1].registers.set_bp(candidate);
+                walk.steps[steps - 1].registers.bp = candidate;
                 if self.extend(scene, &mut walk, |address| memory.live(address)).is_some() {
                     return self.finish(walk, true, true);
                 }
@@ -185,42 +187,35 @@ impl StackWalker {
         while walk.steps.len() < MOST_STEPS {
             let Step { mut registers, is_return_address, .. } = walk.last();
             // A return address is looked up one byte earlier, inside the call.
-            let address = LoadedAddress(registers.ip().wrapping_sub(is_return_address.into()));
+            let address = LoadedAddress(registers.ip.wrapping_sub(is_return_address.into()));
             let mut next_is_return_address = true;
             if let Some(instruction) = scene.space.instruction(address) {
                 walk.frames
                     .extend((instruction.is_probe && walk.frames.last() != Some(&self.probe)).then_some(self.probe));
-                registers.set_sp(registers.sp().wrapping_add_signed(instruction.stack_shift.unwrap_or(0)));
-                let place = instruction.address.map(|address| (address, instruction.module.place(address)));
-                if let Some((_, place)) = place
-                    .as_ref()
-                    .filter(|(_, place)| walk.frames.len() < FOLD_BEYOND || !walk.frames.ends_with(&place.frames))
-                {
-                    walk.frames.extend(&place.frames);
+                registers.sp = registers.sp.wrapping_add_signed(instruction.stack_shift.unwrap_or(0));
+                let depth = walk.frames.len();
+                let place = instruction
+                    .address
+                    .map(|address| (address, instruction.module.add_frames(address, &mut walk.frames)));
+                if depth >= FOLD_BEYOND && walk.frames[..depth].ends_with(&walk.frames[depth..]) {
+                    walk.frames.truncate(depth);
                 }
                 match place {
                     None => registers = x86_64::after_return(registers, &mut *read).ok()?,
                     Some((_, place)) if place.is_first_frame => return Some(()),
                     Some((_, place)) if place.is_signal_return => {
                         (registers, next_is_return_address) =
-                            (x86_64::interrupted_registers(registers.sp(), &mut *read).ok()?, false);
+                            (x86_64::interrupted_registers(registers.sp, &mut *read).ok()?, false);
                     }
                     Some((LinkAddress(address), _)) => {
                         let address = match instruction.stack_shift {
                             None if is_return_address => FrameAddress::from_return_address(address + 1)?,
                             _ => FrameAddress::from_instruction_pointer(address),
                         };
-                        registers.set_ip(address.address());
                         let cache = &mut self.caches[address.address() as usize % RULE_CACHES];
-                        if instruction
-                            .module
-                            .unwinder()
-                            .unwind_frame(address, &mut registers, cache, read)
-                            .ok()?
-                            .is_none()
-                        {
-                            return Some(());
-                        }
+                        let caller = x86_64::by_tables(instruction.module.unwinder(), cache, address, registers, read);
+                        let Some(caller) = caller.ok()? else { return Some(()) };
+                        registers = caller;
                     }
                 }
             } else {
@@ -240,7 +235,7 @@ fn could_have_called(space: &AddressSpace, memory: &StackMemory<'_>, return_addr
     let [caller, callee] =
         [return_address, inside].map(|address| space.instruction(LoadedAddress(address.wrapping_sub(1))));
     let (Some(caller), Some(callee)) = (caller, callee) else { return false };
-    let start = callee.address.and_then(|address| callee.module.place(address).function_start);
+    let start = callee.address.and_then(|address| callee.module.function_start(address));
     match memory.before(return_address).and_then(x86_64::direct_call_displacement) {
         // From another file, a direct call goes to the PLT.
         Some(displacement) if std::ptr::eq(caller.module, callee.module) => {

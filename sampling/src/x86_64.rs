@@ -1,8 +1,38 @@
 //! Everything in the sampler that is specific to the processor.
 
+use framehop::x86_64::UnwindRegsX86_64;
+use framehop::{FrameAddress, Unwinder as _};
+use omnitrace_elf::SharedBytes;
 use perf_event_open_sys::bindings::{PERF_REG_X86_BP, PERF_REG_X86_IP, PERF_REG_X86_SP};
 
-pub use framehop::x86_64::{CacheX86_64 as RuleCache, UnwindRegsX86_64 as Registers, UnwinderX86_64 as Unwinder};
+pub use framehop::x86_64::{CacheX86_64 as RuleCache, UnwinderX86_64 as Unwinder};
+
+/// The instruction, stack and frame pointers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Registers {
+    pub ip: u64,
+    pub sp: u64,
+    pub bp: u64,
+}
+
+impl Registers {
+    pub fn new(ip: u64, sp: u64, bp: u64) -> Self {
+        Self { ip, sp, bp }
+    }
+}
+
+/// The caller's registers by the unwind tables, or `None` in a thread's first frame.
+pub fn by_tables(
+    unwinder: &Unwinder<SharedBytes>,
+    cache: &mut RuleCache,
+    address: FrameAddress,
+    registers: Registers,
+    read: &mut impl FnMut(u64) -> Result<u64, ()>,
+) -> Result<Option<Registers>, ()> {
+    let mut all = UnwindRegsX86_64::new(address.address(), registers.sp, registers.bp);
+    let caller = unwinder.unwind_frame(address, &mut all, cache, read).map_err(drop)?;
+    Ok(caller.map(|_| Registers::new(all.ip(), all.sp(), all.bp())))
+}
 
 /// The registers that unwinding needs.
 pub const PERF_REGISTERS: u64 = 1 << PERF_REG_X86_BP | 1 << PERF_REG_X86_SP | 1 << PERF_REG_X86_IP;
@@ -21,12 +51,12 @@ pub fn interrupted_registers(context: u64, mut read: impl FnMut(u64) -> Result<u
 
 /// What `ret` would make of the registers.
 pub fn after_return(registers: Registers, mut read: impl FnMut(u64) -> Result<u64, ()>) -> Result<Registers, ()> {
-    Ok(Registers::new(read(registers.sp())?, registers.sp().wrapping_add(8), registers.bp()))
+    Ok(Registers::new(read(registers.sp)?, registers.sp.wrapping_add(8), registers.bp))
 }
 
 /// The caller's registers, for code that keeps a frame pointer.
 pub fn by_frame_pointer(registers: Registers, mut read: impl FnMut(u64) -> Result<u64, ()>) -> Result<Registers, ()> {
-    let frame = Some(registers.bp()).filter(|&frame| (registers.sp()..1 << 63).contains(&frame)).ok_or(())?;
+    let frame = Some(registers.bp).filter(|&frame| (registers.sp..1 << 63).contains(&frame)).ok_or(())?;
     Ok(Registers::new(read(frame + 8)?, frame + 16, read(frame)?))
 }
 

@@ -1,6 +1,6 @@
 //! Stack samples, by perf with and without privileges, and by timers where perf is forbidden.
 
-use crate::support::{Sandbox, Trace};
+use crate::support::{Running, Sandbox, Trace, source};
 use omnitrace_events::category;
 
 const AS_USER: &str = "./confine 8192 perf $(which omnitrace-sample)";
@@ -136,9 +136,11 @@ fn stacks_go_through_probes_and_have_each_languages_names() {
 #[test]
 fn a_rust_program_has_whole_stacks_and_its_own_names() {
     let sandbox = Sandbox::new();
-    let rustc = std::path::Path::new(env!("CARGO")).with_file_name("rustc");
-    let line = &format!("{} -O $TESTS/programs/generic.rs -o app && omnitrace-sample -f 2000 ./app", rustc.display());
-    let stacks = stacks(&sandbox.record(line).1);
+    let mut rustc = std::process::Command::new("rustc");
+    Running::start(rustc.arg("-O").arg(source("tests/programs/generic.rs")).arg("-o").arg(sandbox.path("app")))
+        .finish()
+        .ok();
+    let stacks = stacks(&sandbox.record("omnitrace-sample -f 2000 ./app").1);
     let method = "<generic::grid::Grid as generic::grid::Relax>::relax";
     assert!(share(&stacks, &["_start", "main", "generic::main", method]) > 25.0, "{:?}", stacks.last());
     // Whether a symbol tells the type arguments depends on the compiler's version.

@@ -2,7 +2,7 @@
 
 use super::{Latest, megabytes, reading, seconds};
 use crate::clocks::cpu_time_ns;
-use crate::procfs::{self, Schedule, Usage};
+use crate::procfs::{self, Polled, Schedule, Usage};
 use crate::{Observation, now};
 use omnitrace_events::{Nanos, Task};
 
@@ -13,6 +13,10 @@ pub struct ProcessMetrics {
     /// The kernel counts these only by thread.
     pub context_switches: u64,
     latest: Latest<10>,
+    /// `stat`, `status` and `io`.
+    files: [Polled; 3],
+    /// What `stat` said of faults and memory when `status` was last read.
+    memory: Option<(u64, [u64; 2])>,
 }
 
 impl ProcessMetrics {
@@ -24,10 +28,14 @@ impl ProcessMetrics {
         });
         // A process that has not run has changed nothing else.
         let has_run = before.is_none_or(|(_, before_ns)| before_ns != used_ns);
-        let [stat, status, io] = ["stat", "status", "io"].map(|file| {
-            has_run.then(|| procfs::read(&format!("/proc/{pid}/{file}")).ok()).flatten().unwrap_or_default()
-        });
-        let usage = Usage::parse(&stat);
+        let read = |file: &mut Polled, name: &str, may_have_changed: bool| {
+            may_have_changed.then(|| file.read(|| format!("/proc/{pid}/{name}")).ok()).flatten().unwrap_or_default()
+        };
+        let [stat, status, io] = &mut self.files;
+        let (usage, io) = (Usage::parse(&read(stat, "stat", has_run)), read(io, "io", has_run));
+        // It is the slowest of the three to read.
+        let memory = usage.map(|usage| (usage.faults, usage.memory));
+        let status = read(status, "status", memory.is_some_and(|memory| self.memory.replace(memory) != Some(memory)));
         let memory = |name| procfs::field(&status, name).map(|kibibytes| megabytes(kibibytes << 10));
         let changes = self.latest.changes([
             ("CPU Utilization (S)", "%", busy),
@@ -49,15 +57,18 @@ impl ProcessMetrics {
 #[derive(Default)]
 pub struct ThreadMetrics {
     schedule: Option<Schedule>,
+    pub schedule_file: Polled,
+    usage_file: Polled,
     latest: Latest<5>,
 }
 
 impl ThreadMetrics {
     /// If the thread has run since the last call: what it has used in all, and how often it was switched in since.
     pub fn read(&mut self, task: Task) -> Option<(Usage, u64)> {
-        let before = std::mem::replace(&mut self.schedule, Schedule::of(task));
-        let usage =
-            Usage::parse(&(before != self.schedule || before.is_none()).then(|| procfs::read_of(task, "stat").ok())??)?;
+        let before = std::mem::replace(&mut self.schedule, Schedule::of(task, &mut self.schedule_file));
+        let usage = Usage::parse(
+            &(before != self.schedule || before.is_none()).then(|| self.usage_file.read_of(task, "stat").ok())??,
+        )?;
         Some((usage, self.schedule.unwrap_or_default().turns.saturating_sub(before.unwrap_or_default().turns)))
     }
 

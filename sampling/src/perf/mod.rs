@@ -90,6 +90,11 @@ fn reachable_cpus() -> Vec<u32> {
     std::thread::spawn(widen).join().expect("it does not panic")
 }
 
+/// How full a ring is when the kernel wakes us. The rest must last until we have a core.
+fn watermark(ring_bytes: usize) -> usize {
+    if ring_bytes == *RING_BYTES.end() { ring_bytes / 2 } else { ring_bytes / 4 }
+}
+
 impl Rings {
     /// Watches every program that the calling thread starts from now on, with all its descendants, from its `exec`.
     pub fn open(request: &Request) -> Result<Self> {
@@ -125,7 +130,7 @@ impl Rings {
                 // A rank that is pinned to one core needs little on the others.
                 let bytes = if own.contains(&cpu) { largest } else { (8 * stack_bytes as usize).next_power_of_two() };
                 let event = Attributes::new(&event, pace, stack_bytes, includes_kernel)
-                    .leading(bytes / 4)
+                    .leading(watermark(bytes))
                     .open(0, cpu)
                     .map_err(explain)?;
                 let Ok(ring) = Ring::map(event.0, bytes) else { break };
@@ -199,8 +204,16 @@ impl Rings {
         Ok(())
     }
 
-    pub(crate) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.rings.iter().map(|(_, ring)| ring.event.as_fd())
+    /// The rings that could reach their watermarks in `sleep_ns`. The others need not wake us, which the kernel would do
+    /// whenever another watermark's worth has gone in, even just after we have emptied them.
+    pub(crate) fn at_risk(&self, sleep_ns: u64) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let is_by_clock = matches!(self.trigger, Some(Source::Clock { .. })) && self.counters.is_empty();
+        // A sample takes the room of a whole copy, however short the stack is.
+        let most_bytes = is_by_clock.then(|| {
+            sleep_ns.div_ceil(self.leader.0.sample_period) as usize * self.leader.0.sample_stack_user as usize
+        });
+        let at_risk = move |ring: &&Ring| most_bytes.is_none_or(|bytes| bytes > watermark(ring.bytes));
+        self.rings.iter().map(|(_, ring)| ring).filter(at_risk).map(|ring| ring.event.as_fd())
     }
 
     /// Hands over the records up to `until`, in time order, so that a mapping made on one CPU comes before the

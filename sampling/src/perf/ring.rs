@@ -11,7 +11,7 @@ pub struct Ring {
     pub event: File,
     map: MmapRaw,
     /// The size of the data, which follows one page of bookkeeping. A power of two.
-    bytes: usize,
+    pub bytes: usize,
     tail: u64,
     /// The length of the record that `peek` showed.
     peeked: usize,
