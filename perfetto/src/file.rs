@@ -14,6 +14,9 @@ use std::thread::JoinHandle;
 /// With more than this waiting, the thread compresses less well and much faster.
 const HURRY_BYTES: usize = 4 << 20;
 
+/// On samples, zlib's default takes nearly twice as long to save 4%.
+const USUAL_LEVEL: Compression = Compression::new(3);
+
 pub enum Block {
     /// Packets, to be compressed.
     Plain(Vec<u8>),
@@ -87,8 +90,7 @@ impl FileThread {
 fn write_all(mut file: File, blocks: mpsc::Receiver<Block>, waiting_bytes: &AtomicUsize) -> io::Result<u64> {
     let mut write = |bytes: &[u8]| file.write_all(bytes).map(|()| bytes.len() as u64);
     let compress = |plain: &[u8]| {
-        let level =
-            if waiting_bytes.load(Relaxed) > HURRY_BYTES { Compression::fast() } else { Compression::default() };
+        let level = if waiting_bytes.load(Relaxed) > HURRY_BYTES { Compression::fast() } else { USUAL_LEVEL };
         let mut encoder = ZlibEncoder::new(Vec::new(), level);
         encoder.write_all(plain)?;
         encoder.finish()
