@@ -32,7 +32,11 @@ pub fn demangle_as(symbol: &[u8], spelling: Spelling) -> String {
         Some((base, suffixes)) if suffixes.split('.').all(is_compiler_suffix) => (base, suffixes),
         _ => (text, ""),
     };
-    let mut name = demangle_cpp(base, spelling).or_else(|| demangle_fortran(base)).unwrap_or_else(|| base.to_owned());
+    let plain = || plain_cpp_name(base).filter(|_| !spelling.parameters);
+    let mut name = plain()
+        .or_else(|| demangle_cpp(base, spelling))
+        .or_else(|| demangle_fortran(base))
+        .unwrap_or_else(|| base.to_owned());
     for piece in suffixes.split('.').filter(|word| ["part", "cold"].contains(word)) {
         name = format!("{name}.{piece}");
     }
@@ -47,6 +51,23 @@ fn demangle_rust(symbol: &str) -> Option<String> {
     // Rust's older scheme is also valid C++; the hash tells them apart.
     let is_rust = symbol.starts_with("_R") || symbol.starts_with("_ZN") && symbol.contains("17h");
     Some(format!("{:#}", rustc_demangle::try_demangle(symbol).ok().filter(|_| is_rust)?))
+}
+
+/// A short cut for most C++ symbols, which are only identifiers in scopes. Parsing their parameters is what is slow.
+fn plain_cpp_name(symbol: &str) -> Option<String> {
+    let mut rest = symbol.strip_prefix("_ZN")?;
+    rest = rest.strip_prefix('K').unwrap_or(rest);
+    let mut name = String::with_capacity(rest.len());
+    loop {
+        let (digits, after) = rest.split_at(rest.find(|letter: char| !letter.is_ascii_digit())?);
+        let (identifier, after) = after.split_at_checked(digits.parse().ok()?)?;
+        name += if identifier.starts_with("_GLOBAL_") { return None } else { identifier };
+        if after.starts_with('E') {
+            return Some(name);
+        }
+        name += "::";
+        rest = after;
+    }
 }
 
 fn demangle_cpp(symbol: &str, spelling: Spelling) -> Option<String> {
@@ -69,6 +90,21 @@ fn demangle_fortran(symbol: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_short_cut_agrees_with_the_parser() {
+        let path = std::process::Command::new("g++").arg("-print-file-name=libstdc++.so").output().unwrap().stdout;
+        let file = crate::MappedFile::open(str::from_utf8(&path).unwrap().trim().as_ref()).unwrap();
+        let symbols = crate::function_symbols(&crate::Image::parse(&file).unwrap(), None);
+        let symbols = symbols.iter().map(|symbol| str::from_utf8(symbol.name).unwrap());
+        let mut taken = 0;
+        for symbol in symbols.chain(["_ZN12_GLOBAL__N_11fEv", "_ZNK1a1bB5cxx11Ev", "_ZN1a9bEv", "_ZNE"]) {
+            let Some(name) = plain_cpp_name(symbol) else { continue };
+            assert_eq!(Some(name), demangle_cpp(symbol, Spelling::default()), "{symbol}");
+            taken += 1;
+        }
+        assert!(taken > 20, "{taken}");
+    }
 
     #[test]
     fn symbols_become_source_names() {

@@ -64,7 +64,11 @@ pub struct SymbolIndex {
     tables: Vec<[SharedBytes; 2]>,
     /// In address order.
     functions: Vec<Indexed>,
+    /// The first address of each block of them. This stays in the cache, where a search of all would miss it often.
+    blocks: Vec<u64>,
 }
+
+const BLOCK: usize = 32;
 
 struct Indexed {
     address: u64,
@@ -95,12 +99,14 @@ impl SymbolIndex {
             functions.push(Indexed { address: entry.st_value(Le), size, number });
         });
         functions.sort_unstable_by_key(|function| function.address);
-        Self { tables, functions }
+        Self { tables, blocks: functions.iter().step_by(BLOCK).map(|function| function.address).collect(), functions }
     }
 
     /// The function that `address` is in. One without a size has no addresses.
     pub fn find(&self, address: u64) -> Option<Aliases<'_>> {
-        let before = &self.functions[..self.functions.partition_point(|function| function.address <= address)];
+        let first = BLOCK * self.blocks.partition_point(|&start| start <= address).checked_sub(1)?;
+        let in_block = self.functions[first..].iter().take(BLOCK).filter(|function| function.address <= address);
+        let before = &self.functions[..first + in_block.count()];
         let groups = before.chunk_by(|a, b| a.address == b.address).rev();
         let mut found = groups.map(|aliases| Aliases { tables: &self.tables, aliases });
         found.find(|aliases| !aliases.addresses().is_empty()).filter(|aliases| aliases.addresses().contains(&address))

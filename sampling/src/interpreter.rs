@@ -5,7 +5,7 @@ use crate::metrics::{ProcessMetrics, ThreadMetrics};
 use crate::perf::{Record, Source};
 use crate::procfs::{self, Blocked, Schedule, Usage};
 use crate::unsampled::{Ledger, Markers, Payment};
-use crate::unwind::{Scene, Stack, StackWalker, Walk, marker};
+use crate::unwind::{History, Scene, Stack, StackWalker, marker};
 use crate::x86_64::{Registers, reason_for_waiting};
 use crate::{Mapping, Observation, StackOptions, memory_maps, now, threads_of};
 use omnitrace_events::timer::TimerSample;
@@ -20,7 +20,7 @@ const REMAP_INTERVAL_NS: u64 = 10_000_000;
 #[derive(Default)]
 struct Thread {
     ledger: Ledger,
-    earlier_stack: Walk,
+    history: History,
     metrics: ThreadMetrics,
     counts: FxHashMap<Name, u64>,
 }
@@ -146,7 +146,7 @@ impl Interpreter {
                 (process.space, process.awaits_program) = (AddressSpace::default(), true);
                 process.threads.retain(|&tid, _| tid == task.tid);
                 let (thread, _) = process.thread(task, time);
-                thread.earlier_stack = Walk::default();
+                thread.history = History::default();
                 thread.ledger.note_sample(time, &[]);
                 Observation::Executed { pid: task.pid, name: String::from_utf8_lossy(name).into_owned(), time }
             }
@@ -201,7 +201,7 @@ impl Interpreter {
         if is_stale
             && self
                 .walker
-                .sampled(&mut scene, registers, copy, &mut thread.earlier_stack)
+                .sampled(&mut scene, registers, copy, &mut thread.history)
                 .frames
                 .contains(&self.walker.unknown)
         {
@@ -221,7 +221,7 @@ impl Interpreter {
         is_in_kernel: bool,
     ) {
         let (thread, mut scene) = self.processes.entry(task.pid).or_default().thread(task, time);
-        let mut stack = self.walker.sampled(&mut scene, registers, copy, &mut thread.earlier_stack);
+        let mut stack = self.walker.sampled(&mut scene, registers, copy, &mut thread.history);
         if let Source::Counter { metric, amount, .. } = source {
             let count = thread.counts.entry(metric).or_default();
             *count += amount;

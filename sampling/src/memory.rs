@@ -3,6 +3,8 @@
 use std::cell::RefCell;
 
 const PAGE: u64 = 4096;
+const CACHE_LINE: usize = 64;
+const INNER_FRAMES_BYTES: u64 = 2048;
 /// Stacks are read outwards, so this much is fetched at a time.
 const FETCHED_BYTES: usize = 32 << 10;
 
@@ -33,6 +35,15 @@ impl<'a> StackMemory<'a> {
 
     pub fn copied(&self, address: u64) -> Option<u64> {
         word_in(self.copy, self.copied_from, address)
+    }
+
+    /// A walk waits for each word before it knows the next, and the copy has left the cache. This fetches the inner
+    /// frames and the `likely` addresses side by side.
+    pub fn warm_up(&self, likely: impl Iterator<Item = u64>) {
+        let inner = (0..INNER_FRAMES_BYTES).step_by(CACHE_LINE).map(|offset| self.copied_from.wrapping_add(offset));
+        std::hint::black_box(
+            inner.chain(likely).filter_map(|address| self.copied(address)).fold(0, |all, word| all ^ word),
+        );
     }
 
     pub fn live(&self, address: u64) -> Option<u64> {

@@ -36,7 +36,7 @@ struct Step {
 
 /// Innermost first.
 #[derive(Clone, Default)]
-pub struct Walk {
+struct Walk {
     frames: Vec<Frame>,
     steps: Vec<Step>,
 }
@@ -56,6 +56,15 @@ impl Walk {
         self.steps.truncate(steps);
         self.frames.truncate(self.last().frames);
     }
+}
+
+/// What a thread's earlier samples leave for the next.
+#[derive(Default)]
+pub struct History {
+    /// The latest whole stack that was deep.
+    deep: Walk,
+    /// The stack pointers of the latest walk.
+    frame_ends: Vec<u64>,
 }
 
 pub struct Stack {
@@ -98,16 +107,25 @@ impl StackWalker {
         }
     }
 
-    /// `copy` starts at the stack pointer. `earlier` is the thread's previous deep stack, and is kept up to date.
-    pub fn sampled(&mut self, scene: &mut Scene<'_>, registers: Registers, copy: &[u8], earlier: &mut Walk) -> Stack {
+    /// `copy` starts at the stack pointer. The thread's `history` is kept up to date.
+    pub fn sampled(
+        &mut self,
+        scene: &mut Scene<'_>,
+        registers: Registers,
+        copy: &[u8],
+        history: &mut History,
+    ) -> Stack {
         let (memory, mut walk) = (StackMemory::new(scene.pid, registers.sp, copy), Walk::starting_at(registers));
-        let mut is_cut_off = false;
+        memory.warm_up(history.frame_ends.iter().map(|end| end.wrapping_sub(8)));
+        let (earlier, mut is_cut_off) = (&mut history.deep, false);
         let from_copy = self.extend(scene, &mut walk, |address| {
             let word = memory.copied(address);
             // Just below the stack pointer are registers that an epilogue has restored already.
             is_cut_off |= word.is_none() && registers.sp.wrapping_sub(address) > 128;
             word
         });
+        history.frame_ends.clear();
+        history.frame_ends.extend(walk.steps.iter().map(|step| step.registers.sp));
         if from_copy.is_some() || !is_cut_off {
             if from_copy.is_some() && walk.last().registers.sp.wrapping_sub(registers.sp) > copy.len() as u64 / 2 {
                 earlier.clone_from(&walk);
