@@ -136,8 +136,7 @@ fn region_metrics(components: &[Component], counters: &[CpuEvent]) -> (u32, Vec<
             Component::ResidentMemory => metrics.push(RegionMetric::ResidentMemory),
             Component::WallClock | Component::TripCount => {}
             Component::Counters if counters.is_empty() => {
-                notes
-                    .push("Not measured: papi_array has no events; name them with -C or OMNITRACE_PAPI_EVENTS.".into());
+                notes.push("Not measured: papi_array has no events; name them with --cpu-events.".into());
             }
             Component::Counters => {
                 metrics.extend(counters.iter().filter_map(CpuEvent::region_metric));

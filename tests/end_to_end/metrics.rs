@@ -81,7 +81,7 @@ fn timed_calls_count_events_exactly_or_say_that_they_cannot() {
     let sandbox = Sandbox::with("scenes.c", "-O2 -pthread");
     let instrument = "OMNITRACE_TIMEMORY_COMPONENTS=papi_array omnitrace-instrument -i 0";
     let events = "page-faults,minor-faults,major-faults,context-switches,task-clock,cpu-migrations,PAPI_TOT_INS";
-    let notes = sandbox.record(&format!("{instrument} -C {events} -- ./app work rest touch")).1.notes();
+    let notes = sandbox.record(&format!("{instrument} --cpu-events {events} -- ./app work rest touch")).1.notes();
     for (function, column, expected) in [
         ("touch", "self_exact_page_faults", 16384.0..16390.0),
         ("touch", "self_exact_minor_faults", 16384.0..16390.0),
