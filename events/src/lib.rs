@@ -8,6 +8,7 @@ pub mod arena;
 pub mod attach;
 pub mod gpu;
 pub mod handshake;
+pub mod job;
 pub mod message;
 pub mod plan;
 pub mod record;

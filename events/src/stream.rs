@@ -105,8 +105,33 @@ impl std::ops::AddAssign for Sums {
     }
 }
 
+/// A process's place in a parallel job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rank {
+    /// Equal in the ranks of one job.
+    pub job: u64,
+    pub number: u32,
+    /// How many ranks the job has, if its launcher says.
+    pub count: Option<u32>,
+}
+
+/// Where a recording was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub host: &'static str,
+    /// Equal where times can be compared as they are.
+    pub clock: u64,
+    /// A time plus this is the host's wall clock, in nanoseconds since 1970.
+    pub wall_offset_ns: i64,
+    pub rank: Option<Rank>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Event<'a> {
+    /// All that follows, up to the next of these, is from there. It is the first event of a recording. A job's stream
+    /// has one without a rank for the notes about the whole job, and then each rank's events in turn, in which no two
+    /// ranks have the same pid or thread id. Traces of format 1 have none.
+    Origin(Origin),
     /// Introduces a process before any of its threads, or renames it after `exec`.
     Process {
         pid: u32,

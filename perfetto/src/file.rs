@@ -20,7 +20,7 @@ const USUAL_LEVEL: Compression = Compression::new(3);
 pub enum Block {
     /// Packets, to be compressed.
     Plain(Vec<u8>),
-    /// The result of [`wrap_compressed`].
+    /// The result of [`wrap_compressed`] or [`wrap_ours`].
     Ready(Vec<u8>),
     /// An encoded ledger.
     Ledger(Vec<u8>),
@@ -49,7 +49,7 @@ pub fn wrap_compressed(stream: &[u8]) -> Vec<u8> {
     bytes
 }
 
-fn wrap_ours(ours: Ours) -> Vec<u8> {
+pub fn wrap_ours(ours: Ours) -> Vec<u8> {
     let mut bytes = Vec::new();
     append_packet(&Packet { ours: Some(ours.into()), ..Default::default() }, &mut bytes);
     bytes

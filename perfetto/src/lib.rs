@@ -8,12 +8,14 @@ mod huffman;
 mod lane;
 mod ledger;
 mod messages;
+mod origin;
 mod packets;
 mod reader;
 mod sample_packets;
 mod slice_packets;
 mod writer;
 
+pub use origin::read_origin;
 pub use reader::{Ending, Scope, read};
 pub use writer::TraceWriter;
 

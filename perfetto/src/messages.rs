@@ -334,6 +334,25 @@ pub struct Ours {
     pub regions_of: Option<ThreadDescriptor>,
     #[prost(message, optional, tag = "9")]
     pub lane: Option<LaneDescriptor>,
+    /// Outside the compressed packets, like the ledgers.
+    #[prost(message, optional, tag = "10")]
+    pub origin: Option<OriginRecord>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct OriginRecord {
+    #[prost(string, tag = "1")]
+    pub host: String,
+    #[prost(fixed64, tag = "2")]
+    pub clock: u64,
+    #[prost(int64, tag = "3")]
+    pub wall_offset_ns: i64,
+    #[prost(uint32, optional, tag = "4")]
+    pub rank: Option<u32>,
+    #[prost(uint32, optional, tag = "5")]
+    pub rank_count: Option<u32>,
+    #[prost(fixed64, tag = "6")]
+    pub job: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]

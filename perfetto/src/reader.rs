@@ -19,7 +19,7 @@ const LARGEST_PACKET: u64 = 256 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
-    /// Only totals, throttling and notes. The timeline is skipped unread.
+    /// Only origins, totals, throttling and notes. The timeline is skipped unread.
     Profile,
     Everything,
 }
@@ -32,7 +32,7 @@ pub enum Ending {
 }
 
 /// Splits off the next field if it is the length-delimited `field`.
-fn take_field<'a>(bytes: &mut &'a [u8], field: u32) -> Option<&'a [u8]> {
+pub fn take_field<'a>(bytes: &mut &'a [u8], field: u32) -> Option<&'a [u8]> {
     let len = field_header(bytes, field)?;
     bytes.split_off(..usize::try_from(len).ok()?)
 }
@@ -174,7 +174,12 @@ impl Reader<'_> {
                 self.inner_packet(take_field(&mut rest, PACKET_FIELD)?)?;
             }
             self.send_edges();
-        } else if let Some(ours) = Packet::decode(bytes).ok()?.ours.filter(|ours| !ours.ledger.is_empty()) {
+            return Some(());
+        }
+        let ours = Packet::decode(bytes).ok()?.ours.unwrap_or_default();
+        if let Some(origin) = &ours.origin {
+            self.sink.accept(Event::Origin(origin.into()));
+        } else if !ours.ledger.is_empty() {
             inflate(&ours.ledger, plain)?;
             let ledger = Ledger::decode(&plain[..]).ok()?;
             self.state.ledger.replay(&ledger, self.sink)?;

@@ -1,13 +1,13 @@
 //! The sink that writes a trace.
 
-use crate::file::{Block, FileThread};
+use crate::file::{Block, FileThread, wrap_ours};
 use crate::lane::{Lane, Workspace};
 use crate::ledger::LedgerEncoder;
 use crate::messages::*;
 use crate::packets::{GENERAL_SEQUENCE, Packets};
 use crate::sample_packets::SampleEncoder;
 use crate::slice_packets::Sequence;
-use omnitrace_events::{Detail, Edge, Event, Name, Nanos, Reading, Sample, Sink, Task, Track, category};
+use omnitrace_events::{Detail, Edge, Event, Name, Nanos, Origin, Reading, Sample, Sink, Task, Track, category};
 use prost::Message;
 use rustc_hash::FxHashMap;
 use std::fs::File;
@@ -96,6 +96,11 @@ impl TraceWriter {
         if ledger != Ledger::default() {
             self.packets.file.send(Block::Ledger(ledger.encode_to_vec()));
         }
+    }
+
+    fn origin(&mut self, origin: Origin) {
+        self.flush();
+        self.packets.file.send(Block::Ready(wrap_ours(Ours { origin: Some(origin.into()), ..Default::default() })));
     }
 
     fn process_tracks(&mut self, pid: Option<u32>) -> &mut ProcessTracks {
@@ -239,6 +244,7 @@ impl TraceWriter {
 impl Sink for TraceWriter {
     fn accept(&mut self, event: Event<'_>) {
         match event {
+            Event::Origin(origin) => self.origin(origin),
             Event::Process { pid, parent, name } => self.process(pid, parent, name),
             Event::Thread { task, number, name } => self.thread(task, number, name),
             Event::ThreadEnd(task) => {

@@ -9,6 +9,7 @@ mod cache;
 mod coverage;
 mod drain;
 mod hooks;
+mod job;
 mod launch;
 mod output;
 mod plans;

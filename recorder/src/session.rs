@@ -10,10 +10,10 @@ use crate::sampling::Sampling;
 use crate::sinks::{Sinks, write_overview};
 use crate::summary::Summary;
 use crate::tasks::Tasks;
-use crate::{cache, coverage};
+use crate::{cache, coverage, job};
 use anyhow::{Context, Result, ensure};
 use omnitrace_analysis::{bytes, count};
-use omnitrace_events::{Nanos, Task, handshake};
+use omnitrace_events::{Event, Nanos, Sink, Task, handshake};
 use omnitrace_perfetto::TraceWriter;
 use omnitrace_sampling::perf::Rings;
 use omnitrace_sampling::{Observer, now};
@@ -206,6 +206,7 @@ impl<'a> Session<'a> {
             (!settings.exact).then_some(settings.slice_budget.into()),
             self.sampling.category(),
         );
+        sinks.accept(Event::Origin(job::origin(job::Place::find().map(|place| place.rank))));
         self.notes.iter().for_each(|note| sinks.note(note));
         let mut tasks = Tasks::default();
         tasks.introduce_program(pid, &self.name, &mut sinks);

@@ -1,0 +1,40 @@
+//! The record of where a trace, or a rank's part of one, was made.
+
+use crate::messages::{OriginRecord, PACKET_FIELD, Packet};
+use crate::reader::take_field;
+use omnitrace_events::{Name, Origin, Rank, category};
+use prost::Message;
+use std::io::{self, Read};
+
+/// Room for the version and an origin, whose host has a name of at most 64 bytes.
+const HEAD_BYTES: u64 = 512;
+
+impl From<Origin> for OriginRecord {
+    fn from(Origin { host, clock, wall_offset_ns, rank }: Origin) -> Self {
+        Self {
+            host: host.to_owned(),
+            clock,
+            wall_offset_ns,
+            rank: rank.map(|rank| rank.number),
+            rank_count: rank.and_then(|rank| rank.count),
+            job: rank.map_or(0, |rank| rank.job),
+        }
+    }
+}
+
+impl From<&OriginRecord> for Origin {
+    fn from(record: &OriginRecord) -> Self {
+        let &OriginRecord { clock, wall_offset_ns, rank, rank_count: count, job, .. } = record;
+        let host = Name::new(category::TEXT, &record.host).text();
+        Self { host, clock, wall_offset_ns, rank: rank.map(|number| Rank { job, number, count }) }
+    }
+}
+
+/// The origin that a trace starts with, if it is one of ours and has one.
+pub fn read_origin(file: impl Read) -> io::Result<Option<Origin>> {
+    let mut head = Vec::with_capacity(HEAD_BYTES as usize);
+    file.take(HEAD_BYTES).read_to_end(&mut head)?;
+    let mut rest = &head[..];
+    let second = std::iter::from_fn(|| take_field(&mut rest, PACKET_FIELD)).nth(1);
+    Ok(second.and_then(|packet| Some(Packet::decode(packet).ok()?.ours?.origin.as_ref()?.into())))
+}

@@ -1,0 +1,73 @@
+//! Which host this is, and which rank of which job.
+
+use omnitrace_events::job::{Launch, PMI_RANK, SLURM_STEP};
+use omnitrace_events::{Name, Origin, Rank, category};
+use omnitrace_sampling::now;
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::io::IsTerminal;
+use std::os::unix::ffi::OsStrExt;
+use std::time::{SystemTime, UNIX_EPOCH};
+use std::{env, fs};
+use xxhash_rust::xxh3::xxh3_64;
+
+pub struct Place {
+    pub rank: Rank,
+}
+
+/// What our own environment says.
+pub fn launch() -> Option<Launch> {
+    let variables: BTreeMap<_, _> = env::vars_os().collect();
+    Launch::find(|name| variables.get(OsStr::new(name)).map(|value| value.as_bytes()))
+}
+
+fn parent_of(process: &str) -> Option<String> {
+    let status = fs::read(format!("/proc/{process}/status")).ok()?;
+    Some(String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().to_owned())
+}
+
+/// Hydra puts nothing in the environment that names the job, but tells its proxy on each host where `mpiexec` listens.
+fn hydra_address() -> Option<Vec<u8>> {
+    std::iter::successors(parent_of("self"), |pid| parent_of(pid)).find_map(|pid| {
+        let line = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+        let after = |flag: &[u8]| line.split(|&byte| byte == 0).skip_while(|word| *word != flag).nth(1);
+        Some([after(b"--control-port")?, after(b"--pgid")?].join(&0))
+    })
+}
+
+fn values(names: &[&str]) -> Option<Vec<u8>> {
+    let values: Vec<_> = names.iter().filter_map(env::var_os).collect();
+    (!values.is_empty()).then(|| values.join(".".as_ref()).into_encoded_bytes())
+}
+
+impl Place {
+    /// `None` unless a launcher started us.
+    pub fn find() -> Option<Self> {
+        let Launch { launcher, rank: number, count, .. } = launch()?;
+        // A command that is typed into the shell of `srun --pty` runs alone.
+        if launcher.job == SLURM_STEP && env::var_os("SLURM_PTY_PORT").is_some() && std::io::stdin().is_terminal() {
+            return None;
+        }
+        let hydra = (launcher.rank == PMI_RANK).then(hydra_address).flatten();
+        let identity = hydra.or_else(|| values(launcher.job)).or_else(|| values(&SLURM_STEP)).unwrap_or_default();
+        Some(Self { rank: Rank { job: xxh3_64(&identity), number, count } })
+    }
+}
+
+fn wall_offset_ns() -> i64 {
+    let attempt = || {
+        let (before, wall, after) = (now(), SystemTime::now(), now());
+        let wall = wall.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64;
+        (after.since(before), wall - before.0.midpoint(after.0) as i64)
+    };
+    // An interrupt between the readings spoils one attempt, but hardly all.
+    (0..4).map(|_| attempt()).min().expect("there are four").1
+}
+
+pub fn origin(rank: Option<Rank>) -> Origin {
+    let host = Name::new(category::TEXT, &rustix::system::uname().nodename().to_string_lossy()).text();
+    // A clock starts when its machine boots, and a time namespace shifts it.
+    let boot = fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host.into());
+    let shift = fs::read("/proc/self/timens_offsets").unwrap_or_default();
+    Origin { host, clock: xxh3_64(&[boot, shift].concat()), wall_offset_ns: wall_offset_ns(), rank }
+}
