@@ -3,7 +3,7 @@
 use crate::{Api, Locator, Timeline, regions, threads};
 use bytemuck::Pod;
 use omnitrace_events::message::{Head, Phase};
-use omnitrace_events::{Nanos, Sink, Task};
+use omnitrace_events::{Edge, Nanos, Sink, Task};
 use rustc_hash::FxHashMap;
 
 type Constructor = fn() -> Box<dyn Decoder>;
@@ -105,6 +105,11 @@ impl Decoders {
         let message = Message { phase: head.phase, operation: head.operation, value, payload };
         decoder.as_mut()?.decode(message, timeline)?;
         Some(timeline)
+    }
+
+    /// Those that [`Self::send_regions`] would send.
+    pub fn region_edges(&mut self, task: Task) -> &[Edge] {
+        self.processes.get_mut(&task.pid).map_or(&[], |process| process.timeline.regions.edges())
     }
 
     pub fn send_regions(&mut self, task: Task, sink: &mut dyn Sink) {

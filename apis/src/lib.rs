@@ -37,6 +37,19 @@ pub enum Switch {
     MutexLocks,
     ReadWriteLocks,
     SpinLocks,
+    /// Those of ITT, LIKWID and Caliper.
+    Markers,
+    StartMuted,
+    /// With neither, it depends on whether the program both starts and stops the trace.
+    StartUnmuted,
+    ToRoctx,
+    ToNvtx,
+    ToIttTasks,
+    ToIttFrames,
+    ToLikwid,
+    ToCaliper,
+    ToTau,
+    ToCrayPat,
 }
 
 impl Switch {

@@ -69,6 +69,8 @@ pub struct Label {
     pub tid: AtomicU32,
     /// The process that loaded the program: this one, or one that it was forked from.
     pub origin: AtomicU32,
+    /// Non-zero if the thread's functions are to be ignored, until a message says otherwise.
+    pub is_muted: AtomicU32,
 }
 
 /// A lock-free stack of chunks. The low half is the top's index plus one; the high half counts changes, against ABA.

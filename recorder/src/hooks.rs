@@ -1,14 +1,18 @@
 //! What the runtime's hooks need from the recorder: which are wanted, and whose code an address is in.
 
+use crate::session::variable;
 use omnitrace_apis::{Locator, Sender, Switch};
 use omnitrace_events::LoadedAddress;
 use omnitrace_sampling::{Mapping, locate, memory_maps};
-use omnitrace_settings::Settings;
+use omnitrace_settings::{Component, Settings};
 use rustc_hash::FxHashMap;
+use std::path::Path;
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 /// The bits of [`omnitrace_events::arena::Header::switches`].
 pub fn switches(settings: &Settings) -> u64 {
+    let has = |component| settings.components.contains(&component);
     let wanted = [
         (Switch::Threads, settings.trace_threads),
         (Switch::Joins, settings.trace_thread_join),
@@ -17,8 +21,38 @@ pub fn switches(settings: &Settings) -> u64 {
         (Switch::MutexLocks, settings.trace_thread_locks),
         (Switch::ReadWriteLocks, settings.trace_thread_rw_locks),
         (Switch::SpinLocks, settings.trace_thread_spin_locks),
+        (Switch::Markers, settings.use_markers),
+        (Switch::StartMuted, settings.init_enabled == Some(false)),
+        (Switch::StartUnmuted, settings.init_enabled == Some(true)),
+        (Switch::ToRoctx, has(Component::Roctx)),
+        (Switch::ToNvtx, has(Component::Nvtx)),
+        (Switch::ToIttTasks, has(Component::IttTasks)),
+        (Switch::ToIttFrames, has(Component::IttFrames)),
+        (Switch::ToLikwid, has(Component::Likwid)),
+        (Switch::ToCaliper, has(Component::Caliper)),
+        (Switch::ToTau, has(Component::Tau)),
+        (Switch::ToCrayPat, has(Component::CrayPat)),
     ];
     wanted.into_iter().filter(|&(_, is_on)| is_on).map(|(switch, _)| switch.bit()).sum()
+}
+
+/// The variables through which libraries find their one tool, each with what is lost if another tool has it.
+const TOOL_VARIABLES: &[(Switch, &str, &str)] = &[(Switch::Markers, "INTEL_LIBITTNOTIFY64", "ITT ranges")];
+
+/// Names the runtime as the libraries' tool. Returns a note for each that the user has given to another.
+pub fn offer_as_tool(runtime: &Path, switches: u64, command: &mut Command) -> Vec<String> {
+    let mut notes = Vec::new();
+    for (_, name, what) in TOOL_VARIABLES.iter().filter(|(switch, ..)| switches & switch.bit() != 0) {
+        match variable(command, name)
+            .filter(|tool| !tool.is_empty() && Path::new(tool).file_name() != runtime.file_name())
+        {
+            Some(_) => {
+                notes.push(format!("Skipped: {what}, as {name} gives them to another tool. Unset it to record them."))
+            }
+            None => _ = command.env(name, runtime),
+        }
+    }
+    notes
 }
 
 /// Each process's code as it was when the process last told of new files. It may be gone when its messages are read.

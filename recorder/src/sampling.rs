@@ -134,7 +134,6 @@ fn region_metrics(components: &[Component], counters: &[CpuEvent]) -> (u32, Vec<
             Component::SystemClock => metrics.push(RegionMetric::SystemTime),
             Component::PeakMemory => metrics.push(RegionMetric::PeakMemory),
             Component::ResidentMemory => metrics.push(RegionMetric::ResidentMemory),
-            Component::WallClock | Component::TripCount => {}
             Component::Counters if counters.is_empty() => {
                 notes.push("Not measured: papi_array has no events; name them with --cpu-events.".into());
             }
@@ -147,6 +146,7 @@ fn region_metrics(components: &[Component], counters: &[CpuEvent]) -> (u32, Vec<
                     )
                 }));
             }
+            _ => {}
         }
     }
     (metrics.iter().fold(0, |bits, metric| bits | metric.bit()), notes)

@@ -1,7 +1,7 @@
 //! One recording, from the checks before the launch to the summary.
 
 use crate::drain::{Clock, Doorbell, Drain, SharedMemory};
-use crate::hooks::{CodeMaps, switches};
+use crate::hooks::{CodeMaps, offer_as_tool, switches};
 use crate::launch::{Program, Supervisor};
 use crate::output::{OVERVIEW, OutputFolder};
 use crate::plans::{Lister, Lists, PlanSource, Registry, Service};
@@ -54,12 +54,13 @@ pub fn record(
     };
     let timer_period_ns = sampling.period_ns().filter(|_| rings.is_err());
     let switches = switches(settings);
-    let service = (source.is_some() || timer_period_ns.is_some() || switches != 0)
-        .then(|| preload(runtime, &mut command))
-        .transpose()?;
+    let is_preloaded = source.is_some() || timer_period_ns.is_some() || switches != 0;
+    let runtime = is_preloaded.then(|| cache::runtime_library(runtime)).transpose()?;
+    let service = runtime.as_ref().map(|runtime| preload(runtime, &mut command)).transpose()?;
     let mut session = Session::prepare(settings, program.name(), sampling, service, source)?;
     session.memory.arena.header.timer_period_ns.store(timer_period_ns.unwrap_or(0), Relaxed);
     session.memory.arena.header.switches.store(switches, Relaxed);
+    session.notes.extend(runtime.iter().flat_map(|runtime| offer_as_tool(runtime, switches, &mut command)));
     if program.gains_privileges() {
         session.notes.push("The program is setuid or has capabilities, so the kernel lets us neither probe nor sample it; trace a copy of its file.".into());
     }
@@ -85,14 +86,14 @@ fn joined(first: Option<OsString>, second: &OsStr) -> OsString {
 }
 
 /// The value that the command would get.
-fn variable(command: &Command, name: &str) -> Option<OsString> {
+pub(crate) fn variable(command: &Command, name: &str) -> Option<OsString> {
     command.get_envs().find_map(|(known, value)| value.filter(|_| known == name)).map(Into::into).or(env::var_os(name))
 }
 
-fn preload(runtime: &'static [u8], command: &mut Command) -> Result<Service> {
+fn preload(runtime: &Path, command: &mut Command) -> Result<Service> {
     let service = Service::listen().context("cannot open a socket for the program to reach the recorder")?;
     command.env(handshake::VARIABLE, service.address());
-    command.env("LD_PRELOAD", joined(variable(command, "LD_PRELOAD"), cache::runtime_library(runtime)?.as_os_str()));
+    command.env("LD_PRELOAD", joined(variable(command, "LD_PRELOAD"), runtime.as_os_str()));
     // AddressSanitizer refuses to start behind another library, lest that one replace `malloc`. Ours does not.
     command.env("ASAN_OPTIONS", joined(variable(command, "ASAN_OPTIONS"), "verify_asan_link_order=0".as_ref()));
     Ok(service)

@@ -3,7 +3,7 @@
 use crate::process::{self, PROCESS};
 use crate::x86_64::probe::{reserve, thread_state};
 use crate::x86_64::{read_tsc, stack_pointer, with_signals_blocked};
-use crate::{modules, region_metrics, shared_memory, unwinding};
+use crate::{hooks, modules, region_metrics, shared_memory, unwinding};
 use core::cell::Cell;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicU64};
@@ -28,6 +28,9 @@ pub struct ThreadState {
     stream: AtomicU32,
     tid: AtomicU32,
     pub unwind_record: Cell<unwinding::Record>,
+    pub muting: Cell<hooks::Muting>,
+    /// It is passing a region on to another tool, from which that must not come back.
+    pub is_forwarding: Cell<bool>,
 }
 
 impl ThreadState {
@@ -160,6 +163,7 @@ fn refill(arena: Arena<'static>, state: &ThreadState) -> Refill {
     label.stream.store(state.stream.load(Relaxed), Relaxed);
     label.pid.store(pid, Relaxed);
     label.origin.store(process::ORIGIN.load(Relaxed), Relaxed);
+    label.is_muted.store(hooks::is_muted().into(), Relaxed);
     label.tid.store(state.tid.load(Relaxed), Relaxed);
     header.announced.push(arena.labels, chunk);
     state.cursor.store(Cursor::over(slots).0, Relaxed);

@@ -213,8 +213,8 @@ settings! {
     cpus: Numbers = "all", ["SAMPLING_CPUS"], RECORDERS "cpus" "";
     /// Count these events, by their names in perf or PAPI, for each thread and function.
     cpu_events: Names, ["PAPI_EVENTS"], [Run, Sample] "cpu-events" "C", [Instrument] "cpu-events" "";
-    /// What to measure in each timed call, for the profile.
-    components: Vec<Component>, ["TIMEMORY_COMPONENTS"], [Run, Instrument] "timemory-components" "";
+    /// What to measure in each timed call and region, for the profile, and the tools to forward regions to.
+    components: Vec<Component>, ["TIMEMORY_COMPONENTS"], RECORDERS "timemory-components" "";
 
     ["Threads"]
     /// Trace the creation of threads, and their lives.
@@ -231,6 +231,13 @@ settings! {
     trace_thread_rw_locks: bool = "off", ["TRACE_THREAD_RW_LOCKS"], RECORDERS "trace-thread-rw-locks" "";
     /// Trace spin locks.
     trace_thread_spin_locks: bool = "off", ["TRACE_THREAD_SPIN_LOCKS"], RECORDERS "trace-thread-spin-locks" "";
+
+    ["Annotations"]
+    /// Record the ranges of ITT and the markers of LIKWID and Caliper.
+    use_markers: bool = "on", ["USE_MARKERS"], RECORDERS "use-markers" "";
+    /// Record functions before the program's first `start_trace`. Unless this is given, that is so if the program does
+    /// not call both a start and a stop function.
+    init_enabled: Option<bool>, ["INIT_ENABLED"], RECORDERS "init-enabled" "";
 
     ["Selection"]
     /// Leave out functions with fewer instructions; 0 takes every function. Without a limit, only those with fewer

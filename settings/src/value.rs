@@ -266,7 +266,9 @@ choice!(TimerKind { Cpu = "cputime", Real = "realtime" });
 choice!(Component {
     WallClock = "wall_clock", TripCount = "trip_count", CpuClock = "cpu_clock", CpuUtilisation = "cpu_util",
     ThreadCpuClock = "thread_cpu_clock", ThreadCpuUtilisation = "thread_cpu_util", UserClock = "user_clock",
-    SystemClock = "system_clock", PeakMemory = "peak_rss", ResidentMemory = "page_rss", Counters = "papi_array"
+    SystemClock = "system_clock", PeakMemory = "peak_rss", ResidentMemory = "page_rss", Counters = "papi_array",
+    Roctx = "roctx_marker", Nvtx = "nvtx_marker", IttTasks = "vtune_event", IttFrames = "vtune_frame",
+    Likwid = "likwid_marker", Caliper = "caliper_marker", Tau = "tau_marker", CrayPat = "craypat_region"
 });
 choice!(Format { Text = "txt", Json = "json", Xml = "xml" });
 choice!(ReportFormat { Text = "text", Csv = "csv" });

@@ -29,12 +29,12 @@ fn one_trace_has_the_whole_process_tree_by_name() {
         [
             "a-program-with-a-long-name|a-program-with-a-long-name|family::Grid<double>::relax|2|family::work|3",
             "a-program-with-a-long-name|a-program-with-a-long-name|family::work|1|main|1",
-            "app.inst|Thread 1|family::Grid<double>::relax|1|family::work|3",
-            "app.inst|Thread 1|family::work|0||1",
+            "app.inst|Thread 1|family::Grid<double>::relax|2|family::work|3",
+            "app.inst|Thread 1|family::work|1|start_thread|1",
             "app.inst|app.inst|family::Grid<double>::relax|1|family::work|3",
             "app.inst|app.inst|family::work|0||1",
-            "app.inst|solver|family::Grid<double>::relax|1|family::work|3",
-            "app.inst|solver|family::work|0||1",
+            "app.inst|solver|family::Grid<double>::relax|2|family::work|3",
+            "app.inst|solver|family::work|1|start_thread|1",
         ]
     );
     assert_eq!(sampled, ["family::Grid<double>::relax|family::work|1"]);
@@ -80,7 +80,10 @@ fn frames_that_we_ended_are_marked() {
     let marked = "select s.name, a.key, count(*) from slice s join args a using (arg_set_id) where a.key like 'debug.un%' group by 1, 2 order by 1";
     let (ran, trace) = sandbox.record("exec omnitrace-instrument -i 0 -- ./killed");
     assert_eq!((ran.status, trace.calls()["step"]), (-libc::SIGKILL, 50_000));
-    assert_eq!(trace.sql([marked])[0], ["main", "stuck", "worker"].map(|name| format!("{name}|debug.unfinished|1")));
+    assert_eq!(
+        trace.sql([marked])[0],
+        ["main", "start_thread", "stuck", "worker"].map(|name| format!("{name}|debug.unfinished|1"))
+    );
     let [unwound] = sandbox.record("omnitrace-instrument -i 0 -- ./longjmp").1.sql([marked]);
     assert_eq!(unwound, ["dive|debug.unwound|11000", "leap|debug.unwound|2000"]);
 }

@@ -1,50 +1,87 @@
+use super::user::{Kind, annotation_type};
 use super::{Action, Source};
 use crate::{Decoder, Message, Timeline};
-use omnitrace_events::{NameTable, category};
+use omnitrace_events::{Fact, Facts, Name, NameTable, Value, category};
+use rustc_hash::FxHashMap;
 
 #[derive(Default)]
 pub struct RegionDecoder {
     /// The source of each name that was pushed.
     sources: NameTable<Option<u8>>,
+    /// By thread: those of its next edge.
+    arguments: FxHashMap<u32, Vec<(Name, Value)>>,
     has_noted_stray_pop: bool,
+}
+
+fn value(message: Message<'_>, timeline: &mut Timeline) -> Option<Value> {
+    let (kind, len) = annotation_type(message.value)?;
+    let mut bytes = [0; 8];
+    bytes[..len].copy_from_slice(message.payload.get(..len)?);
+    let (bits, unused) = (u64::from_le_bytes(bytes), 64 - 8 * len);
+    Some(match kind {
+        Kind::Text => Value::Text(timeline.name(category::TEXT, message.payload)),
+        Kind::Pointer => Value::Pointer(bits),
+        Kind::Integer => Value::Integer((bits << unused) as i64 >> unused),
+        Kind::Unsigned => Value::Unsigned(bits),
+        Kind::Real if len == 4 => Value::Real(f32::from_bits(bits as u32).into()),
+        Kind::Real => Value::Real(f64::from_bits(bits)),
+    })
+}
+
+impl RegionDecoder {
+    fn add_arguments(&mut self, tid: u32, facts: Option<&mut Facts<'_>>) {
+        if let Some((arguments, facts)) = self.arguments.remove(&tid).zip(facts) {
+            arguments.into_iter().for_each(|(key, value)| _ = facts.add(Fact::Argument(key, value)));
+        }
+    }
+
+    fn pop(&mut self, source: u8, name: Option<Name>, timeline: &mut Timeline) {
+        let (sources, tid) = (self.sources.as_slice(), timeline.task().tid);
+        let is_meant = |open: Name| name.map_or(sources.get(open.index()) == Some(&Some(source)), |name| name == open);
+        let mut facts = timeline.pop_region(is_meant);
+        self.add_arguments(tid, facts.as_mut());
+        if facts.is_none() && !std::mem::replace(&mut self.has_noted_stray_pop, true) {
+            let category = Source::LABELS[usize::from(source)].0;
+            let which = name.map(|name| format!(" \"{}\"", name.text())).unwrap_or_default();
+            timeline.note(format!(
+                "Skipped: the end of a {category} region{which} that its thread had not begun, and any more like it."
+            ));
+        }
+    }
 }
 
 impl Decoder for RegionDecoder {
     fn decode(&mut self, message: Message<'_>, timeline: &mut Timeline) -> Option<()> {
         let [action, source] = message.operation.to_le_bytes();
-        let (action, &(category, lane)) =
-            (*Action::ALL.get(usize::from(action))?, Source::LABELS.get(usize::from(source))?);
-        let is_named = !(message.payload.is_empty() && matches!(action, Action::Pop | Action::Stop));
-        let name = is_named.then(|| timeline.name(category, message.payload));
-        match action {
-            Action::Push => {
-                *self.sources.entry(name?) = Some(source);
-                timeline.push_region(name?);
-            }
-            Action::Pop => {
-                let sources = self.sources.as_slice();
-                let is_meant = |open| {
-                    name.map_or(sources.get(omnitrace_events::Name::index(open)) == Some(&Some(source)), |name| {
-                        name == open
-                    })
-                };
-                if timeline.pop_region(is_meant).is_none() && !std::mem::replace(&mut self.has_noted_stray_pop, true) {
-                    let which = name.map(|name| format!(" \"{}\"", name.text())).unwrap_or_default();
-                    timeline.note(format!("Skipped: the end of a {category} region{which} that its thread had not begun, and any more like it."));
+        let (&(category, lane), tid) = (Source::LABELS.get(usize::from(source))?, timeline.task().tid);
+        match *Action::ALL.get(usize::from(action))? {
+            action @ (Action::Push | Action::Mark) => {
+                let name = timeline.name(category, message.payload);
+                *self.sources.entry(name) = Some(source);
+                self.add_arguments(tid, Some(&mut timeline.push_region(name)));
+                if action == Action::Mark {
+                    timeline.pop_region(|_| true);
                 }
             }
-            Action::Mark => {
-                timeline.push_region(name?);
-                timeline.pop_region(|_| true);
+            Action::Pop => {
+                let name = (!message.payload.is_empty()).then(|| timeline.name(category, message.payload));
+                self.pop(source, name, timeline);
             }
             Action::Start => {
-                let lane = timeline.name(category::TEXT, lane.as_bytes());
-                timeline.start_range(lane, message.value, name?);
+                let (lane, name) =
+                    (timeline.name(category::TEXT, lane.as_bytes()), timeline.name(category, message.payload));
+                timeline.start_range(lane, message.value, name);
             }
             Action::Stop => {
                 let lane = timeline.name(category::TEXT, lane.as_bytes());
                 timeline.stop_range(lane, message.value);
             }
+            Action::Key => {
+                let key = timeline.name(category::ARGUMENT, message.payload);
+                self.arguments.entry(tid).or_default().push((key, Value::Unsigned(0)));
+            }
+            Action::Value => self.arguments.get_mut(&tid)?.last_mut()?.1 = value(message, timeline)?,
+            Action::Mute => timeline.mute(message.value != 0),
         }
         Some(())
     }

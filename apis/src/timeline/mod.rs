@@ -22,6 +22,7 @@ pub enum Step {
     Begin(Name),
     /// Ends the innermost call of the message's API, or the innermost with this name.
     End(Option<Name>),
+    Mute(bool),
 }
 
 pub struct Timeline {
@@ -80,6 +81,11 @@ impl Timeline {
     /// Ends the innermost with this name, and any that an exception has left open inside it.
     pub fn end_named(&mut self, name: Name) -> Facts<'_> {
         self.step(Step::End(Some(name)))
+    }
+
+    /// Says whether the functions that the thread enters from now on are ignored.
+    pub fn mute(&mut self, is_muted: bool) {
+        self.steps.push(Step::Mute(is_muted));
     }
 
     /// Begins a region, which may outlive the function that it began in.

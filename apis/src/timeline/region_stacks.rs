@@ -41,6 +41,11 @@ impl RegionStacks {
         self.batch.edges.extend(open.map(|name| Edge { time, name, turn: Turn::Unfinished }));
     }
 
+    pub fn edges(&mut self) -> &[Edge] {
+        self.resume();
+        &self.batch.edges
+    }
+
     pub fn send(&mut self, task: Task, sink: &mut dyn Sink) {
         self.resume();
         self.batch.send(Track::Regions(task), sink);

@@ -56,6 +56,8 @@ pub struct CallStack {
     given_up: Vec<usize>,
     /// The frames deeper than this can be popped without a look at those two lists.
     plain_above: usize,
+    /// The program has asked for its functions to be ignored.
+    pub is_muted: bool,
     /// Of the latest record.
     pub time: Nanos,
 }
@@ -86,7 +88,7 @@ impl CallStack {
     #[inline(never)]
     fn consume_plain(&mut self, slots: &[Slot], context: &mut Context) -> usize {
         let Context { clock, subjects, edges, .. } = context;
-        let Some(&filler) = self.frames.get(self.plain_above) else { return 0 };
+        let Some(&filler) = self.frames.get(self.plain_above).filter(|_| !self.is_muted) else { return 0 };
         let (conversion, mut time, by_id) = (clock.conversion(), self.time, subjects.by_id());
         let (depth_before, edges_before) = (self.frames.len, edges.len);
         // The first of these is never popped here.
@@ -162,7 +164,7 @@ impl CallStack {
     }
 
     fn begin(&mut self, stack: u64, id: u32, subjects: &mut Subjects, edges: &mut Edges) {
-        let Some(name) = subjects.count(id) else { return };
+        let Some(name) = (!self.is_muted).then(|| subjects.count(id)).flatten() else { return };
         self.push(Frame { stack, name, id }, edges);
     }
 

@@ -8,31 +8,35 @@ struct Series {
     metric: RegionMetric,
     name: Name,
     latest: u64,
-    edges: Vec<Edge>,
+    /// Of calls, and of regions.
+    edges: [Vec<Edge>; 2],
 }
 
-pub struct Measurer(Vec<Series>);
+pub struct Measurer {
+    task: Task,
+    series: Vec<Series>,
+}
 
 impl Measurer {
-    pub fn new(metric_bits: u32) -> Self {
+    pub fn new(task: Task, metric_bits: u32) -> Self {
         let series = |metric: RegionMetric| Series {
             metric,
             name: Name::new(category::METRIC, metric.name()),
             latest: 0,
-            edges: Vec::new(),
+            edges: Default::default(),
         };
-        Self(RegionMetric::among(metric_bits).map(series).collect())
+        Self { task, series: RegionMetric::among(metric_bits).map(series).collect() }
     }
 
     /// Like [`CallStack::consume`], to which it leaves all but the measurements.
     pub fn consume(&mut self, stack: &mut CallStack, slots: &[Slot], context: &mut Context) -> usize {
-        if self.0.is_empty() {
+        if self.series.is_empty() {
             return stack.consume(slots, context);
         }
         let take = |slot: &&Slot| match slot.read() {
             Some(Record { tag, stack: value, .. }) if tag.kind() == Tag::MEASURE => {
-                self.catch_up(&context.edges);
-                for series in self.0.iter_mut().filter(|series| series.metric as u32 == tag.id()) {
+                self.catch_up(context);
+                for series in self.series.iter_mut().filter(|series| series.metric as u32 == tag.id()) {
                     // A record has the low 48 bits.
                     series.latest =
                         series.latest.wrapping_add_signed((value.wrapping_sub(series.latest) << 16) as i64 >> 16);
@@ -45,18 +49,27 @@ impl Measurer {
         slots.iter().take_while(take).count()
     }
 
-    fn catch_up(&mut self, edges: &[Edge]) {
-        for Series { latest, edges: measured, .. } in &mut self.0 {
-            measured.extend(edges[measured.len()..].iter().map(|&edge| Edge { time: Nanos(*latest), ..edge }));
+    fn catch_up(&mut self, context: &mut Context) {
+        let made = [&context.edges[..], context.decoders.region_edges(self.task)];
+        for Series { latest, edges, .. } in &mut self.series {
+            for (measured, made) in edges.iter_mut().zip(made) {
+                measured.extend(made[measured.len()..].iter().map(|&edge| Edge { time: Nanos(*latest), ..edge }));
+            }
         }
     }
 
-    /// `edges` are all that the thread's stack has made since the last call.
-    pub fn send(&mut self, task: Task, edges: &[Edge], sink: &mut impl Sink) {
-        self.catch_up(edges);
-        for series in &mut self.0 {
-            sink.accept(Event::Measured { track: Track::Calls(task), metric: series.name, edges: &series.edges });
-            series.edges.clear();
+    /// The context has all the edges that the thread has made since the last call.
+    pub fn send(&mut self, context: &mut Context, sink: &mut impl Sink) {
+        if !self.series.is_empty() {
+            self.catch_up(context);
+        }
+        for series in &mut self.series {
+            for (track, edges) in
+                [Track::Calls(self.task), Track::Regions(self.task)].into_iter().zip(&mut series.edges)
+            {
+                sink.accept(Event::Measured { track, metric: series.name, edges });
+                edges.clear();
+            }
         }
     }
 }

@@ -63,6 +63,10 @@ impl Messages {
             let edge = match *step {
                 Step::Begin(name) => Some(stack.begin_call(head.api, name, &mut context.edges)),
                 Step::End(name) => stack.end_call(head.api, name, &mut context.edges),
+                Step::Mute(is_muted) => {
+                    stack.is_muted = is_muted;
+                    None
+                }
             };
             let own = details.split_off(..details.partition_point(|detail| detail.edge == index))?;
             if let Some(edge) = edge {

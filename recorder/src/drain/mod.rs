@@ -93,7 +93,9 @@ impl Drain {
             }
             let stream = self.streams.entry(task).or_insert_with(|| {
                 introduce(task, sink);
-                Stream::new(id, sender, self.memory.arena.header.region_metrics.load(Relaxed))
+                let mut stream = Stream::new(id, sender, self.memory.arena.header.region_metrics.load(Relaxed));
+                stream.stack.is_muted = self.memory.arena.labels[chunk as usize].is_muted.load(Relaxed) != 0;
+                stream
             });
             stream.push(chunk);
         }

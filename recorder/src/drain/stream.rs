@@ -42,7 +42,7 @@ impl Stream {
         Self {
             id,
             stack: CallStack::default(),
-            measurer: Measurer::new(metric_bits),
+            measurer: Measurer::new(sender.task, metric_bits),
             messages: Messages::new(sender),
             chunks: VecDeque::new(),
             next: 0,
@@ -133,11 +133,11 @@ impl Stream {
 
     /// Passes on the edges that this stream has just made.
     pub fn send(&mut self, context: &mut Context, sink: &mut impl Sink) {
+        self.measurer.send(context, sink);
         let (task, edges) = (self.messages.sender.task, context.edges.take());
         if !edges.is_empty() {
             sink.accept(Event::Slices { track: Track::Calls(task), edges, details: &context.details });
             context.details.clear();
-            self.measurer.send(task, edges, sink);
         }
         context.decoders.send_regions(task, sink);
     }

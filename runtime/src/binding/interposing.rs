@@ -6,7 +6,7 @@
 //! It suits functions whose arguments are at most [`MOST_ARGUMENTS`] integers and pointers, with one such result.
 
 use super::protection::{with_writable_symbols, write_data};
-use super::symbols::definitions;
+use super::symbols::{definitions, references};
 use crate::loader::LinkMap;
 use crate::x86_64::thunks;
 use core::ffi::CStr;
@@ -156,21 +156,6 @@ pub fn interpose<'a>(library: &LinkMap, functions: impl IntoIterator<Item = (&'a
     is_complete.then_some(())
 }
 
-/// The places in `file` that the loader fills with the addresses of symbols.
-fn references(file: &LinkMap) -> impl Iterator<Item = *mut usize> {
-    const PLT: [u64; 3] = [23, 2, 0];
-    const OTHERS: [u64; 3] = [7, 8, 0x6fff_fff9];
-    const ADDRESS_KINDS: [u32; 3] = [1, 6, 7];
-    // Each is the tags of a table, of its size, and of how many of its first entries name no symbol.
-    let tables = [PLT, OTHERS].into_iter().filter_map(|[table, bytes, relative]| {
-        let (first, count) = (file.table(table)? as *const [usize; 3], file.number(bytes)? / size_of::<[usize; 3]>());
-        // SAFETY: the loader reads the same.
-        unsafe { core::slice::from_raw_parts(first, count) }.get(file.number(relative).unwrap_or(0)..)
-    });
-    let named = tables.flatten().filter(|[_, info, _]| ADDRESS_KINDS.contains(&(*info as u32)));
-    named.map(|[offset, ..]| file.bias.wrapping_add(*offset) as *mut usize)
-}
-
 /// Follows every [`interpose`] of one change to the loader's lists. Only `new_files` can refer to a new library.
 pub fn redirect_bound_references(new_files: impl Iterator<Item = &'static LinkMap>) {
     let interposed = &INTERPOSED[..USED.load(Relaxed)];
@@ -183,7 +168,7 @@ pub fn redirect_bound_references(new_files: impl Iterator<Item = &'static LinkMa
     if filter.iter().all(|&word| word == 0) {
         return;
     }
-    for reference in new_files.flat_map(references) {
+    for reference in new_files.flat_map(references).map(|(place, _)| place) {
         // SAFETY: the loader writes there too, under the lock that it is holding for us.
         unsafe {
             let address = reference.read_unaligned();

@@ -11,6 +11,6 @@ mod symbols;
 
 pub use interposing::{Around, Call, interpose, redirect_bound_references};
 pub use starting::when_relocated;
-pub use symbols::{Import, find};
+pub use symbols::{Import, find, refers_to};
 
 pub(crate) use interposing::{CAPACITY, enter};

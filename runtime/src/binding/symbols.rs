@@ -27,6 +27,13 @@ impl Symbol {
         const STT_FUNC: u8 = 2;
         self.info & 0xf == STT_FUNC
     }
+
+    /// `strings` is its file's table of them.
+    fn is_called(&self, name: &CStr, strings: usize) -> bool {
+        let text = (strings + self.name as usize) as *const u8;
+        // SAFETY: the comparison stops at the first difference, so within the string.
+        name.to_bytes_with_nul().iter().enumerate().all(|(at, &byte)| unsafe { *text.add(at) } == byte)
+    }
 }
 
 impl LinkMap {
@@ -80,12 +87,9 @@ pub fn definitions<'a>(file: &LinkMap, name: &'a CStr) -> impl Iterator<Item = *
     tables().into_iter().flat_map(move |(strings, symbols, (first, next))| {
         let valid = |index: u32| (index != 0).then_some(index);
         let indices = core::iter::successors(valid(first), move |&index| valid(next(index)));
-        // SAFETY: as in `hash_chain`. The comparison stops at the first difference, so within the string.
-        indices.map(move |index| (symbols as *mut Symbol).wrapping_add(index as usize)).filter(move |&symbol| unsafe {
-            let text = (strings + (*symbol).name as usize) as *const u8;
-            (*symbol).section != 0
-                && name.to_bytes_with_nul().iter().enumerate().all(|(at, &byte)| *text.add(at) == byte)
-        })
+        let found = indices.map(move |index| (symbols as *mut Symbol).wrapping_add(index as usize));
+        // SAFETY: as in `hash_chain`.
+        found.filter(move |&symbol| unsafe { (*symbol).section != 0 && (*symbol).is_called(name, strings) })
     })
 }
 
@@ -93,6 +97,29 @@ pub fn definitions<'a>(file: &LinkMap, name: &'a CStr) -> impl Iterator<Item = *
 pub fn find(file: &LinkMap, name: &CStr) -> Option<usize> {
     // SAFETY: it is in the file's table of symbols.
     definitions(file, name).next().map(|symbol| file.bias.wrapping_add(unsafe { (*symbol).value }))
+}
+
+/// The places in `file` that the loader fills with the addresses of symbols, each with its symbol's index.
+pub fn references(file: &LinkMap) -> impl Iterator<Item = (*mut usize, usize)> {
+    const PLT: [u64; 3] = [23, 2, 0];
+    const OTHERS: [u64; 3] = [7, 8, 0x6fff_fff9];
+    const ADDRESS_KINDS: [u32; 3] = [1, 6, 7];
+    // Each is the tags of a table, of its size, and of how many of its first entries name no symbol.
+    let tables = [PLT, OTHERS].into_iter().filter_map(|[table, bytes, relative]| {
+        let (first, count) = (file.table(table)? as *const [usize; 3], file.number(bytes)? / size_of::<[usize; 3]>());
+        // SAFETY: the loader reads the same.
+        unsafe { core::slice::from_raw_parts(first, count) }.get(file.number(relative).unwrap_or(0)..)
+    });
+    let named = tables.flatten().filter(|[_, info, _]| ADDRESS_KINDS.contains(&(*info as u32)));
+    named.map(|[offset, info, _]| (file.bias.wrapping_add(*offset) as *mut usize, info >> 32))
+}
+
+/// Whether `file` uses another file's definition of one of `names`.
+pub fn refers_to(file: &LinkMap, names: &[&CStr]) -> bool {
+    let Some((strings, symbols)) = file.table(DT_STRTAB).zip(file.table(DT_SYMTAB)) else { return false };
+    // SAFETY: the loader looks up the same symbols.
+    let mut used = references(file).map(|(_, index)| unsafe { &*(symbols as *const Symbol).add(index) });
+    used.any(|symbol| symbol.section == 0 && names.iter().any(|name| symbol.is_called(name, strings)))
 }
 
 /// A library's function of type `F`, for a hook to call.

@@ -1,11 +1,17 @@
 //! The in-process half of each traced API. A hook sends numbers and bytes, which its decoder in `apis/` interprets.
 
+mod forwarding;
+mod itt;
+mod kept;
+mod markers;
 mod regions;
 mod sending;
 mod threads;
+mod user;
 
 pub use sending::{begin, end, note, send};
 pub use threads::begin_thread;
+pub use user::{Muting, is_muted};
 
 use crate::binding::{self, find};
 use crate::loader::LinkMap;
@@ -28,10 +34,18 @@ const LIBRARIES: &[Library] = &[
     Library { title: "pthread", marker: c"__pthread_get_minstack", bind: threads::bind },
     Library { title: "signal mask", marker: c"__pthread_get_minstack", bind: timers::keep_signal_unblocked },
     Library { title: "signal mask", marker: c"gnu_get_libc_version", bind: timers::keep_signal_unblocked },
+    Library { title: "user API", marker: user::CONFIGURE[0], bind: user::bind },
+    Library { title: "user API", marker: user::CONFIGURE[1], bind: user::bind },
+    Library { title: "LIKWID", marker: c"likwid_markerStartRegion", bind: markers::bind },
+    Library { title: "Caliper", marker: c"cali_init", bind: markers::bind },
 ];
 
+fn switches() -> u64 {
+    shared_memory::arena().map_or(0, |arena| arena.header.switches.load(Relaxed))
+}
+
 pub fn is_on(switch: Switch) -> bool {
-    shared_memory::arena().is_some_and(|arena| arena.header.switches.load(Relaxed) & switch.bit() != 0)
+    switches() & switch.bit() != 0
 }
 
 pub fn bind(new_files: impl Iterator<Item = &'static LinkMap> + Clone) {

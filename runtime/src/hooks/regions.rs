@@ -1,6 +1,7 @@
 //! What the hooks of every annotation API come down to.
 
 use super::send;
+use crate::x86_64::probe::thread_state;
 use core::ffi::{CStr, c_char};
 use omnitrace_apis::Api;
 use omnitrace_apis::regions::{Action, Source};
@@ -9,6 +10,9 @@ use omnitrace_events::message::Phase;
 /// `range` is the id of a range that starts or stops.
 #[inline]
 pub fn annotate(source: Source, action: Action, range: u64, name: &[u8]) {
+    if thread_state().is_forwarding.get() {
+        return;
+    }
     let phase = match action {
         Action::Push => Phase::Begin,
         Action::Pop => Phase::End,

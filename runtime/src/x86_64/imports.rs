@@ -36,6 +36,23 @@ pub fn register_at_fork() -> usize {
     weak_import!("__register_atfork")
 }
 
+/// `__cxa_atexit`.
+pub fn call_at_exit() -> usize {
+    weak_import!("__cxa_atexit")
+}
+
+pub fn get_variable() -> usize {
+    weak_import!("getenv")
+}
+
+pub fn open_library() -> usize {
+    weak_import!("dlopen")
+}
+
+pub fn find_symbol() -> usize {
+    weak_import!("dlsym")
+}
+
 // Our constructor is an indirect function. Its resolver runs while the loader relocates us, ahead of every
 // constructor in the process, whereas the constructor itself runs after those of the program's libraries.
 global_asm!(

@@ -20,6 +20,13 @@ pub fn source(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
+/// Where scripts/install-test-tools puts what Debian does not have.
+pub fn test_tools() -> PathBuf {
+    let cache =
+        std::env::var_os("XDG_CACHE_HOME").map_or_else(|| std::env::home_dir().unwrap().join(".cache"), PathBuf::from);
+    cache.join("omnitrace-test-tools")
+}
+
 /// How a command ended, and what it printed.
 #[derive(Debug)]
 pub struct Ran {

@@ -1,6 +1,6 @@
 //! A recorded trace, and three ways to look into it.
 
-use super::{Running, source};
+use super::{Running, source, test_tools};
 use omnitrace_events::{Event, Track, Turn, category};
 use omnitrace_perfetto::Scope;
 use std::collections::BTreeMap;
@@ -32,13 +32,8 @@ impl Trace {
     }
 
     pub fn sql_unchecked(&self, queries: &[&str]) -> Vec<Vec<String>> {
-        let cache = std::env::var_os("XDG_CACHE_HOME")
-            .map_or_else(|| std::env::home_dir().unwrap().join(".cache"), PathBuf::from);
         let mut node = Command::new("node");
-        node.arg(source("tests/perfetto/query.cjs"))
-            .arg(cache.join("omnitrace-test-tools/perfetto"))
-            .arg(&self.0)
-            .args(queries);
+        node.arg(source("tests/perfetto/query.cjs")).arg(test_tools().join("perfetto")).arg(&self.0).args(queries);
         let rows =
             |line| serde_json::from_str::<Vec<Vec<String>>>(line).unwrap().iter().map(|row| row.join("|")).collect();
         Running::start(&mut node).finish().ok().stdout.lines().map(rows).collect()
