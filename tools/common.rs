@@ -73,7 +73,8 @@ fn dispatch(invocation: Invocation, work: impl FnOnce(Invocation) -> Result<()>)
 pub fn run_tool(tool: Tool, work: impl FnOnce(Invocation) -> Result<()>) -> ExitCode {
     let words: Vec<_> = std::env::args_os().skip(1).collect();
     let parsed = omnitrace_settings::parse(tool, &words, std::env::vars_os().collect(), baked_in);
-    exit_code(tool.name(), dispatch(parsed.unwrap_or_else(|error| error.exit()), work))
+    let code = exit_code(tool.name(), dispatch(parsed.unwrap_or_else(|error| error.exit()), work));
+    omnitrace_recorder::end_now((code != ExitCode::SUCCESS).into())
 }
 
 /// Reports the error of the executable called `name`.

@@ -3,9 +3,11 @@
 use crate::sample_filter::{SampleFilter, Wish};
 use anyhow::{Result, ensure};
 use omnitrace_events::{Nanos, RegionMetric, category};
+use omnitrace_gpu_devices::Metric;
 use omnitrace_sampling::perf::{CpuEvent, Request, Rings, Trigger, own_cpus};
-use omnitrace_sampling::{Options, StackOptions};
-use omnitrace_settings::{Component, Frequency, Mode, Numbers, Seconds, Settings, Timer, TimerKind};
+use omnitrace_sampling::{DeviceOptions, Options, StackOptions};
+use omnitrace_settings::{Component, Frequency, GpuMetric, Mode, Numbers, Seconds, Settings, Timer, TimerKind};
+use std::sync::Arc;
 
 pub struct Sampling {
     pub request: Request,
@@ -119,8 +121,25 @@ impl Sampling {
         };
         let metrics_hz = settings.use_process_sampling.then_some(settings.process_sampling_freq.0);
         let cpus = own_cpus().into_iter().filter(|&cpu| settings.cpus.contains(cpu)).collect();
-        Options { pid, is_attached, rings, stacks, metrics_hz, cpus }
+        Options { pid, is_attached, rings, stacks, metrics_hz, cpus, devices: device_options(settings) }
     }
+}
+
+fn device_options(settings: &Settings) -> Option<DeviceOptions> {
+    let is_named = |word| settings.gpu_metrics.iter().any(|&named| named == word || named == GpuMetric::All);
+    let words = [
+        (GpuMetric::Busy, Metric::BusyPercent),
+        (GpuMetric::Power, Metric::Watts),
+        (GpuMetric::Temperature, Metric::Celsius),
+        (GpuMetric::Memory, Metric::UsedBytes),
+        (GpuMetric::ShaderClock, Metric::ShaderMegahertz),
+        (GpuMetric::MemoryClock, Metric::MemoryMegahertz),
+    ];
+    let metrics: Vec<_> = words.into_iter().filter(|&(word, _)| is_named(word)).map(|(_, metric)| metric).collect();
+    let is_on = settings.use_device_sampling.unwrap_or(settings.use_process_sampling) && !metrics.is_empty();
+    let gpus = settings.gpus.clone();
+    let is_chosen = Arc::new(move |number| gpus.contains(number));
+    is_on.then_some(DeviceOptions { hz: settings.process_sampling_freq.0, metrics, is_chosen })
 }
 
 /// The bits of the metrics that probes are to measure, and a note on what they cannot.

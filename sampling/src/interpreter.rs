@@ -107,6 +107,10 @@ impl Interpreter {
         &mut self.output.observations
     }
 
+    pub fn pids(&self) -> Vec<u32> {
+        self.processes.keys().copied().collect()
+    }
+
     pub fn thread_count(&self) -> u64 {
         self.processes.values().map(|process| process.threads.len() as u64).sum()
     }

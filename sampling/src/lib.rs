@@ -27,6 +27,7 @@ pub use address_space::Trampolines;
 pub use clocks::now;
 pub use locate::locate;
 pub use mappings::{Mapping, memory_maps};
+pub use metrics::DeviceOptions;
 pub use observation::{Observation, Options, StackOptions};
 pub use observer::{Observer, ObserverHandle};
 pub use procfs::threads_of;

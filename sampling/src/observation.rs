@@ -1,5 +1,6 @@
 //! What the observer is asked for, and what it reports.
 
+use crate::DeviceOptions;
 use crate::perf::Rings;
 use omnitrace_events::{Frame, Name, Nanos, Reading, Task};
 use std::ops::Range;
@@ -15,6 +16,7 @@ pub struct Options {
     pub metrics_hz: Option<f64>,
     /// The CPUs whose frequency is among the metrics.
     pub cpus: Vec<u32>,
+    pub devices: Option<DeviceOptions>,
 }
 
 #[derive(Clone)]

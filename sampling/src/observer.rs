@@ -2,7 +2,7 @@
 //! large library's tables must not make the program wait.
 
 use crate::interpreter::Interpreter;
-use crate::metrics::Machine;
+use crate::metrics::{DeviceMetrics, Machine};
 use crate::{Mapping, Observation, Options, Trampolines, now, truncation};
 use omnitrace_events::Nanos;
 use omnitrace_events::timer::TimerSample;
@@ -105,7 +105,7 @@ fn observe(
     stop: &OwnedFd,
     mut report: impl FnMut(Vec<Observation>),
 ) {
-    let Options { pid, is_attached, mut rings, stacks, metrics_hz, cpus } = options;
+    let Options { pid, is_attached, mut rings, stacks, metrics_hz, cpus, devices } = options;
     let misses_kernel = stacks.period_ns.is_some() && rings.as_ref().is_some_and(|rings| !rings.includes_kernel);
     let usage_interval_ns = metrics_hz.map(|hz| (1e9 / hz) as u64).or(misses_kernel.then_some(USAGE_INTERVAL_NS));
     let mut usage =
@@ -113,6 +113,7 @@ fn observe(
     let mut blocked =
         Chore { interval_ns: stacks.blocked_period_ns, per_thread_ns: BLOCKED_INTERVAL_PER_THREAD_NS, due: Nanos(0) };
     let mut machine = metrics_hz.map(|_| Machine::new(&cpus));
+    let devices = devices.as_ref().map(DeviceMetrics::start);
     let mut interpreter = Interpreter::new(stacks, rings.is_some(), misses_kernel);
     if is_attached || rings.is_none() {
         interpreter.adopt(pid);
@@ -139,6 +140,11 @@ fn observe(
         if usage.is_due(time, &interpreter) || is_stopping {
             interpreter.read_usage(machine.is_some());
             machine.iter_mut().for_each(|machine| machine.read(is_stopping, interpreter.observations()));
+        }
+        if let Some(devices) = &devices {
+            // Another user's process must not choose what we load.
+            devices.follow(|| if is_attached { Vec::new() } else { interpreter.pids() });
+            devices.collect(is_stopping, interpreter.observations());
         }
         if !interpreter.observations().is_empty() && (is_stopping || time.since(reported_at) >= REPORT_INTERVAL_NS) {
             reported_at = time;

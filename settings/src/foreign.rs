@@ -37,8 +37,7 @@ const SETTINGS: &[(Fate, &str)] = &[
          USE_SHMEM=off USE_ROCPD=off KOKKOSP_PREFIX KOKKOSP_NAME_LENGTH_MAX=0 KOKKOSP_DEEP_COPY=off
          ROCTRACER_HIP_API=on ROCTRACER_HIP_ACTIVITY=on ROCTRACER_HSA_API=off ROCTRACER_HSA_ACTIVITY=off ROCM_DOMAINS
          ROCM_*_OPERATIONS ROCM_*_OPERATIONS_EXCLUDE ROCM_*_OPERATIONS_ANNOTATE_BACKTRACE ROCM_GROUP_BY_QUEUE=off
-         USE_ROCM_SMI=on USE_AMD_SMI=on ROCM_SMI_METRICS=busy,temp,power,mem_usage
-         AMD_SMI_METRICS=busy,temp,power,mem_usage SAMPLING_GPUS=all RANK_FILTER_OUTPUT
+         RANK_FILTER_OUTPUT
          TRACE_THREAD_LOCKS=off TRACE_THREAD_RW_LOCKS=off TRACE_THREAD_SPIN_LOCKS=off TRACE_THREAD_BARRIERS=on
          TRACE_THREAD_JOIN=on",
     ),
@@ -75,7 +74,7 @@ const LAUNCHERS: &[Tool] = &[Run, Sample];
 /// Each flag is `long`, or `long/short`.
 const FLAGS: &[(&[Tool], Fate, Arity, &str)] = &[
     (LAUNCHERS, Fate::Refused(GPU_COUNTERS), Many, "gpu-events/G"),
-    (LAUNCHERS, Fate::NotYet, Switch, "profile/P flat-profile/F device/D"),
+    (LAUNCHERS, Fate::NotYet, Switch, "profile/P flat-profile/F"),
     (
         LAUNCHERS,
         Fate::NotYet,
@@ -83,7 +82,7 @@ const FLAGS: &[(&[Tool], Fate, Arity, &str)] = &[
         "wait/w duration/d trace-buffer-size trace-fill-policy trace-wait trace-duration trace-clock-id process-wait
          process-duration",
     ),
-    (LAUNCHERS, Fate::NotYet, Many, "include/I exclude/E trace-periods periods profile-format profile-diff gpus"),
+    (LAUNCHERS, Fate::NotYet, Many, "include/I exclude/E trace-periods periods profile-format profile-diff"),
     (LAUNCHERS, Fate::Internal, Switch, "fork trace-legacy/L"),
     (
         &[Instrument],

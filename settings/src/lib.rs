@@ -28,6 +28,6 @@ pub use sources::{Effective, Sources};
 pub use table::Settings;
 pub use tool::Tool;
 pub use value::{
-    Clock, Component, Coverage, Format, Frequency, LabelPart, Linkage, Listing, Mode, Output, ReportFormat, Seconds,
-    TimerKind, Visibility,
+    Clock, Component, Coverage, Format, Frequency, GpuMetric, LabelPart, Linkage, Listing, Mode, Output, ReportFormat,
+    Seconds, TimerKind, Visibility,
 };

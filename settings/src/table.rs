@@ -211,6 +211,12 @@ settings! {
     process_sampling_freq: Frequency = "25", ["PROCESS_SAMPLING_FREQ"], RECORDERS "process-freq" "";
     /// The CPUs whose frequency is recorded, among those that the program starts on.
     cpus: Numbers = "all", ["SAMPLING_CPUS"], RECORDERS "cpus" "";
+    /// Record the GPUs' sensors too, just as often. Unless given, it goes with `--host`.
+    use_device_sampling: Option<bool>, ["USE_AMD_SMI", "USE_ROCM_SMI"], [Run, Sample] "device" "D", [Instrument] "device" "";
+    /// The GPUs whose sensors are recorded, numbered by PCI address whatever the program may see of them.
+    gpus: Numbers = "all", ["SAMPLING_GPUS"], RECORDERS "gpus" "";
+    /// Which of their sensors.
+    gpu_metrics: Vec<GpuMetric> = "all", ["AMD_SMI_METRICS", "ROCM_SMI_METRICS"], RECORDERS "gpu-metrics" "";
     /// Count these events, by their names in perf or PAPI, for each thread and function.
     cpu_events: Names, ["PAPI_EVENTS"], [Run, Sample] "cpu-events" "C", [Instrument] "cpu-events" "";
     /// What to measure in each timed call and region, for the profile, and the tools to forward regions to.

@@ -270,5 +270,9 @@ choice!(Component {
     Roctx = "roctx_marker", Nvtx = "nvtx_marker", IttTasks = "vtune_event", IttFrames = "vtune_frame",
     Likwid = "likwid_marker", Caliper = "caliper_marker", Tau = "tau_marker", CrayPat = "craypat_region"
 });
+choice!(GpuMetric {
+    Busy = "busy", Temperature = "temp", Power = "power", Memory = "mem_usage", ShaderClock = "gfx_clock",
+    MemoryClock = "mem_clock", All = "all", None = "none"
+});
 choice!(Format { Text = "txt", Json = "json", Xml = "xml" });
 choice!(ReportFormat { Text = "text", Csv = "csv" });

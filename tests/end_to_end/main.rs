@@ -6,6 +6,7 @@ mod bad_input;
 mod cramped;
 mod damaged_files;
 mod differential;
+mod gpu_metrics;
 mod hard_cases;
 mod metrics;
 mod real_programs;

@@ -6,5 +6,5 @@ mod supervisor;
 mod witness;
 
 pub use program::Program;
-pub use signals::{Inbox, describe as describe_signal, end_like};
+pub use signals::{Inbox, describe as describe_signal, end_like, end_now};
 pub use supervisor::Supervisor;

@@ -151,5 +151,12 @@ pub fn end_like(status: ExitStatus) -> ! {
         let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
         suffer(signal);
     }
-    std::process::exit(status.code().unwrap_or(128 + status.signal().unwrap_or(0)))
+    end_now(status.code().unwrap_or(128 + status.signal().unwrap_or(0)))
+}
+
+/// Runs no destructors: a GPU vendor's library may still be starting on another thread, and would crash in them.
+pub fn end_now(code: c_int) -> ! {
+    let _ = std::io::Write::flush(&mut std::io::stdout());
+    // SAFETY: it touches no memory.
+    unsafe { libc::_exit(code) }
 }

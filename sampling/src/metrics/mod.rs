@@ -1,9 +1,11 @@
-//! Counter tracks from /proc and /sys. Only the traced processes' own files are read, so the cost does not grow with
-//! what else is on the machine.
+//! Counter tracks from /proc, /sys and the GPUs. Only the traced processes' own files are read, so the cost does
+//! not grow with what else is on the machine.
 
+mod devices;
 mod machine;
 mod process;
 
+pub use devices::{DeviceMetrics, DeviceOptions};
 pub use machine::Machine;
 pub use process::{ProcessMetrics, ThreadMetrics};
 

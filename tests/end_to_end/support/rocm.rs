@@ -80,7 +80,7 @@ impl Rocm {
         if !prefix.exists() {
             // Not `eprintln`, whose text the harness hides when a test passes.
             let test = std::thread::current().name().unwrap_or_default().to_owned();
-            writeln!(std::io::stderr(), "SKIPPED: {test} on {name} {version}, which is not installed").unwrap();
+            let _ = writeln!(std::io::stderr(), "SKIPPED: {test} on {name} {version}, which is not installed");
             return None;
         }
         let libraries = prefix.join("lib/x86_64-linux-gnu");

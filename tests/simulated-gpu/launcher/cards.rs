@@ -49,25 +49,20 @@ impl Card {
         format!("0000:{:02x}:00.0", self.pci_bus)
     }
 
-    /// The driver's binary table, in format 1.3. All ones mean "not available".
+    /// The driver's binary table, in which all ones mean "not available".
     pub fn metrics_table(&self) -> Vec<u8> {
-        let average_watts = if let Power::Average(watts) = self.power { Some(watts) } else { None };
         let ([edge, hotspot, memory], [shader_clock, memory_clock]) = (self.celsius, self.megahertz);
-        let fields = [
-            (4, edge),
-            (6, hotspot),
-            (8, memory),
-            (16, Some(self.busy_percent)),
-            (18, Some(self.memory_busy_percent)),
-            (22, average_watts),
-            (40, shader_clock),
-            (44, memory_clock),
-            (54, shader_clock),
-            (58, memory_clock),
-        ];
-        let mut table = vec![0xff; 120];
-        table[..4].copy_from_slice(&[120, 0, 1, 3]);
-        for (offset, value) in fields {
+        let (busy, memory_busy) = (Some(self.busy_percent), Some(self.memory_busy_percent));
+        let (Power::Average(watts) | Power::Current(watts)) = self.power;
+        let values = [hotspot, memory, busy, memory_busy, Some(watts), shader_clock, memory_clock, edge];
+        // Formats 1.3 and 1.4.
+        let (revision, size, offsets): (u8, u16, &[usize]) = match self.power {
+            Power::Average(_) => (3, 120, &[6, 8, 16, 18, 22, 54, 58, 4]),
+            Power::Current(_) => (4, 288, &[4, 6, 12, 14, 10, 240, 280]),
+        };
+        let mut table = [size.to_le_bytes(), [1, revision]].concat();
+        table.resize(size.into(), 0xff);
+        for (&offset, value) in offsets.iter().zip(values) {
             table[offset..offset + 2].copy_from_slice(&value.unwrap_or(u16::MAX).to_le_bytes());
         }
         table

@@ -1,0 +1,12 @@
+//! The host's GPUs: which there are, from /sys alone, and what their sensors say, through the vendors' management
+//! libraries. Those are found at run time.
+
+mod address;
+mod amd;
+mod inventory;
+mod nvidia;
+mod sensors;
+
+pub use address::PciAddress;
+pub use inventory::{Device, Vendor, host_devices, kfd_node_address};
+pub use sensors::{Metric, Search, Sensors};
