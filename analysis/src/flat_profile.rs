@@ -1,7 +1,7 @@
 //! One row for each name, over all threads and processes.
 
-use crate::figures::{count, duration, printable};
-use omnitrace_events::{Event, Name, Sink, Sums, Total, category};
+use crate::figures::{bytes, count, duration, printable};
+use omnitrace_events::{Event, Name, Sink, Sums, Total, category, gpu};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -17,6 +17,12 @@ pub struct Row {
     pub sums: Sums,
     /// Its probes were taken out during the run, so its figures are lower bounds.
     pub is_throttled: bool,
+}
+
+impl Row {
+    fn is_gpu_chore(&self) -> bool {
+        self.category.starts_with(category::DEVICE_PREFIX) && !gpu::is_kernel(self.name)
+    }
 }
 
 #[derive(Default)]
@@ -127,11 +133,31 @@ impl FlatProfile {
         Ok(())
     }
 
+    /// A row's name, and for a copy or fill how much it moved and how fast.
+    fn label(&self, row: &Row) -> String {
+        let moved = self.metrics.get("bytes").and_then(|names| names.get(row.name)).filter(|_| row.is_gpu_chore());
+        moved.map_or(row.name.to_owned(), |moved| {
+            let rate = moved.total_ns as f64 * 1e9 / row.sums.total_ns.max(1) as f64;
+            format!("{} ({} at {}/s)", row.name, bytes(moved.total_ns), bytes(rate as u64))
+        })
+    }
+
     /// A table for each category, of at most `most_rows` rows and `width` columns.
     pub fn write_tables(&self, output: &mut impl Write, most_rows: usize, width: usize) -> io::Result<()> {
         const FIGURES_WIDTH: usize = 44;
-        for rows in self.rows().chunk_by(|a, b| a.category == b.category) {
+        let mut rows = self.rows();
+        rows.sort_by_key(|row| (row.category, row.is_gpu_chore()));
+        for rows in rows.chunk_by(|a, b| (a.category, a.is_gpu_chore()) == (b.category, b.is_gpu_chore())) {
+            let runtime = rows[0].category.strip_prefix(category::DEVICE_PREFIX).map(str::to_uppercase);
+            let work = if rows[0].is_gpu_chore() { "copy, fill or barrier" } else { "kernel" };
+            let gpu_title = runtime.map(|runtime| format!("{runtime} {work}"));
             let (title, counted) = match rows[0].category {
+                _ if let Some(title) = &gpu_title => (&**title, "times"),
+                "rocm_hip" => ("HIP call", "calls"),
+                "rocm_hsa" => ("HSA call", "calls"),
+                "rocm_roctx" => ("ROCTx range", "times"),
+                "rccl" => ("RCCL call", "calls"),
+                "nccl" => ("NCCL call", "calls"),
                 category::HOST => ("timed function", "calls"),
                 category::SAMPLED | category::OVERFLOW => ("sampled function", "samples"),
                 category::TRACER => ("added by omnitrace", "times"),
@@ -151,7 +177,7 @@ impl FlatProfile {
                 "total",
                 printable(title, 40)
             )?;
-            for Row { name, sums, is_throttled, .. } in rows.iter().take(most_rows) {
+            for row @ Row { sums, is_throttled, .. } in rows.iter().take(most_rows) {
                 let bound = if *is_throttled { ">" } else { "" };
                 let [own, total, calls] = [duration(sums.self_ns), duration(sums.total_ns), count(sums.calls)]
                     .map(|figure| format!("{bound}{figure}"));
@@ -159,7 +185,7 @@ impl FlatProfile {
                 writeln!(
                     output,
                     "{share:>7.1}{own:>10}{total:>10}{calls:>15}  {}",
-                    printable(name, width - FIGURES_WIDTH)
+                    printable(&self.label(row), width - FIGURES_WIDTH)
                 )?;
             }
         }
