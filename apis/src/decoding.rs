@@ -16,6 +16,7 @@ const DECODERS: &[(Api, Constructor)] = &[
     (Api::Note, boxed::<NoteDecoder>),
     (Api::Regions, boxed::<regions::RegionDecoder>),
     (Api::Threads, boxed::<threads::ThreadDecoder>),
+    (Api::Collectives, boxed::<crate::collectives::CollectiveDecoder>),
 ];
 
 /// The program can write over its buffers, so none of this can be trusted.

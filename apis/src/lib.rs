@@ -5,6 +5,7 @@
 
 #![cfg_attr(not(feature = "std"), no_std)]
 
+pub mod collectives;
 pub mod regions;
 pub mod threads;
 
@@ -25,6 +26,7 @@ pub enum Api {
     Note,
     Regions,
     Threads,
+    Collectives,
 }
 
 /// What the user can turn on and off. The arena's header has a bit for each.
@@ -50,6 +52,9 @@ pub enum Switch {
     ToCaliper,
     ToTau,
     ToCrayPat,
+    /// RCCL and NCCL.
+    Collectives,
+    Roctx,
 }
 
 impl Switch {

@@ -32,6 +32,8 @@ pub fn switches(settings: &Settings) -> u64 {
         (Switch::ToCaliper, has(Component::Caliper)),
         (Switch::ToTau, has(Component::Tau)),
         (Switch::ToCrayPat, has(Component::CrayPat)),
+        (Switch::Collectives, settings.use_rcclp),
+        (Switch::Roctx, settings.use_roctx),
     ];
     wanted.into_iter().filter(|&(_, is_on)| is_on).map(|(switch, _)| switch.bit()).sum()
 }

@@ -34,6 +34,12 @@ pub struct ThreadState {
 }
 
 impl ThreadState {
+    /// No other thread of any process has this number. It is zero until the first record.
+    #[inline(always)]
+    pub fn stream(&self) -> u32 {
+        self.stream.load(Relaxed)
+    }
+
     pub fn forget_stream(&self) {
         self.cursor.store(0, Relaxed);
         self.stream.store(0, Relaxed);

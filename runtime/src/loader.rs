@@ -25,6 +25,14 @@ pub struct LinkMap {
     next: Option<&'static LinkMap>,
 }
 
+impl LinkMap {
+    /// The one by which the file was found. It is empty for the program.
+    pub fn path(&self) -> &[u8] {
+        // SAFETY: the loader keeps it as long as the file.
+        unsafe { CStr::from_ptr(self.name) }.to_bytes()
+    }
+}
+
 /// glibc's `struct r_debug_extended`.
 #[repr(C)]
 struct Namespace {

@@ -245,6 +245,12 @@ settings! {
     /// not call both a start and a stop function.
     init_enabled: Option<bool>, ["INIT_ENABLED"], RECORDERS "init-enabled" "";
 
+    ["GPU tracing"]
+    /// Trace the calls of RCCL and NCCL.
+    use_rcclp: bool = "on", ["USE_RCCLP"], RECORDERS "use-rcclp" "";
+    /// Record ROCTx marks and ranges, and obey its pauses.
+    use_roctx: bool = "on", ["USE_ROCTX"], RECORDERS "use-roctx" "";
+
     ["Selection"]
     /// Leave out functions with fewer instructions; 0 takes every function. Without a limit, only those with fewer
     /// than 64 instructions, no loop and no call are left out.

@@ -1,5 +1,6 @@
 //! The tools as users run them. What a trace holds is asked of Perfetto's own trace processor.
 
+mod amd_gpu_libraries;
 mod annotations;
 mod attaching;
 mod bad_input;

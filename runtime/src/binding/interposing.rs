@@ -69,6 +69,11 @@ impl Call {
         unsafe { (*self.frame).registers }
     }
 
+    /// The function's address, for one with arguments that cannot be forwarded as words.
+    pub fn real(&self) -> usize {
+        self.real
+    }
+
     /// Calls the real function with the first `N` arguments.
     ///
     /// # Safety

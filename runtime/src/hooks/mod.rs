@@ -1,10 +1,14 @@
 //! The in-process half of each traced API. A hook sends numbers and bytes, which its decoder in `apis/` interprets.
 
+mod collectives;
 mod forwarding;
 mod itt;
 mod kept;
 mod markers;
+mod news;
+mod pausing;
 mod regions;
+mod roctx;
 mod sending;
 mod threads;
 mod user;
@@ -38,6 +42,9 @@ const LIBRARIES: &[Library] = &[
     Library { title: "user API", marker: user::CONFIGURE[1], bind: user::bind },
     Library { title: "LIKWID", marker: c"likwid_markerStartRegion", bind: markers::bind },
     Library { title: "Caliper", marker: c"cali_init", bind: markers::bind },
+    Library { title: "RCCL or NCCL", marker: c"ncclCommInitRank", bind: collectives::bind },
+    Library { title: "ROCTx", marker: roctx::OLD_MARKER, bind: roctx::bind },
+    Library { title: "ROCTx", marker: roctx::NEW_MARKER, bind: roctx::bind },
 ];
 
 fn switches() -> u64 {
