@@ -1,6 +1,6 @@
 //! Leaves the shortest slices out of a timeline. A begin is held back until its slice is known to be long enough.
 
-use omnitrace_events::{Batch, Detail, Edge, Event, Facts, Name, NameTable, Nanos, Sink, Track, Turn, runs};
+use omnitrace_events::{Batch, Detail, Edge, Event, Fact, Facts, Name, NameTable, Nanos, Sink, Track, Turn, key, runs};
 use rustc_hash::FxHashMap;
 
 /// A histogram of slice durations, with eight steps for each doubling.
@@ -46,7 +46,18 @@ struct Open {
     details: Vec<Detail>,
 }
 
+/// On the end of a poll that found nothing, like the one just before it.
+fn marks_repeat(detail: &Detail) -> bool {
+    matches!(detail.fact, Fact::Argument(key, _) if key == key!("repeated_poll"))
+}
+
 impl Open {
+    #[inline]
+    fn forget_innermost(&mut self) {
+        self.begins.pop();
+        while self.details.pop_if(|detail| detail.edge as usize == self.begins.len()).is_some() {}
+    }
+
     fn pass(&mut self, depth: usize, output: &mut Batch) {
         if self.passed < depth {
             if !self.details.is_empty() {
@@ -72,6 +83,8 @@ pub struct Thinner {
     pub durations: Durations,
     pub kept: u64,
     pub left_out: u64,
+    /// These are left out whatever their length, and are not among `left_out`.
+    pub repeats_left_out: u64,
     may_thin: fn(Name) -> bool,
     known: NameTable<Option<bool>>,
     tracks: FxHashMap<Track, Open>,
@@ -82,13 +95,13 @@ impl Thinner {
     /// A slice for which `may_thin` is false is always kept, and so are those around it.
     pub fn new(may_thin: fn(Name) -> bool) -> Self {
         let (durations, known, tracks, output) = Default::default();
-        Self { threshold_ns: 0, durations, kept: 0, left_out: 0, may_thin, known, tracks, output }
+        Self { threshold_ns: 0, durations, kept: 0, left_out: 0, repeats_left_out: 0, may_thin, known, tracks, output }
     }
 
     pub fn thin(&mut self, track: Track, edges: &[Edge], details: &[Detail], sink: &mut dyn Sink) {
         let open = self.tracks.entry(track).or_default();
         for (run, details) in runs(edges, details) {
-            let mut is_kept = false;
+            let (mut is_kept, is_repeat) = (false, details.iter().any(marks_repeat));
             for edge in run {
                 if edge.turn == Turn::Begin {
                     open.begins.push(*edge);
@@ -99,6 +112,12 @@ impl Thinner {
                     continue;
                 };
                 let (nanoseconds, depth) = (edge.time.since(begin.time), open.begins.len());
+                let is_spare = is_repeat && open.passed < depth && std::ptr::eq(edge, &run[run.len() - 1]);
+                if is_spare {
+                    (self.repeats_left_out, is_kept) = (self.repeats_left_out + 1, false);
+                    open.forget_innermost();
+                    continue;
+                }
                 self.durations.add(nanoseconds);
                 let mut may_thin = || *self.known.entry(edge.name).get_or_insert_with(|| (self.may_thin)(edge.name));
                 is_kept = !(open.passed < depth && nanoseconds < self.threshold_ns && may_thin());
@@ -107,11 +126,11 @@ impl Thinner {
                     open.pass(depth, &mut self.output);
                     open.passed = depth - 1;
                     self.output.edges.push(*edge);
+                    open.begins.pop();
                 } else {
                     self.left_out += 1;
-                    while open.details.pop_if(|detail| detail.edge as usize + 1 == depth).is_some() {}
+                    open.forget_innermost();
                 }
-                open.begins.pop();
             }
             if run[run.len() - 1].turn == Turn::Begin {
                 Facts::about(open.begins.len() - 1, &mut open.details).copy(details);

@@ -3,7 +3,7 @@
 use crate::{Api, Locator, Timeline, regions, threads};
 use bytemuck::Pod;
 use omnitrace_events::message::{Head, Phase};
-use omnitrace_events::{Edge, Nanos, Sink, Task};
+use omnitrace_events::{Detail, Edge, Event, Nanos, Sink, Task, Track};
 use rustc_hash::FxHashMap;
 
 type Constructor = fn() -> Box<dyn Decoder>;
@@ -14,6 +14,7 @@ fn boxed<D: Decoder + Default + 'static>() -> Box<dyn Decoder> {
 
 const DECODERS: &[(Api, Constructor)] = &[
     (Api::Note, boxed::<NoteDecoder>),
+    (Api::Mpi, boxed::<crate::mpi::MpiDecoder>),
     (Api::Regions, boxed::<regions::RegionDecoder>),
     (Api::Threads, boxed::<threads::ThreadDecoder>),
     (Api::Collectives, boxed::<crate::collectives::CollectiveDecoder>),
@@ -49,6 +50,10 @@ pub trait Decoder: Send {
     /// Ends a round of reading. By now, whatever any thread sent before a message of the previous round has been
     /// decoded. It is called twice when the process has ended.
     fn settle(&mut self, _timeline: &mut Timeline) {}
+
+    /// The last chance to keep the thread's promises. If it has any, what the other threads sent before its end has
+    /// been decoded.
+    fn end_thread(&mut self, _tid: u32, _timeline: &mut Timeline) {}
 }
 
 #[derive(Default)]
@@ -113,6 +118,17 @@ impl Decoders {
         self.processes.get_mut(&task.pid).map_or(&[], |process| process.timeline.regions.edges())
     }
 
+    /// Passes on the edges of a thread's calls, as soon as the facts that were promised for them are known.
+    pub fn send_calls(&mut self, task: Task, edges: &[Edge], details: &[Detail], sink: &mut dyn Sink) {
+        if !self.processes.get_mut(&task.pid).is_some_and(|it| it.timeline.promises.hold(task.tid, edges, details)) {
+            sink.accept(Event::Slices { track: Track::Calls(task), edges, details });
+        }
+    }
+
+    pub fn has_promises(&self, task: Task) -> bool {
+        self.processes.get(&task.pid).is_some_and(|process| process.timeline.promises.are_open(task.tid))
+    }
+
     pub fn send_regions(&mut self, task: Task, sink: &mut dyn Sink) {
         if let Some(process) = self.processes.get_mut(&task.pid) {
             process.timeline.regions.send(task, sink);
@@ -121,6 +137,10 @@ impl Decoders {
 
     pub fn end_thread(&mut self, task: Task, time: Nanos, sink: &mut dyn Sink) {
         if let Some(process) = self.processes.get_mut(&task.pid) {
+            for decoder in process.decoders.iter_mut().flatten() {
+                decoder.end_thread(task.tid, &mut process.timeline);
+            }
+            process.timeline.promises.end_thread(task, sink);
             process.timeline.regions.end_all(task.tid, time);
             process.timeline.regions.send(task, sink);
         }

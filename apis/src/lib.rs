@@ -6,6 +6,7 @@
 #![cfg_attr(not(feature = "std"), no_std)]
 
 pub mod collectives;
+pub mod mpi;
 pub mod regions;
 pub mod threads;
 
@@ -24,6 +25,7 @@ pub use {decoding::*, timeline::*};
 pub enum Api {
     /// Its payload is a sentence for the summary.
     Note,
+    Mpi,
     Regions,
     Threads,
     Collectives,
@@ -32,6 +34,7 @@ pub enum Api {
 /// What the user can turn on and off. The arena's header has a bit for each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Switch {
+    Mpi,
     Threads,
     Joins,
     Barriers,

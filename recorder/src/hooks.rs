@@ -14,6 +14,7 @@ use std::sync::{Arc, Mutex};
 pub fn switches(settings: &Settings) -> u64 {
     let has = |component| settings.components.contains(&component);
     let wanted = [
+        (Switch::Mpi, settings.use_mpi),
         (Switch::Threads, settings.trace_threads),
         (Switch::Joins, settings.trace_thread_join),
         (Switch::Barriers, settings.trace_thread_barriers),

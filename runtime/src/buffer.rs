@@ -28,6 +28,7 @@ pub struct ThreadState {
     stream: AtomicU32,
     tid: AtomicU32,
     pub unwind_record: Cell<unwinding::Record>,
+    pub mpi_call: crate::hooks::OuterCall,
     pub muting: Cell<hooks::Muting>,
     /// It is passing a region on to another tool, from which that must not come back.
     pub is_forwarding: Cell<bool>,

@@ -119,7 +119,7 @@ pub extern "C" fn on_change() {
 }
 
 /// A variable of the environment that the process started with. `getenv` does not work this early.
-fn variable(name: &str) -> Option<&'static [u8]> {
+pub fn variable(name: &str) -> Option<&'static [u8]> {
     // SAFETY: the first stack holds `argc`, the arguments, a null, the environment and a null.
     unsafe {
         let count = *(imports::stack_end_variable() as *const *const usize).as_ref()?;

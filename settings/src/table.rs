@@ -222,6 +222,10 @@ settings! {
     /// What to measure in each timed call and region, for the profile, and the tools to forward regions to.
     components: Vec<Component>, ["TIMEMORY_COMPONENTS"], RECORDERS "timemory-components" "";
 
+    ["MPI"]
+    /// Trace the calls of MPI.
+    use_mpi: bool = "on", ["USE_MPIP"], RECORDERS "use-mpip" "";
+
     ["Threads"]
     /// Trace the creation of threads, and their lives.
     trace_threads: bool = "on", ["TRACE_THREADS"], RECORDERS "trace-threads" "";

@@ -10,6 +10,7 @@ mod differential;
 mod gpu_metrics;
 mod hard_cases;
 mod metrics;
+mod mpi;
 mod real_programs;
 mod recording;
 mod released;

@@ -2,8 +2,11 @@
 //! on the thread that sent it.
 
 mod lanes;
+mod promises;
 mod region_stacks;
 mod texts;
+
+pub use promises::{Promise, Promises};
 
 use crate::Sender;
 use lanes::Lanes;
@@ -32,6 +35,7 @@ pub struct Timeline {
     pub steps: Vec<Step>,
     /// With indices into `steps`.
     pub step_details: Vec<Detail>,
+    pub promises: Promises,
     pub(crate) regions: RegionStacks,
     pub(crate) lanes: Lanes,
     readings: Vec<Reading>,
@@ -44,9 +48,22 @@ pub struct Timeline {
 
 impl Timeline {
     pub(crate) fn new(sender: Sender, locator: Locator) -> Self {
-        let (time, steps, step_details, regions, lanes, readings, notes, texts) = Default::default();
+        let (time, steps, step_details, promises, regions, lanes, readings, notes, texts) = Default::default();
         let first_flow = RandomState::new().hash_one(sender.task);
-        Self { sender, time, steps, step_details, regions, lanes, readings, notes, texts, locator, first_flow }
+        Self {
+            sender,
+            time,
+            steps,
+            step_details,
+            promises,
+            regions,
+            lanes,
+            readings,
+            notes,
+            texts,
+            locator,
+            first_flow,
+        }
     }
 
     pub(crate) fn start_message(&mut self, sender: Sender, time: Nanos) {
@@ -114,12 +131,23 @@ impl Timeline {
 
     /// A value on one of the process's counter tracks.
     pub fn reading(&mut self, name: Name, unit: &'static str, value: f64) {
-        self.readings.push(Reading { pid: Some(self.sender.task.pid), name, unit, time: self.time, value });
+        self.reading_at(name, unit, self.time, value);
+    }
+
+    pub fn reading_at(&mut self, name: Name, unit: &'static str, time: Nanos, value: f64) {
+        self.readings.push(Reading { pid: Some(self.sender.task.pid), name, unit, time, value });
     }
 
     /// A sentence for the summary.
     pub fn note(&mut self, text: String) {
         self.notes.push(text);
+    }
+
+    /// One that may be called for again and again. The summary has each sentence once.
+    pub fn note_once(&mut self, text: &str) {
+        if !self.notes.iter().any(|known| known == text) {
+            self.note(text.into());
+        }
     }
 
     /// The id of a flow within the process. `number` has 48 bits, and each `kind` numbers its own.
@@ -144,6 +172,7 @@ impl Timeline {
 
     /// Sends what belongs to no one thread.
     pub(crate) fn send_rest(&mut self, sink: &mut dyn Sink) {
+        self.promises.release(self.sender.task.pid, sink);
         self.lanes.send(self.sender.task.pid, sink);
         self.readings.drain(..).for_each(|reading| sink.accept(Event::Reading(reading)));
         self.notes.drain(..).for_each(|text| sink.accept(Event::Note { time: self.time, text: &text }));
@@ -154,5 +183,6 @@ impl Timeline {
 pub enum FlowKind {
     ThreadStart,
     ThreadEnd,
+    MpiJob,
     GpuLaunch,
 }

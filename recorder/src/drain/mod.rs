@@ -176,6 +176,10 @@ impl Drain {
     /// for a live one this must be the end of the recording.
     pub fn finish(&mut self, task: Task, time: Nanos, sink: &mut impl Sink) {
         self.read_stream(task, sink);
+        if self.context.decoders.has_promises(task) {
+            let siblings: Vec<_> = self.streams.keys().copied().filter(|other| other.pid == task.pid).collect();
+            siblings.into_iter().for_each(|sibling| _ = self.read_stream(sibling, sink));
+        }
         if let Some(mut stream) = self.streams.remove(&task) {
             stream.finish(time, &mut self.pool, &mut self.context);
             stream.send(&mut self.context, sink);

@@ -10,7 +10,7 @@ use super::pool::Pool;
 use omnitrace_apis::Sender;
 use omnitrace_events::arena::SLOTS_PER_CHUNK;
 use omnitrace_events::record::Slot;
-use omnitrace_events::{Event, Nanos, Sink, Track};
+use omnitrace_events::{Nanos, Sink};
 use std::collections::VecDeque;
 
 /// How many holes in a row are looked past: one for each signal handler that interrupts another's first probe.
@@ -136,7 +136,7 @@ impl Stream {
         self.measurer.send(context, sink);
         let (task, edges) = (self.messages.sender.task, context.edges.take());
         if !edges.is_empty() {
-            sink.accept(Event::Slices { track: Track::Calls(task), edges, details: &context.details });
+            context.decoders.send_calls(task, edges, &context.details, sink);
             context.details.clear();
         }
         context.decoders.send_regions(task, sink);

@@ -83,6 +83,10 @@ impl Sinks {
             let (left_out, threshold) = (count(left_out), duration(threshold_ns));
             self.note(&format!("Thinned: {left_out} calls shorter than {threshold} are in the profile but not on the timeline. --exact keeps them."));
         }
+        if let Some(polls @ 1..) = self.volume.as_ref().map(|volume| volume.thinner.repeats_left_out) {
+            let polls = count(polls);
+            self.note(&format!("Thinned: {polls} polls that found nothing are in the profile but not on the timeline. --exact keeps them."));
+        }
         if self.timeline.dropped_slices > 0 {
             let dropped = count(self.timeline.dropped_slices);
             self.note(&format!(

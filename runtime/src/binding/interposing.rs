@@ -74,6 +74,12 @@ impl Call {
         self.real
     }
 
+    /// Where on the stack the call's return address is.
+    #[inline(always)]
+    pub fn return_address_place(&self) -> *const usize {
+        self.frame.wrapping_byte_add(core::mem::offset_of!(Frame, return_address)).cast()
+    }
+
     /// Calls the real function with the first `N` arguments.
     ///
     /// # Safety

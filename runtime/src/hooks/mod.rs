@@ -5,6 +5,7 @@ mod forwarding;
 mod itt;
 mod kept;
 mod markers;
+mod mpi;
 mod news;
 mod pausing;
 mod regions;
@@ -13,6 +14,7 @@ mod sending;
 mod threads;
 mod user;
 
+pub use mpi::OuterCall;
 pub use sending::{begin, end, note, send};
 pub use threads::begin_thread;
 pub use user::{Muting, is_muted};
@@ -35,6 +37,7 @@ struct Library {
 }
 
 const LIBRARIES: &[Library] = &[
+    Library { title: "MPI", marker: c"PMPI_Init", bind: mpi::bind },
     Library { title: "pthread", marker: c"__pthread_get_minstack", bind: threads::bind },
     Library { title: "signal mask", marker: c"__pthread_get_minstack", bind: timers::keep_signal_unblocked },
     Library { title: "signal mask", marker: c"gnu_get_libc_version", bind: timers::keep_signal_unblocked },

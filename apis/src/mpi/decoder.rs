@@ -1,0 +1,121 @@
+//! Begins and ends the slices, and hands the messages of all threads to the interpreter in the order of their times:
+//! one thread may wait for another's request, or send after it on the same channel.
+
+use super::interpreter::{Entry, Interpreter};
+use super::{FUNCTIONS, Function, LARGE, Outcome, PREFACE};
+use crate::{Decoder, Message, Timeline};
+use omnitrace_events::message::Phase;
+use omnitrace_events::{Name, Nanos, key};
+use rustc_hash::FxHashMap;
+use std::sync::LazyLock;
+
+/// While polls find nothing, the timeline shows one of them this often.
+const POLL_SPACING_NS: u64 = 10_000_000;
+const LONGEST_PREFACE: usize = 1 << 28;
+
+/// The usual and the large form of each function.
+static NAMES: LazyLock<Vec<[Name; 2]>> = LazyLock::new(|| {
+    let names = |function: &Function| ["", "_c"].map(|form| Name::new("mpi", &format!("MPI_{}{form}", function.name)));
+    FUNCTIONS.iter().map(names).collect()
+});
+
+#[derive(Default)]
+struct Thread {
+    preface: Vec<u8>,
+    /// Of the call that the thread is in.
+    begin: Option<Entry>,
+    /// Whether the interpreter is yet to get it.
+    is_polling: bool,
+    latest: Nanos,
+    /// Since the last that found something.
+    failed_polls: u64,
+    shown_poll: Nanos,
+}
+
+#[derive(Default)]
+pub struct MpiDecoder {
+    threads: FxHashMap<u32, Thread>,
+    queue: Vec<Entry>,
+    latest: Nanos,
+    /// No message from before this is still to come.
+    settled: Nanos,
+    interpreter: Interpreter,
+}
+
+impl MpiDecoder {
+    fn interpret_until(&mut self, time: Nanos, timeline: &mut Timeline) {
+        self.queue.sort_by_key(|entry| entry.time);
+        for entry in self.queue.drain(..self.queue.partition_point(|entry| entry.time <= time)) {
+            self.interpreter.interpret(entry, timeline);
+        }
+        self.interpreter.counters.flush(timeline);
+    }
+}
+
+impl Decoder for MpiDecoder {
+    fn decode(&mut self, message: Message<'_>, timeline: &mut Timeline) -> Option<()> {
+        let (tid, time) = (timeline.task().tid, timeline.time());
+        let thread = self.threads.entry(tid).or_default();
+        (thread.latest, self.latest) = (time, self.latest.max(time));
+        if message.operation == PREFACE {
+            return (thread.preface.len() < LONGEST_PREFACE).then(|| thread.preface.extend(message.payload));
+        }
+        let (function, is_begin) = (Function::of(message.operation)?, message.phase == Phase::Begin);
+        let name = NAMES[usize::from(message.operation & !LARGE)][usize::from(message.operation & LARGE != 0)];
+        let (preface, payload) = (std::mem::take(&mut thread.preface), message.payload.to_vec());
+        let mut entry = Entry { tid, time, function, is_begin, value: message.value, preface, payload, promise: None };
+        let previous = thread.begin.take();
+        if is_begin {
+            // An error handler has left that call by an exception or `longjmp`.
+            if previous.is_some() {
+                timeline.end().integer(key!("failed"), 1);
+            }
+            thread.is_polling = function.is_poll();
+            entry.promise = (!thread.is_polling).then(|| timeline.promises.make(tid));
+            let mut facts = timeline.begin(name);
+            if let Some(promise) = entry.promise {
+                facts.add(promise.mark());
+                let stub = Entry { preface: Vec::new(), payload: Vec::new(), ..entry };
+                self.queue.push(std::mem::replace(&mut entry, stub));
+            }
+            thread.begin = Some(entry);
+            return Some(());
+        }
+        // Without a begin, this is a child that was forked within the call.
+        let Some(begin) = previous else { return Some(()) };
+        if message.value == Outcome::NotYet as u64 {
+            let is_repeat = thread.failed_polls > 0 && time.since(thread.shown_poll) < POLL_SPACING_NS;
+            thread.shown_poll = if is_repeat { thread.shown_poll } else { time };
+            thread.failed_polls += 1;
+            let mut facts = timeline.end_named(name);
+            facts.integer(key!("found"), 0);
+            if is_repeat {
+                facts.integer(key!("repeated_poll"), 1);
+            }
+            return Some(());
+        }
+        let promise = *entry.promise.insert(timeline.promises.make(tid));
+        let mut facts = timeline.end_named(name);
+        if thread.is_polling {
+            self.queue.push(begin);
+            if thread.failed_polls > 0 {
+                facts.unsigned(key!("failed_polls_before"), std::mem::take(&mut thread.failed_polls));
+            }
+        }
+        facts.add(promise.mark());
+        self.queue.push(entry);
+        Some(())
+    }
+
+    fn settle(&mut self, timeline: &mut Timeline) {
+        let time = std::mem::replace(&mut self.settled, self.latest);
+        self.interpret_until(time, timeline);
+    }
+
+    fn end_thread(&mut self, tid: u32, timeline: &mut Timeline) {
+        if let Some(thread) = self.threads.remove(&tid) {
+            self.interpret_until(thread.latest, timeline);
+            self.interpreter.end_thread(tid);
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! MPI: the `table` of calls, and what the hooks send about them, which is the same for every implementation.
+//!
+//! A call is a begin, whose value is the handle that it works on, and an end, whose value is an [`Outcome`]. The
+//! payloads depend on its [`Kind`]. The `decoder` begins and ends the slices, and the `interpreter` later adds their
+//! arguments and arrows.
+
+mod signature;
+mod table;
+
+#[cfg(feature = "std")]
+mod communicators;
+#[cfg(feature = "std")]
+mod counters;
+#[cfg(feature = "std")]
+mod decoder;
+#[cfg(feature = "std")]
+mod inbox;
+#[cfg(feature = "std")]
+mod interpreter;
+#[cfg(feature = "std")]
+mod point_to_point;
+#[cfg(feature = "std")]
+pub(crate) use decoder::MpiDecoder;
+
+pub use signature::{Buffer, Class, Signature};
+pub use table::{FUNCTIONS, Function, Kind, Lineage, Pattern};
+
+use bytemuck::{Pod, Zeroable};
+
+/// An operation is an index into [`FUNCTIONS`], with this bit for the function's `_c` form, whose counts have 64 bits.
+pub const LARGE: u16 = 1 << 12;
+/// Not a call: the start of a list that the thread's next begin or end needs.
+pub const PREFACE: u16 = u16::MAX;
+
+/// A wildcard, as a rank or a tag.
+pub const ANY: i32 = -1;
+/// `MPI_PROC_NULL`.
+pub const NOBODY: i32 = -2;
+/// `MPI_ROOT`: the caller itself, on an inter-communicator.
+pub const CALLER: i32 = -4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Done,
+    /// A poll found nothing.
+    NotYet,
+    /// It returned an error and did nothing. There is no payload.
+    Refused,
+    /// It returned an error, but its payload holds: a message was too long, or only some requests failed.
+    Flawed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct Envelope {
+    pub rank: i32,
+    pub tag: i32,
+}
+
+/// The begin's payload, if the function has a rank or a tag.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Addresses {
+    /// The destination, target or root.
+    pub to: Envelope,
+    pub from: Envelope,
+}
+
+/// The end's payload, for a call that moves data or makes a handle. An [`Arrival`] follows if it has a status.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Ending {
+    pub made: u64,
+    pub sent: u64,
+    /// For a receive, the room in its buffer.
+    pub received: u64,
+}
+
+/// A request's or a message's status. The end of a wait or a test has a list of them.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Arrival {
+    pub request: u64,
+    pub bytes_and_cancelled: u64,
+    pub from: Envelope,
+}
+
+impl Arrival {
+    pub const CANCELLED: u64 = 1 << 63;
+}
+
+/// The end's payload for a new communicator. Its preface has the members' ranks in the world, the local group's first.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Birth {
+    /// Zero if this process is not a member.
+    pub handle: u64,
+    pub local_size: u64,
+}
+
+/// The end's payload for `MPI_Init`. Its preface is a text that all ranks of this job have, and no other job.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct World {
+    pub handle: u64,
+    pub self_handle: u64,
+    pub rank: i32,
+    pub size: i32,
+}

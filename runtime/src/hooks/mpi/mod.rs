@@ -1,0 +1,168 @@
+//! MPI. Both names of each function are interposed in the real library, so a call arrives once whether it comes from
+//! C, through the Fortran bindings, or through another tool's wrapper.
+
+mod abi;
+mod arguments;
+mod job;
+mod library;
+mod lists;
+mod requests;
+mod volumes;
+
+use super::{begin, end, is_on, note};
+use crate::binding::{Around, Call, find, interpose};
+use crate::loader::{LinkMap, loaded_files};
+use crate::process;
+use crate::x86_64::probe::thread_state;
+use abi::{Abi, Mpich, OpenMpi, Status};
+use arguments::Arguments;
+use bytemuck::{Zeroable, bytes_of};
+use core::cell::Cell;
+use core::ffi::CStr;
+use core::sync::atomic::Ordering::Relaxed;
+use lists::List;
+use omnitrace_apis::mpi::{Arrival, Birth, Ending, FUNCTIONS, Function, Kind, LARGE, Lineage, Outcome};
+use omnitrace_apis::{Api, Switch};
+
+pub fn bind(file: &'static LinkMap) -> Option<()> {
+    // SAFETY: the loader's names are C strings.
+    let path = unsafe { CStr::from_ptr(file.name) }.to_str().unwrap_or("a library");
+    // The recorder tells of a program that has MPI linked in, whether or not it exports that.
+    if !is_on(Switch::Mpi) || path.is_empty() {
+        Some(())
+    } else if find(file, OpenMpi::MARKER).is_some() {
+        bind_as::<OpenMpi>(file)
+    } else if find(file, Mpich::MARKER).is_some() {
+        bind_as::<Mpich>(file)
+    } else {
+        note(format_args!("Skipped: calls of the MPI in {path}, which has neither Open MPI's ABI nor MPICH's."));
+        Some(())
+    }
+}
+
+fn bind_as<A: Abi>(file: &'static LinkMap) -> Option<()> {
+    let (library, address) = (A::library(), |file: &LinkMap| core::ptr::from_ref(file).addr());
+    // Of two such libraries, the program is bound to the first.
+    let earlier = library.file.load(Relaxed);
+    loaded_files().all(|other| address(other) != earlier || earlier == address(file)).then_some(())?;
+    library.file.store(address(file), Relaxed);
+    library.bind(file);
+    let forms = |(text, row): (&'static [u8; NAME_BYTES], u16)| {
+        [&text[..], &text[1..]].map(|text| Some((CStr::from_bytes_until_nul(text).ok()?, around::<A> as Around, row)))
+    };
+    let rows = (0..).flat_map(|row| [row, row | LARGE]);
+    interpose(file, NAMES.as_flattened().iter().zip(rows).flat_map(forms).flatten())
+}
+
+const NAME_BYTES: usize = 40;
+
+/// The `PMPI_` names of each function's usual and large form, padded with zeroes.
+static NAMES: [[[u8; NAME_BYTES]; 2]; FUNCTIONS.len()] = {
+    let (mut names, mut row) = ([[[0; _]; 2]; _], 0);
+    while row < FUNCTIONS.len() {
+        let ([usual, large], name) = (&mut names[row], FUNCTIONS[row].name.as_bytes());
+        let (prefix, rest) = usual.split_at_mut(5);
+        prefix.copy_from_slice(b"PMPI_");
+        rest.split_at_mut(name.len()).0.copy_from_slice(name);
+        *large = *usual;
+        (large[5 + name.len()], large[6 + name.len()]) = (b'_', b'c');
+        row += 1;
+    }
+    names
+};
+
+/// The traced call that a thread is in. What the library calls within that is its own business.
+///
+/// An error handler may leave the call by an exception or `longjmp`. So the mark holds only for calls that are further
+/// down the same stack, and while the return address is still in its place.
+pub struct OuterCall {
+    place: Cell<usize>,
+    return_address: Cell<usize>,
+}
+
+impl OuterCall {
+    #[inline(always)]
+    fn enter(&self, call: &Call) -> bool {
+        const SAME_STACK_BYTES: usize = 1 << 20;
+        let (outer, own) = (self.place.get(), call.return_address_place());
+        // SAFETY: both are on this thread's stack, above its pointer.
+        unsafe {
+            let is_below = (1..SAME_STACK_BYTES).contains(&outer.wrapping_sub(own.addr()));
+            if is_below && (outer as *const usize).read_volatile() == self.return_address.get() {
+                return false;
+            }
+            self.return_address.set(*own);
+        }
+        self.place.set(own.expose_provenance());
+        true
+    }
+}
+
+fn around<A: Abi>(call: &Call) -> usize {
+    let (function, outer) = (&FUNCTIONS[usize::from(call.row & !LARGE)], &thread_state().mpi_call);
+    // SAFETY: the call is one of this function, in a library with this ABI.
+    let arguments = unsafe { Arguments::<A>::new(call, function) };
+    if process::recording().is_none() || !outer.enter(call) {
+        return arguments.forward(None);
+    }
+    let result = match function.kind {
+        Kind::Complete => requests::complete(&arguments),
+        Kind::Start | Kind::Cancel | Kind::FreeRequest => requests::change(&arguments),
+        _ => trace(&arguments),
+    };
+    outer.place.set(0);
+    result
+}
+
+#[inline(always)]
+fn trace<A: Abi>(arguments: &Arguments<'_, A>) -> usize {
+    let (Function { kind, signature, .. }, row) = (arguments.function, arguments.row());
+    let subject = arguments.subject() as u64;
+    match arguments.addresses() {
+        Some(addresses) => begin(Api::Mpi, row, subject, bytes_of(&addresses)),
+        None => begin(Api::Mpi, row, subject, &[]),
+    }
+    let mut own_status = Status::zeroed();
+    let status = arguments.status_or(&raw mut own_status);
+    let result = arguments.forward(status);
+    let outcome = arguments.outcome(result);
+    // Only now are the handles known to be valid. Asking about one that is not would be a fatal error.
+    let finish = |payload: &[u8]| end(Api::Mpi, row, outcome as u64, payload);
+    if !matches!(outcome, Outcome::Done | Outcome::Flawed) {
+        finish(&[]);
+    } else if arguments.function.has_ending() {
+        let (sent, received) = volumes::of(arguments);
+        let mut ending = Ending { made: arguments.made() as u64, sent, received };
+        // SAFETY: the library has filled it in.
+        match status.map(|status| unsafe { A::arrival(status, 0) }) {
+            Some(Arrival { bytes_and_cancelled, .. }) if matches!(kind, Kind::Io { .. }) => {
+                ending.received = received.min(bytes_and_cancelled);
+                finish(bytes_of(&ending));
+            }
+            Some(arrival) => finish(bytes_of::<[[u64; 3]; 2]>(&[bytemuck::cast(ending), bytemuck::cast(arrival)])),
+            None => finish(bytes_of(&ending)),
+        }
+    } else if signature.made.is_some() || *kind == Kind::Initialise {
+        describe_communicator(arguments);
+    } else {
+        finish(&[]);
+    }
+    result
+}
+
+/// Ends a call that has made the world or some other communicator.
+#[cold]
+fn describe_communicator<A: Abi>(arguments: &Arguments<'_, A>) {
+    let finish = |payload: &[u8]| end(Api::Mpi, arguments.row(), Outcome::Done as u64, payload);
+    if let Kind::Create(Lineage::Division | Lineage::Subgroup | Lineage::Union) = arguments.function.kind {
+        let (handle, mut members) = (arguments.made(), List::new());
+        // SAFETY: the call has just made it.
+        let local_size = unsafe { library::members::<A>(handle, |rank| members.push(rank)) };
+        members.flush();
+        finish(bytes_of(&local_size.map_or(Birth::zeroed(), |local_size| Birth { handle: handle as u64, local_size })));
+    } else {
+        job::send_key();
+        // SAFETY: the call has just initialised the library.
+        finish(bytes_of(&unsafe { library::world::<A>() }));
+    }
+}
