@@ -49,3 +49,23 @@ pub fn read_trace(bytes: &[u8]) -> bool {
     profile.write_tables(&mut std::io::sink(), usize::MAX, 100).unwrap();
     is_read
 }
+
+/// Says whether the bytes read as a config file. If so, JSON gives each of its values back, and text each that it can hold.
+#[allow(dead_code, reason = "each fuzz target uses one check")]
+pub fn config(bytes: &[u8]) -> bool {
+    use omnitrace_settings::{Effective, Format, config_pairs, config_text};
+    let Ok(pairs) = config_pairs(bytes) else { return false };
+    for (_, value) in pairs {
+        let name = "OMNITRACE_OUTPUT_PATH".to_owned();
+        let expected = Ok(vec![(name.clone(), value.clone())]);
+        let setting = [Effective { name, value, origin: None, default: "", shape: "", help: "", section: "" }];
+        let is_short = setting[0].value.len() < 1 << 16;
+        let texts = [Format::Json, Format::Text].map(|format| config_text(&setting, format, true));
+        texts
+            .iter()
+            .flatten()
+            .filter(|_| is_short)
+            .for_each(|text| assert_eq!(config_pairs(text.as_bytes()), expected));
+    }
+    true
+}

@@ -23,6 +23,7 @@ mod tasks;
 
 pub use attach::attach;
 pub use launch::{Program, end_like, end_now};
+pub use drain::Clock;
 pub use output::{OutputFolder, find_trace};
 pub use plans::{Lists, PlanSource, plan_file};
 pub use session::record;

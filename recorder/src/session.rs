@@ -7,7 +7,7 @@ use crate::output::{OVERVIEW, OutputFolder};
 use crate::plans::{Lister, Lists, PlanSource, Registry, Service};
 use crate::pump::{Message, Pump, Pumped};
 use crate::sampling::Sampling;
-use crate::sinks::{Sinks, write_overview};
+use crate::sinks::{Filter, Sinks, write_overview};
 use crate::summary::Summary;
 use crate::tasks::Tasks;
 use crate::{cache, coverage, job};
@@ -206,6 +206,7 @@ impl<'a> Session<'a> {
             TraceWriter::new(file)?,
             (!settings.exact).then_some(settings.slice_budget.into()),
             self.sampling.category(),
+            Filter::new(settings, start),
         );
         sinks.accept(Event::Origin(job::origin(job::Place::find().map(|place| place.rank))));
         self.notes.iter().for_each(|note| sinks.note(note));

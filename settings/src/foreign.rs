@@ -1,6 +1,8 @@
 //! What becomes of Omnitrace's names and flags that have no row in the table. A row always comes first.
 
 use crate::Tool::{self, Instrument, Run, Sample};
+use crate::assignment::entry_of;
+use crate::table::VARIABLE_PREFIX;
 use crate::value::Arity::{self, Many, One, Switch};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,7 +18,7 @@ pub enum Fate {
 }
 
 pub const CAUSAL: &str = "causal profiling is not supported yet";
-pub const GPU_COUNTERS: &str = "GPU hardware counters are not supported yet";
+const GPU_COUNTERS: &str = "GPU hardware counters are not supported yet";
 pub const PYTHON: &str = "the Python module is not supported yet";
 
 /// `NAME=VALUE` gives the value that asks for nothing new, as generated config files have it. `*` stands for any text.
@@ -127,6 +129,19 @@ pub fn setting(name: &str) -> Option<Setting> {
     settings().find(|known| match known.name.split_once('*') {
         Some((start, end)) => name.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
         None => known.name == name,
+    })
+}
+
+/// The variables that are accepted but have no row, each with the reason.
+pub fn settings_without_effect() -> impl Iterator<Item = (String, &'static str)> {
+    settings().filter(|setting| entry_of(setting.name).is_none()).filter_map(|setting| {
+        let why = match setting.fate {
+            Fate::Internal => "it tunes a part of Omnitrace that is not here",
+            Fate::NotYet => "not supported yet",
+            Fate::Refused(why) => why,
+            Fate::NoSetting => return None,
+        };
+        Some((format!("{VARIABLE_PREFIX}{}", setting.name), why))
     })
 }
 

@@ -8,7 +8,7 @@ use std::ffi::OsString;
 
 pub const OPERANDS: &str = "operands";
 
-const TEMPLATE: &str = "{about}\n\n{usage-heading} {usage}\n\n{before-help}{all-args}{after-help}";
+pub const HELP_TEMPLATE: &str = "{about}\n\n{usage-heading} {usage}\n\n{before-help}{all-args}{after-help}";
 const MORE: &str = "Every variable also has a flag: --sampling-delay 2 stands for OMNITRACE_SAMPLING_DELAY=2.\n\
     `omnitrace-avail` lists the settings, and says what works on this machine.";
 
@@ -45,7 +45,7 @@ pub fn command(tool: Tool) -> Command {
         .about(tool.about())
         .max_term_width(110)
         .override_usage(format!("{} [OPTIONS] {usage}", tool.name()))
-        .help_template(TEMPLATE)
+        .help_template(HELP_TEMPLATE)
         .before_help(format!("Examples:\n{}", tool.examples()))
         .after_help(if tool.runs_program() { MORE } else { "" })
         .arg_required_else_help(true)

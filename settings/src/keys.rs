@@ -13,6 +13,28 @@ const RANK_VARIABLES: [&str; 6] =
 const SIZE_VARIABLES: [&str; 4] = ["OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"];
 const SHORT_KEYS: [(u8, &str); 5] = [(b'p', "pid"), (b'j', "job"), (b'r', "rank"), (b's', "size"), (b'm', "argt_hash")];
 
+/// An example of each key, and what it stands for.
+pub const KEYS: &[(&str, &str)] = &[
+    ("%tag%", "The program's name"),
+    ("%argv%", "The command line, joined with _, with _ for each /"),
+    ("%argt%", "The same, with only the name of the program"),
+    ("%args%", "The arguments alone"),
+    ("%arg0%", "One word of the command line; also %arg1% and so on"),
+    ("%argt_hash%", "The MD5 sum of %argt%, or %m for short; each of the above has such a form"),
+    ("%pid%", "The process id of the command as it was started, or of the process attached to; or %p"),
+    ("%ppid%", "Its parent's"),
+    ("%pgid%", "Its process group"),
+    ("%psid%", "Its session"),
+    ("%psize%", "How many children its parent has"),
+    ("%job%", "SLURM_JOB_ID, or 0; or %j"),
+    ("%rank%", "The rank that the launcher gave it, or 0; or %r"),
+    ("%size%", "The number of ranks, or 1; or %s"),
+    ("%nid%", "The rank if there is one, or else the process id"),
+    ("%launch_time%", "The start, in OMNITRACE_TIME_FORMAT"),
+    ("%env{USER}%", "A variable of the environment; or $env{USER}"),
+    ("%cfg{SAMPLING_FREQ}%", "A setting; or $cfg{SAMPLING_FREQ}"),
+];
+
 /// A word of a command line as part of a file's name.
 fn flattened(word: &OsStr) -> Vec<u8> {
     let bytes = word.as_bytes().iter().map(|&byte| if byte == b'/' { b'_' } else { byte });

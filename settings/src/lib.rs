@@ -19,9 +19,10 @@ mod value;
 
 pub use assignment::Environment;
 pub use command_line::{Invocation, parse};
-pub use config::{PRESETS, config_pairs};
-pub use foreign::{CAUSAL, GPU_COUNTERS, PYTHON};
-pub use help::command;
+pub use config::{PRESETS, config_pairs, config_text};
+pub use foreign::{CAUSAL, PYTHON, settings_without_effect};
+pub use help::{HELP_TEMPLATE, command};
+pub use keys::KEYS;
 pub use reference::reference;
 pub use sampling::{Numbers, Timer};
 pub use sources::{Effective, Sources};

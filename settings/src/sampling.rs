@@ -19,11 +19,13 @@ impl Numbers {
 }
 
 impl Value for Numbers {
-    const ARITY: Arity = Arity::Fitting(|word| starts_with_digit(word) || word == "all" || word == "none");
+    const ARITY: Arity = Arity::Fitting(|word| {
+        starts_with_digit(word) || word.eq_ignore_ascii_case("all") || word.eq_ignore_ascii_case("none")
+    });
     const SHAPE: &'static str = "0,2-5|all|none";
 
     fn parse(word: &OsStr) -> Result<Self, String> {
-        let mut items = list_words(word);
+        let mut items = list_words(&word.to_ascii_lowercase());
         items.extend(items.is_empty().then(|| "all".to_owned()));
         let range = |item: &String| {
             let (first, last) = item.split_once('-').unwrap_or((item, item));

@@ -153,6 +153,12 @@ settings! {
     ["Recording"]
     /// Record the timeline. When off, the trace holds only the profile.
     trace: bool = "on", ["TRACE"], [Run, Sample] "trace" "T", [Instrument] "trace" "";
+    /// Record only these categories, such as `host`, `timer_sampling` or `process_sampling`.
+    enable_categories: Names, ["ENABLE_CATEGORIES"], RECORDERS "enable-categories" "";
+    /// Leave these categories out of the timeline and the profile.
+    disable_categories: Names, ["DISABLE_CATEGORIES"], RECORDERS "disable-categories" "";
+    /// Give slices their arguments.
+    annotations: bool = "on", ["PERFETTO_ANNOTATIONS"], RECORDERS "perfetto-annotations" "";
     /// Record every call: no throttling, no thinning and no overview, whatever that costs.
     exact: bool = "off", ["EXACT"], RECORDERS "exact" "";
     /// The most slices that the file to open should have. A larger trace gets an `overview.proto` beside it.
@@ -209,6 +215,8 @@ settings! {
     use_process_sampling: bool = "on", ["USE_PROCESS_SAMPLING"], [Run, Sample] "host" "H", [Instrument] "host" "";
     /// How often that is read.
     process_sampling_freq: Frequency = "25", ["PROCESS_SAMPLING_FREQ"], RECORDERS "process-freq" "";
+    /// For how long after the start; 0 means to the end.
+    process_sampling_duration: Seconds = "0", ["PROCESS_SAMPLING_DURATION"], RECORDERS "process-duration" "";
     /// The CPUs whose frequency is recorded, among those that the program starts on.
     cpus: Numbers = "all", ["SAMPLING_CPUS"], RECORDERS "cpus" "";
     /// Record the GPUs' sensors too, just as often. Unless given, it goes with `--host`.

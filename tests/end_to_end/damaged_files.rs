@@ -57,3 +57,17 @@ fn the_reader_survives_damaged_traces() {
         "a trace that is cut off still reads"
     );
 }
+
+#[test]
+fn the_config_parsers_survive_damaged_files() {
+    use omnitrace_settings::{Format, Settings, config_text};
+    let settings = &Settings::default().effective()[..12];
+    let mut originals =
+        [Format::Text, Format::Json, Format::Xml].map(|format| config_text(settings, format, false).unwrap());
+    originals[0] += "$a = 'x' \"y $env:B\"\nexport C=${a}$env{D} # é\n";
+    for (seed, original) in (0..).zip(originals) {
+        let mut random = Rng::with_seed(seed);
+        let read = (0..3000).filter(|_| checks::config(&damage(original.as_bytes(), &mut random))).count();
+        assert!(checks::config(original.as_bytes()) && (1..3000).contains(&read), "{read}");
+    }
+}

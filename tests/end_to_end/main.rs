@@ -3,6 +3,7 @@
 mod amd_gpu_libraries;
 mod annotations;
 mod attaching;
+mod avail;
 mod bad_input;
 mod cramped;
 mod damaged_files;
@@ -17,6 +18,7 @@ mod released;
 mod rewriting;
 mod sampling;
 mod selection;
+mod settings;
 mod signals;
 mod simulated_gpu;
 mod support;

@@ -1,9 +1,11 @@
 //! Where the event stream goes. The profile gets every call; the timeline gets what `volume` lets through.
 
 mod backpressure;
+mod filter;
 mod overview;
 mod volume;
 
+pub use filter::Filter;
 pub use overview::write_overview;
 
 use backpressure::Backpressure;
@@ -14,6 +16,7 @@ use std::io;
 use volume::Volume;
 
 pub struct Sinks {
+    filter: Filter,
     profiler: Profiler,
     sample_slices: SampleSlices,
     /// `None` in an exact run.
@@ -34,9 +37,10 @@ pub struct Written {
 
 impl Sinks {
     /// Without a budget for slices, every one is kept.
-    pub fn new(writer: TraceWriter, slice_budget: Option<u64>, sample_category: &str) -> Self {
+    pub fn new(writer: TraceWriter, slice_budget: Option<u64>, sample_category: &str, filter: Filter) -> Self {
         let (profiler, profile, sampled) = Default::default();
         Self {
+            filter,
             profiler,
             sample_slices: SampleSlices::new(sample_category),
             volume: slice_budget.map(Volume::new),
@@ -66,6 +70,7 @@ impl Sinks {
 
     /// Every thread must have ended.
     pub fn finish(mut self) -> Written {
+        self.filter.notes().iter().for_each(|note| self.note(note));
         let throttled = self.profile.throttled_count() as u64;
         if throttled > 0 {
             self.note(&format!(
@@ -114,8 +119,11 @@ impl Sink for Sinks {
         if matches!(event, Event::Note { text, .. } if self.profile.notes.iter().any(|known| known == text)) {
             return;
         }
+        let (mut recorded, mut drawn) = Default::default();
+        let Some(event) = self.filter.recorded(event, &mut recorded) else { return };
         self.profiler.accept(event);
         self.profile.accept(event);
+        let Some(event) = self.filter.drawn(event, &mut drawn) else { return };
         match (event, &mut self.volume) {
             (Event::Slices { track, edges, details }, Some(volume)) => {
                 return volume.admit(track, edges, details, &mut self.timeline);

@@ -118,6 +118,21 @@ impl CpuEvent {
         })
     }
 
+    /// Every event that has a name, with its other names.
+    pub fn listed() -> Vec<(Self, Vec<String>)> {
+        let caches =
+            CACHES.iter().flat_map(|(cache, _)| CACHE_ACCESSES.map(|(access, ..)| format!("{cache}-{access}")));
+        let describe = |names: String| {
+            let mut names = names.split(' ');
+            let first = names.next().expect("splitting gives at least one");
+            let presets = CACHE_PRESETS.iter().filter(|(_, event)| *event == first).map(|(preset, _)| *preset);
+            let spelt =
+                |name: &str| if name.starts_with("papi") { name.to_uppercase().replace('-', "_") } else { name.into() };
+            (Self::named(first).expect("it is listed"), names.chain(presets).map(spelt).collect())
+        };
+        HARDWARE.iter().chain(&SOFTWARE).map(|(names, _)| (*names).to_owned()).chain(caches).map(describe).collect()
+    }
+
     /// Such an event is never counted where we must leave the kernel out.
     pub(super) fn happens_in_kernel(&self) -> bool {
         self.kind == PERF_TYPE_SOFTWARE

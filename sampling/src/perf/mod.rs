@@ -95,6 +95,13 @@ fn watermark(ring_bytes: usize) -> usize {
     if ring_bytes == *RING_BYTES.end() { ring_bytes / 2 } else { ring_bytes / 4 }
 }
 
+/// Whether each event can be counted here, and if not why.
+pub fn check_events<'a>(events: impl IntoIterator<Item = &'a CpuEvent>) -> Vec<Result<()>> {
+    let (cpu, clock) = (own_cpus().first().copied().unwrap_or(0), CpuEvent::named("cpu-clock").expect("it is listed"));
+    let privileged = Attributes::new(&clock, Pace::Never, 0, true).open(0, cpu);
+    events.into_iter().map(|event| check_countable(event, privileged.is_ok(), cpu)).collect()
+}
+
 impl Rings {
     /// Watches every program that the calling thread starts from now on, with all its descendants, from its `exec`.
     pub fn open(request: &Request) -> Result<Self> {

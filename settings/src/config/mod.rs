@@ -1,8 +1,13 @@
 //! Config files and presets, and the files that they include.
 
 mod json;
+#[cfg(test)]
+mod tests;
 mod text;
+mod write;
 mod xml;
+
+pub use write::config_text;
 
 use crate::Settings;
 use crate::assignment::{Assignment, has_prefix, is_known, nearest};

@@ -1,0 +1,133 @@
+//! Leaves out what the user did not want: whole categories, the slices' arguments, or the timeline.
+
+use omnitrace_events::{Batch, Detail, Edge, Event, Fact, Name, NameTable, Nanos, category, detailed};
+use omnitrace_settings::Settings;
+use std::collections::BTreeSet;
+
+/// Omnitrace's wider names for what is in a category that starts so.
+const GROUPS: &[(&str, &[&str])] = &[
+    (category::SAMPLED, &["sampling"]),
+    (category::OVERFLOW, &["sampling"]),
+    ("rocm_hip", &["roctracer", "rocm_hip_api"]),
+    ("rocm_hsa", &["roctracer", "rocm_hsa_api"]),
+    ("rocm_roctx", &["roctracer", "rocm_marker_api"]),
+    ("device_hip", &["roctracer", "rocm_kernel_dispatch", "rocm_memory_copy"]),
+    ("device_hsa", &["roctracer"]),
+];
+
+/// Its narrower names for the counter tracks whose names start so.
+const TRACKS: &[(&str, &[&str])] = &[
+    ("CPU Frequency", &["cpu_frequency"]),
+    ("CPU Page Faults", &["process_page_fault"]),
+    ("CPU Virtual Memory", &["process_virtual_memory"]),
+    ("CPU Peak Memory", &["process_memory_hwm"]),
+    ("CPU Context Switches", &["process_context_switch"]),
+    ("CPU User Time", &["process_user_cpu_time"]),
+    ("CPU Kernel Time", &["process_kernel_cpu_time"]),
+    ("Thread CPU time", &["thread_cpu_time"]),
+    ("Thread Page Faults", &["thread_page_fault"]),
+    ("Thread Context Switches", &["thread_context_switch"]),
+    ("GPU ", &["rocm_smi", "amd_smi"]),
+    ("GPU Busy", &["device_busy"]),
+    ("GPU Temperature", &["device_temp"]),
+    ("GPU Power", &["device_power"]),
+    ("GPU Memory Usage", &["device_memory_usage"]),
+    ("MPI Comm", &["comm_data"]),
+    ("RCCL Comm", &["comm_data"]),
+];
+
+pub struct Filter {
+    enabled: Vec<String>,
+    disabled: Vec<String>,
+    has_timeline: bool,
+    has_arguments: bool,
+    metrics_end: Nanos,
+    is_wanted: NameTable<Option<bool>>,
+    seen: BTreeSet<&'static str>,
+}
+
+impl Filter {
+    /// For a recording that began at `start`.
+    pub fn new(settings: &Settings, start: Nanos) -> Self {
+        let lower = |names: &[String]| names.iter().map(|name| name.to_ascii_lowercase()).collect();
+        let duration = Some(settings.process_sampling_duration.0).filter(|duration| !duration.is_zero());
+        Self {
+            enabled: lower(&settings.enable_categories.0),
+            disabled: lower(&settings.disable_categories.0),
+            has_timeline: settings.trace,
+            has_arguments: settings.annotations,
+            metrics_end: Nanos(duration.map_or(u64::MAX, |duration| start.0 + duration.as_nanos() as u64)),
+            is_wanted: NameTable::default(),
+            seen: BTreeSet::new(),
+        }
+    }
+
+    fn wants(&mut self, name: Name, is_counter: bool) -> bool {
+        *self.is_wanted.entry(name).get_or_insert_with(|| {
+            let groups = GROUPS.iter().filter(|(start, _)| name.category().starts_with(start));
+            let tracks = TRACKS.iter().filter(|(start, _)| is_counter && name.text().starts_with(start));
+            let others = groups.chain(tracks).flat_map(|(_, categories)| categories.iter().copied());
+            let categories: Vec<_> = others.chain([name.category()]).collect();
+            self.seen.extend(&categories);
+            let is_in = |list: &[String]| list.iter().any(|listed| categories.contains(&listed.as_str()));
+            (self.enabled.is_empty() || is_in(&self.enabled) || name.category() == category::TRACER)
+                && !is_in(&self.disabled)
+        })
+    }
+
+    fn keep(&mut self, edges: &[Edge], details: &[Detail], kept: &mut Batch) {
+        for (edge, details) in detailed(edges, details).filter(|(edge, _)| self.wants(edge.name, false)) {
+            kept.push(edge).copy(details);
+        }
+    }
+
+    /// What both the profile and the timeline get of an event. `kept` is room for it.
+    #[inline]
+    pub fn recorded<'a>(&mut self, event: Event<'a>, kept: &'a mut Batch) -> Option<Event<'a>> {
+        match event {
+            Event::Reading(reading)
+                if reading.time > self.metrics_end && reading.name.category() == category::METRIC =>
+            {
+                None
+            }
+            _ if self.enabled.is_empty() && self.disabled.is_empty() => Some(event),
+            Event::Slices { track, edges, details } => {
+                self.keep(edges, details, kept);
+                (!kept.edges.is_empty()).then_some(Event::Slices { track, edges: &kept.edges, details: &kept.details })
+            }
+            Event::Measured { track, metric, edges } => {
+                self.keep(edges, &[], kept);
+                Some(Event::Measured { track, metric, edges: &kept.edges })
+            }
+            Event::Sample(omnitrace_events::Sample { stack, .. }) | Event::Counted { stack, .. } => {
+                stack.first().is_none_or(|frame| self.wants(frame.function(), false)).then_some(event)
+            }
+            Event::Reading(reading) => self.wants(reading.name, true).then_some(event),
+            _ => Some(event),
+        }
+    }
+
+    /// What the timeline gets of that. `kept` is room for it.
+    #[inline]
+    pub fn drawn<'a>(&self, event: Event<'a>, kept: &'a mut Vec<Detail>) -> Option<Event<'a>> {
+        match event {
+            Event::Slices { .. } | Event::Sample(_) | Event::Reading(_) if !self.has_timeline => None,
+            Event::Slices { track, edges, details } if !self.has_arguments => {
+                kept.extend(details.iter().filter(|detail| !matches!(detail.fact, Fact::Argument(..))));
+                Some(Event::Slices { track, edges, details: kept })
+            }
+            _ => Some(event),
+        }
+    }
+
+    /// What the user is to be told at the end: a category that held nothing may be misspelt.
+    pub fn notes(&self) -> Vec<String> {
+        let listed = self.enabled.iter().chain(&self.disabled).map(String::as_str);
+        let idle: Vec<_> = listed.filter(|name| !self.seen.contains(name)).collect();
+        let seen = Vec::from_iter(self.seen.iter().copied()).join(", ");
+        let idle = (!idle.is_empty())
+            .then(|| format!("Nothing was in the category {}. This run had: {seen}.", idle.join(" or ")));
+        let off = (!self.has_timeline).then(|| "The timeline is off, so the trace holds only the profile.".to_owned());
+        idle.into_iter().chain(off).collect()
+    }
+}
