@@ -6,7 +6,7 @@ const FIXED: &str = "--time-output off --use-pid off";
 const CATEGORIES: &str = "select distinct category from slice where category != 'omnitrace' order by 1";
 
 fn files(sandbox: &Sandbox, folder: &str) -> Vec<String> {
-    let listing = sandbox.run(&format!("find {folder} -name '*.proto' -o -name 'coverage.txt' | sort")).ok().stdout;
+    let listing = sandbox.run(&format!("find {folder} -name '*.proto' -o -name '*-coverage.txt' | sort")).ok().stdout;
     listing.lines().map(str::to_owned).collect()
 }
 
@@ -106,7 +106,8 @@ fn without_the_timeline_the_profile_is_whole() {
 
 #[test]
 fn categories_and_arguments_can_be_left_out() {
-    const ARGUMENTS: &str = "select count(*) > 0 from slice join args using (arg_set_id) where category = 'pthread'";
+    const ARGUMENTS: &str =
+        "select count(*) > 0 from slice join args using (arg_set_id) where category = 'pthread' and key glob 'debug.*'";
     const MEMORY: &str = "select name from counter_track where name glob 'CPU*Memory*' order by 1";
     let sandbox = Sandbox::with("thread_waits.c", "");
     let record = |flags| sandbox.record(&format!("omnitrace-instrument -i 0 {flags} -- ./app")).1;
@@ -124,8 +125,8 @@ fn categories_and_arguments_can_be_left_out() {
 
 #[test]
 fn metrics_end_after_their_duration() {
-    let (_, trace) =
-        Sandbox::new().record("omnitrace-sample --process-duration 0.3 -- timeout 1 sh -c 'while :; do :; done'");
+    let sandbox = Sandbox::new();
+    let (_, trace) = sandbox.record("omnitrace-sample --process-duration 0.3 -- timeout 1 sh -c 'while :; do :; done'");
     let [span] = trace.sql(["select max(ts) - min(ts) <= 3e8 from counter"]);
     assert_eq!(span, ["1"]);
 }

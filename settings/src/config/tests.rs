@@ -189,7 +189,7 @@ fn the_effective_settings_give_themselves_again_in_each_format() {
                 (again.use_pid, again.verbose, again.realtime.is_on),
                 (settings.use_pid, settings.verbose, settings.realtime.is_on)
             );
-            assert_eq!(again.sampling_freq, settings.realtime.frequency.unwrap_or(settings.sampling_freq));
+            assert_eq!((again.realtime_freq, again.realtime_delay), settings.realtime.values);
             assert_eq!(
                 (&again.cpus, &again.cpu_events.0, &again.sources.notes),
                 (&settings.cpus, &settings.cpu_events.0, &vec![])
