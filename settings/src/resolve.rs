@@ -155,7 +155,7 @@ impl Idle {
                 self.for_a_run,
                 "ignored, as -o runs nothing; give them to omnitrace-run, or bake them in with --env".into(),
             ),
-            (self.internal, "accepted, but without effect, as they tune parts of Omnitrace that are not here".into()),
+            (self.internal, "accepted for Omnitrace's sake, with nothing to do here".into()),
         ];
         let groups = groups.into_iter().filter(|(names, _)| !names.is_empty());
         groups.map(|(names, why)| format!("{why}: {}", names.join(", ").escape_debug()))

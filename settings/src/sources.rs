@@ -93,38 +93,33 @@ impl Settings {
                 single.iter().map(|word| word.to_string()).chain((!threads.is_empty()).then(|| threads.join(",")));
             implied.extend(variables.iter().zip(values).map(|(variable, value)| (*variable, value, given)));
         }
-        let is_realtime = self.sample.0.contains(&TimerKind::Real);
-        implied.extend(
-            self.given("sample").filter(|_| is_realtime).map(|given| ("SAMPLING_REALTIME", "on".into(), given)),
-        );
+        let kinds = [(TimerKind::Cpu, "SAMPLING_CPUTIME"), (TimerKind::Real, "SAMPLING_REALTIME")];
+        let chosen = kinds.into_iter().filter(|(kind, _)| self.sample.0.contains(kind));
+        implied.extend(chosen.filter_map(|(_, variable)| Some((variable, "on".into(), self.given("sample")?))));
+        implied.extend(self.given("verbose").map(|given| ("VERBOSE", self.verbose.0.to_string(), given)));
         implied
     }
 
     /// Every variable, in the table's order. As a config file they give these settings again.
     pub fn effective(&self) -> Vec<Effective> {
-        let describe = |entry: &Entry, variable: &str, value: String, given: Option<&Given>| Effective {
-            name: format!("{VARIABLE_PREFIX}{variable}"),
-            value,
-            origin: given.map(|given| given.origin.clone()),
-            default: entry.default,
-            shape: if entry.has_switch_variable() { bool::SHAPE } else { entry.shape },
-            help: entry.help,
-            section: entry.section,
+        let implied = self.implied();
+        let describe = |entry: &Entry| {
+            let variable = entry.variable()?;
+            let implied =
+                implied.iter().find(|(name, ..)| *name == variable).map(|(_, value, given)| (value.clone(), *given));
+            let own = || self.given(entry.name).map(|given| (text_of(entry, &given.words), given));
+            let (value, given) = implied.or_else(own).unzip();
+            Some(Effective {
+                name: format!("{VARIABLE_PREFIX}{variable}"),
+                value: value.unwrap_or_else(|| entry.default.into()),
+                origin: given.map(|given| given.origin.clone()),
+                default: entry.default,
+                shape: if entry.has_switch_variable() { bool::SHAPE } else { entry.shape },
+                help: entry.help,
+                section: entry.section,
+            })
         };
-        let (mut all, implied) = (Vec::new(), self.implied());
-        for (entry, main) in TABLE.iter().filter_map(|entry| Some((entry, entry.variable()?))) {
-            let given = self.given(entry.name);
-            for &variable in entry.variables {
-                all.extend(match implied.iter().find(|(name, ..)| *name == variable) {
-                    Some((_, value, given)) => Some(describe(entry, variable, value.clone(), Some(given))),
-                    None => (variable == main).then(|| {
-                        let value = given.map_or(entry.default.to_owned(), |given| text_of(entry, &given.words));
-                        describe(entry, variable, value, given)
-                    }),
-                });
-            }
-        }
-        all
+        TABLE.iter().filter_map(describe).collect()
     }
 
     /// The names and values of [`Self::effective`].

@@ -58,6 +58,8 @@ fn baked_values_beat_files_and_lose_to_the_environment() {
     assert_eq!(sandbox.run("omnitrace-run -c later.cfg -- ./p FIRST SECOND").ok().stdout, "1\n2\n");
     assert_eq!(sandbox.run("FIRST=own OMNITRACE_OUTPUT_PREFIX=env omnitrace-run -- ./p FIRST").ok().stdout, "own\n");
     assert_eq!(files(&sandbox, "results"), ["results/baked-perfetto-trace.proto", "results/env-perfetto-trace.proto"]);
+    let notes = |line| sandbox.record(line).1.notes().contains("baked into");
+    assert_eq!(["omnitrace-run -o results '' -- ./p", "omnitrace-run -- env ./p"].map(notes), [false, true]);
 }
 
 #[test]
@@ -106,8 +108,7 @@ fn without_the_timeline_the_profile_is_whole() {
 
 #[test]
 fn categories_and_arguments_can_be_left_out() {
-    const ARGUMENTS: &str =
-        "select count(*) > 0 from slice join args using (arg_set_id) where category = 'pthread' and key glob 'debug.*'";
+    const ARGUMENTS: &str = "select count(*) > 0 from slice join args using (arg_set_id) where category = 'pthread' and key = 'debug.object'";
     const MEMORY: &str = "select name from counter_track where name glob 'CPU*Memory*' order by 1";
     let sandbox = Sandbox::with("thread_waits.c", "");
     let record = |flags| sandbox.record(&format!("omnitrace-instrument -i 0 {flags} -- ./app")).1;

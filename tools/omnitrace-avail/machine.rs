@@ -35,7 +35,7 @@ fn hardware_counters() -> Finding {
     let event = CpuEvent::named("instructions").expect("it is listed");
     match check_events([&event]).remove(0) {
         Ok(()) => Ok("`omnitrace-avail -H -A` lists them".into()),
-        Err(error) => Err(format!("{error:#}. They need perf and, in a virtual machine, a virtual PMU")),
+        Err(error) => Err(format!("{error:#}; for the others, enable perf and any hypervisor's virtual PMU")),
     }
 }
 

@@ -5,6 +5,11 @@ use omnitrace_settings::{Invocation, Tool};
 
 fn main() -> std::process::ExitCode {
     omnitrace::run_tool(Tool::Run, |Invocation { settings, operands }| {
-        end_like(record(&Program::find(operands)?, &settings, omnitrace::RUNTIME, Some(PlanSource::default()))?)
+        end_like(record(
+            &Program::find(operands)?,
+            &settings,
+            omnitrace::RUNTIME,
+            Some(PlanSource::embedded(&settings)),
+        )?)
     })
 }

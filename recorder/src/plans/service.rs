@@ -207,6 +207,12 @@ impl Server {
         ensure!(readable.exists(), "it was deleted or is not visible to the recorder");
         let file = MappedFile::open(&readable)?;
         let image = Image::parse(&file)?;
+        if source.misses_settings_of(&image) {
+            let path = path.display();
+            self.note(format!(
+                "The settings baked into {path} were not applied; start it directly, or use --launcher."
+            ));
+        }
         let register = |plan: &[u8]| self.registry.add(plan, &image, path);
         let Some(loaded) = source.with_plan(path, &file, &image, is_program, register)? else { return Ok(None) };
         let (plan, original_path) = (MappedFile::map(&loaded.file)?, path.to_owned());

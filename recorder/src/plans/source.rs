@@ -18,11 +18,26 @@ use std::sync::Mutex;
 pub struct PlanSource {
     selection: Option<Selection>,
     planned: Mutex<Vec<Stored>>,
+    /// The baked settings that are in force.
+    baked: Vec<u8>,
 }
 
 impl PlanSource {
     pub fn planning(settings: &Settings) -> Self {
-        Self { selection: Some(selection(settings)), ..Self::default() }
+        Self { selection: Some(selection(settings)), ..Self::embedded(settings) }
+    }
+
+    /// Only files that bring their own plans or hooks get probes.
+    pub fn embedded(settings: &Settings) -> Self {
+        Self { baked: settings.sources.baked.clone(), ..Self::default() }
+    }
+
+    /// Whether a program carries settings that this run, which had begun by then, does not have.
+    pub(super) fn misses_settings_of(&self, image: &Image<'_>) -> bool {
+        let is_end = |byte: &u8| *byte == 0;
+        let mut pairs =
+            omnitrace_instrument::embedded_settings(image).into_iter().flat_map(|baked| baked.split(is_end));
+        pairs.any(|pair| !self.baked.split(is_end).any(|known| known == pair))
     }
 
     pub(super) fn selection(&self) -> Option<&Selection> {

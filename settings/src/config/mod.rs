@@ -170,7 +170,7 @@ impl<'a> Loader<'a> {
             let value = self.settings.sources.environment.get(OsStr::new(name)).or(exported);
             value.map(|value| value.to_string_lossy().into_owned())
         };
-        for item in items(bytes, variable).map_err(|(line, fault)| format!("{name}:{line}: {fault}"))? {
+        for item in items(name, bytes, variable).map_err(|(line, fault)| format!("{name}:{line}: {fault}"))? {
             let assignment = Assignment::new(&item.key, item.value, format!("{name}:{}", item.line));
             if item.is_export { self.add_variable(assignment, true, layer) } else { self.add(assignment, layer) }?;
         }
@@ -178,12 +178,12 @@ impl<'a> Loader<'a> {
     }
 }
 
-/// No line of the text format starts as JSON or XML does, so the file's name does not matter.
-fn items(bytes: &[u8], variable: impl Fn(&str) -> Option<String>) -> Result<Vec<Item>, Fault> {
+/// No line of the text format starts as JSON or XML does, so those are also read from a pipe or under any name.
+fn items(name: &str, bytes: &[u8], variable: impl Fn(&str) -> Option<String>) -> Result<Vec<Item>, Fault> {
     let text = encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n");
-    let items = match text.trim_start().bytes().next() {
-        Some(b'{') => json::items(&text),
-        Some(b'<') => xml::items(&text),
+    let items = match (text.trim_start().bytes().next(), name.rsplit_once('.')) {
+        (Some(b'{'), _) | (_, Some((_, "json"))) => json::items(&text),
+        (Some(b'<'), _) | (_, Some((_, "xml"))) => xml::items(&text),
         _ => text::items(&text, variable),
     }?;
     let is_garbled =
@@ -196,6 +196,6 @@ fn items(bytes: &[u8], variable: impl Fn(&str) -> Option<String>) -> Result<Vec<
 
 /// The keys and values in a config file, or what is wrong with it. It follows no include.
 pub fn config_pairs(bytes: &[u8]) -> Result<Vec<(String, String)>, String> {
-    let items = items(bytes, |_| None).map_err(|(line, fault)| format!("{line}: {fault}"))?;
+    let items = items("", bytes, |_| None).map_err(|(line, fault)| format!("{line}: {fault}"))?;
     Ok(items.into_iter().map(|item| (item.key, item.value)).collect())
 }

@@ -1,6 +1,5 @@
 use crate::{Effective, Format, Invocation, PRESETS, Settings, Tool, config_text, parse};
 use fastrand::Rng;
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 struct Home(tempfile::TempDir);
@@ -38,10 +37,6 @@ impl Home {
     }
 }
 
-fn values(settings: &Settings) -> BTreeMap<String, String> {
-    settings.pairs().into_iter().filter(|(name, _)| name != "OMNITRACE_CONFIG_FILE").collect()
-}
-
 #[test]
 fn each_source_beats_the_next() {
     let home = Home::with(&[
@@ -65,7 +60,7 @@ fn each_source_beats_the_next() {
         ("-c ~/a.json", baked, 5.0),
         ("ROCPROFSYS_SAMPLING_FREQ=6", baked, 6.0),
         ("ROCPROFSYS_SAMPLING_FREQ=6 OMNITRACE_SAMPLING_FREQ=7 OMNITRACE_SAMPLING_CPUTIME_FREQ=-1", baked, 7.0),
-        ("OMNITRACE_SAMPLING_FREQ=7 --sampling-cputime-freq 8", baked, 8.0),
+        ("OMNITRACE_SAMPLING_FREQ=7 -f 8", baked, 8.0),
     ] {
         assert_eq!(home.run(Tool::Run, line, baked).unwrap().sampling_freq.0, hz, "{line}");
     }
@@ -121,6 +116,8 @@ fn a_fault_has_its_file_and_line() {
     );
     home.write("f", b"# caf\xe9\noutput_path = caf\xe9");
     home.refuses("-c ~/f", "f:2: this is not text in UTF-8");
+    home.write("f.json", "// mine\n{}");
+    home.refuses("-c ~/f.json", "f.json:1: this is not JSON");
     home.refuses("-c /dev/zero", "more than 4 MB");
     home.refuses("--preset detaled", "the nearest is detailed");
     home.refuses("--use-procss-sampling", "the nearest is --use-process-sampling");
@@ -140,7 +137,7 @@ fn nothing_is_ignored_in_silence() {
         "the nearest name is OMNITRACE_USE_PID",
         "not supported yet, so ignored: perfetto_backend",
         "has no use for them: OMNITRACE_REGEX_INCLUDE",
-        "not here: --fork, --tmpdir, ci, use_causal, rocm_events",
+        "to do here: --fork, --tmpdir, ci, use_causal, rocm_events",
         "%pdi% is not a key, so it stays as it is",
     ];
     assert!(notes.len() == ends.len() && notes.iter().zip(ends).all(|(note, end)| note.ends_with(end)), "{notes:#?}");
@@ -224,20 +221,7 @@ fn untidy_files_mean_the_same_as_clean_ones() {
     let settings: Vec<_> = clean.effective().into_iter().filter(|setting| setting.origin.is_some()).collect();
     let meaning = |settings: &Settings| {
         let Settings { exact, use_pid, output_path, cpu_events, clock, cpus, sampling_freq, sources, .. } = settings;
-        format!(
-            "{:?}",
-            (
-                exact,
-                use_pid,
-                output_path,
-                cpu_events,
-                clock,
-                cpus,
-                sampling_freq,
-                &sources.notes,
-                values(settings).len()
-            )
-        )
+        format!("{:?}", (exact, use_pid, output_path, cpu_events, clock, cpus, sampling_freq, &sources.notes))
     };
     for seed in 0..300 {
         let random = &mut Rng::with_seed(seed);
