@@ -128,7 +128,8 @@ fn categories_and_arguments_can_be_left_out() {
 fn metrics_end_after_their_duration() {
     let sandbox = Sandbox::new();
     let (_, trace) = sandbox.record("omnitrace-sample --process-duration 0.3 -- timeout 1 sh -c 'while :; do :; done'");
-    let [span] = trace.sql(["select max(ts) - min(ts) <= 3e8 from counter"]);
+    let [span] = trace
+        .sql(["select max(ts) - min(ts) <= 3e8 from counter join track on track.id = track_id where name glob '*(S)'"]);
     assert_eq!(span, ["1"]);
 }
 
