@@ -22,8 +22,8 @@ mod summary;
 mod tasks;
 
 pub use attach::attach;
-pub use launch::{Program, end_like, end_now};
 pub use drain::Clock;
+pub use launch::{Program, end_like, end_now};
 pub use output::{OutputFolder, find_trace};
 pub use plans::{Lists, PlanSource, plan_file};
 pub use session::record;

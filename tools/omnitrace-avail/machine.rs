@@ -3,6 +3,7 @@
 use crate::libraries::{Libraries, Toolkit};
 use crate::table::Shown::{Always, Usually};
 use crate::table::{Row, Table};
+use omnitrace_gpu_devices::{Search, Sensors, Vendor};
 use omnitrace_sampling::perf::{CpuEvent, Request, Rings, Trigger, check_events};
 use rustix::fs::{Access, access};
 use rustix::thread::{CapabilitySet, capabilities};
@@ -88,6 +89,19 @@ fn driver(device: &str, vendor: &str, in_container: &str) -> Finding {
     access(device, Access::READ_OK | Access::WRITE_OK).map(|()| device.into()).map_err(denied)
 }
 
+/// By the same search as in a run.
+fn sensors(vendor: Vendor, fix: &str) -> Finding {
+    if !vendor.is_present() {
+        return Err("there is no such GPU to ask".into());
+    }
+    let mut search = Search::new(vendor);
+    let found = search.try_again(&[]);
+    let found =
+        found.ok_or_else(|| format!("{}; {fix}", search.failure.as_deref().unwrap_or("there is no library")))?;
+    let describe = |sensors: &Sensors| format!("GPU {} at {}", sensors.device.number, sensors.device.address);
+    Ok(found.iter().map(describe).collect::<Vec<_>>().join(", "))
+}
+
 pub fn check() -> Table {
     let libraries = Libraries::new();
     let library = |stems: &[&str], toolkit: &Toolkit, package: &str| -> Finding {
@@ -103,11 +117,11 @@ pub fn check() -> Table {
         ("ROCm driver", driver("/dev/kfd", "AMD", "--device /dev/kfd --device /dev/dri")),
         ("ROCm HIP", library(&["libamdhip64"], &ROCM, "ROCm's HIP runtime")),
         ("ROCm HSA", library(&["libhsa-runtime64"], &ROCM, "ROCm's HSA runtime")),
-        ("ROCm metrics", library(&["libamd_smi", "librocm_smi64"], &ROCM, "amd-smi")),
+        ("ROCm metrics", sensors(Vendor::Amd, "install amd-smi, and set ROCM_PATH")),
         ("CUDA driver", driver("/dev/nvidiactl", "NVIDIA", "--gpus all")),
         ("CUDA", library(&["libcuda"], &CUDA, "NVIDIA's driver")),
         ("CUDA CUPTI", library(&["libcupti"], &CUDA, "the CUDA toolkit's CUPTI")),
-        ("CUDA metrics", library(&["libnvidia-ml"], &CUDA, "NVIDIA's driver")),
+        ("CUDA metrics", sensors(Vendor::Nvidia, "install NVML, which comes with the driver")),
     ];
     let rows = findings.into_iter().map(|(name, finding)| {
         let is_available = finding.is_ok();

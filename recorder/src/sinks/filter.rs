@@ -27,7 +27,7 @@ const TRACKS: &[(&str, &[&str])] = &[
     ("Thread CPU time", &["thread_cpu_time"]),
     ("Thread Page Faults", &["thread_page_fault"]),
     ("Thread Context Switches", &["thread_context_switch"]),
-    ("GPU ", &["rocm_smi", "amd_smi"]),
+    ("GPU ", &["rocm_smi", "amd_smi", category::METRIC]),
     ("GPU Busy", &["device_busy"]),
     ("GPU Temperature", &["device_temp"]),
     ("GPU Power", &["device_power"]),
@@ -41,6 +41,7 @@ pub struct Filter {
     disabled: Vec<String>,
     has_timeline: bool,
     has_arguments: bool,
+    /// Of the counters that are read in the background, whose names have `(S)`.
     metrics_end: Nanos,
     is_wanted: NameTable<Option<bool>>,
     seen: BTreeSet<&'static str>,
@@ -85,11 +86,7 @@ impl Filter {
     #[inline]
     pub fn recorded<'a>(&mut self, event: Event<'a>, kept: &'a mut Batch) -> Option<Event<'a>> {
         match event {
-            Event::Reading(reading)
-                if reading.time > self.metrics_end && reading.name.category() == category::METRIC =>
-            {
-                None
-            }
+            Event::Reading(reading) if reading.time > self.metrics_end && reading.name.text().contains("(S)") => None,
             _ if self.enabled.is_empty() && self.disabled.is_empty() => Some(event),
             Event::Slices { track, edges, details } => {
                 self.keep(edges, details, kept);
