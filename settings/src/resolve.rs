@@ -179,6 +179,17 @@ fn set(settings: &mut Settings, entry: &Entry, given: Given) -> Result<(), Strin
     Ok(())
 }
 
+/// Asking for samples turns them on whatever a weaker source says, as files that Omnitrace generated have them off.
+fn imply_sampling(tool: Option<Tool>, flags: &Flags, layers: &mut [Layer]) {
+    let on = |spelling: &str| Assignment { spelling: spelling.into(), ..Assignment::new("USE_SAMPLING", "on", "") };
+    let flag = flags.rows.iter().find(|given| ["sample", "cputime", "realtime", "overflow"].contains(&given.name));
+    if let Some(flag) = flag.filter(|_| flags.words("rewritten").is_none()) {
+        layers[0].insert(0, on(&flag.origin));
+    } else if tool == Some(Tool::Sample) {
+        layers[1].insert(0, on(Tool::Sample.name()));
+    }
+}
+
 /// Without a `tool`, every row is read. `command` is the program and its arguments, and `baked` what its file carries.
 pub fn resolve(
     tool: Option<Tool>,
@@ -190,6 +201,8 @@ pub fn resolve(
     let (mut settings, mut notes, mut idle) = (Settings::default(), Vec::new(), Idle::default());
     let mut layers = vec![std::mem::take(&mut flags.assignments), from_environment(&environment, &mut notes)];
     (settings.sources.environment, settings.sources.command) = (environment, command.to_vec());
+
+    imply_sampling(tool, &flags, &mut layers);
 
     let mut loader = Loader::new(&settings);
     layers.push(read_baked(&mut loader, &flags, command.first().map_or("".as_ref(), |program| program), baked)?);

@@ -41,6 +41,12 @@ fn find(tool: Tool, spelling: &str) -> Option<(Meaning, Arity)> {
         let entry = entry_of(&variable()?)?;
         Some((Meaning::Variable, if entry.has_switch_variable() { Arity::Switch } else { entry.arity }))
     };
+    // Such as `--sample-realtime`, which is `omnitrace-run`'s, given to `omnitrace-sample`.
+    let of_sibling = || {
+        let entry =
+            TABLE.iter().find(|entry| entry.flags.iter().any(|flag| Some(flag.long) == name.strip_prefix('-')))?;
+        Some((Meaning::Row { name: entry.name, long: entry.flag(tool)?.long }, entry.arity))
+    };
     let foreign_flag = || {
         let flag = foreign::flags(tool).find(|flag| is_it(flag.long, flag.short))?;
         Some((Meaning::Foreign(flag.fate), flag.arity))
@@ -49,7 +55,7 @@ fn find(tool: Tool, spelling: &str) -> Option<(Meaning, Arity)> {
         let setting = foreign::setting(&variable()?).filter(|setting| setting.fate != Fate::NoSetting)?;
         Some((Meaning::Variable, if ["on", "off"].contains(&setting.default) { Arity::Switch } else { Arity::Many }))
     };
-    row.or_else(of_row).or_else(foreign_flag).or_else(of_foreign_setting)
+    row.or_else(of_sibling).or_else(of_row).or_else(foreign_flag).or_else(of_foreign_setting)
 }
 
 /// The flags in a word such as `-PTDH`, of which only the last may need a value.

@@ -64,7 +64,10 @@ impl Tool {
 
     pub(crate) fn examples(self) -> &'static str {
         match self {
-            Self::Run => "  omnitrace-run -- ./app.inst input.dat\n  omnitrace-run --exact -o results -- ./app.inst",
+            Self::Run => {
+                "  omnitrace-run -- ./app.inst input.dat\n  omnitrace-run --exact -o results -- ./app.inst\n  \
+ mpirun -n 4 omnitrace-run --preset balanced -c job.cfg -- ./app.inst"
+            }
             Self::Sample => {
                 "  omnitrace-sample ./app input.dat\n  omnitrace-sample -f 1000 -o results ./app\n  omnitrace-sample -p 4242 --duration 10"
             }

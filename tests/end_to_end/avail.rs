@@ -1,6 +1,7 @@
 //! `omnitrace-avail`: its lists, the files that it writes, and what it says of the machine.
 
 use crate::support::Sandbox;
+use crate::support::rocm::{Rocm, simulated_gpu};
 use std::collections::BTreeMap;
 
 /// The rows by their first cell.
@@ -76,4 +77,12 @@ fn man_renders_the_pages_and_bash_completes_the_flags() {
         ));
         assert_eq!(completed.ok().stdout.trim(), flag);
     }
+}
+
+#[test]
+fn the_check_reads_the_sensors_of_a_simulated_gpu() {
+    let line = format!("ROCM_PATH={} {} omnitrace-avail --check", Rocm::v6().prefix.display(), simulated_gpu());
+    let found = rows(&Sandbox::new(), &line);
+    assert_eq!(found["ROCm metrics"], ["true", "GPU 0 at 0000:03:00.0, GPU 1 at 0000:83:00.0"]);
+    assert!(found["ROCm HIP"][1].contains("rocm-6.3.3") && found["CUDA metrics"][0] == "false", "{found:?}");
 }

@@ -28,10 +28,6 @@ const TRACKS: &[(&str, &[&str])] = &[
     ("Thread Page Faults", &["thread_page_fault"]),
     ("Thread Context Switches", &["thread_context_switch"]),
     ("GPU ", &["rocm_smi", "amd_smi", category::METRIC]),
-    ("GPU Busy", &["device_busy"]),
-    ("GPU Temperature", &["device_temp"]),
-    ("GPU Power", &["device_power"]),
-    ("GPU Memory Usage", &["device_memory_usage"]),
     ("MPI Comm", &["comm_data"]),
     ("RCCL Comm", &["comm_data"]),
 ];

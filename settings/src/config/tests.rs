@@ -68,6 +68,21 @@ fn each_source_beats_the_next() {
 }
 
 #[test]
+fn asking_for_samples_beats_a_weaker_source_that_has_them_off() {
+    let home = Home::with(&[(".omnitrace.cfg", "use_sampling = false")]);
+    for (tool, line, is_on) in [
+        (Tool::Run, "", false),
+        (Tool::Run, "OMNITRACE_USE_SAMPLING=off -S", true),
+        (Tool::Run, "--sample-realtime --use-sampling off", false),
+        (Tool::Sample, "", true),
+        (Tool::Sample, "OMNITRACE_USE_SAMPLING=off", false),
+        (Tool::Sample, "OMNITRACE_USE_SAMPLING=off --sample-realtime 50", true),
+    ] {
+        assert_eq!(home.run(tool, line, "").unwrap().use_sampling, is_on, "{line}");
+    }
+}
+
+#[test]
 fn variables_are_read_and_exported() {
     let text = "$On = OFF\n$env:A = 1 # one\nexport B='$x y'\n$env:C = no\nuse_pid = $ON\n\
                 output_path = ${on}-$env:A$env:C$env:UNSET/a#b-$env{C}\nUSE_PERFETTO off\nOUTPUT_FILE = \"it's # here\"";
