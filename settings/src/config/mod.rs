@@ -137,7 +137,10 @@ impl<'a> Loader<'a> {
         let included = match &*assignment.name {
             "CONFIG_FILE" => self.read_list(&assignment.value, layer),
             "PRESET" => list_words(&assignment.value).iter().try_for_each(|name| self.read_preset(name, layer)),
-            _ => return Ok(layer.push(assignment)),
+            _ => {
+                layer.push(assignment);
+                return Ok(());
+            }
         };
         included.map_err(|error| format!("{}: {error}", assignment.place))
     }
