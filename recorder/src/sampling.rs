@@ -36,7 +36,7 @@ fn wishes(settings: &Settings) -> Result<Vec<Wish>> {
     let by_wall_clock = settings.realtime.is_on || settings.sample.0.contains(&TimerKind::Real);
     if settings.overflow.is_on {
         ensure!(
-            !(by_wall_clock || settings.cputime.is_on),
+            !(by_wall_clock || by_cpu_time),
             "samples are taken either by time or on overflow; drop one of the two"
         );
         return Ok(vec![wish(settings.wait, settings.overflow.threads.as_ref().or(settings.overflow_tids.as_ref()))]);
