@@ -63,8 +63,12 @@ pub fn offer_as_tool(runtime: &Path, switches: u64, command: &mut Command) -> Ve
 pub struct CodeMaps(Arc<Mutex<FxHashMap<u32, Vec<Mapping>>>>);
 
 impl CodeMaps {
-    pub fn set(&self, pid: u32, mappings: &[Mapping]) {
-        self.0.lock().unwrap().insert(pid, mappings.iter().filter(|mapping| mapping.is_code).cloned().collect());
+    /// `lowest` are all the mappings up to some address. What is known above it stays.
+    pub fn set(&self, pid: u32, lowest: &[Mapping]) {
+        let mut processes = self.0.lock().unwrap();
+        let known = processes.entry(pid).or_default();
+        known.retain(|mapping| lowest.last().is_none_or(|last| mapping.addresses.start >= last.addresses.end));
+        known.extend(lowest.iter().filter(|mapping| mapping.is_code).cloned());
     }
 
     pub fn forget(&self, pid: u32) {

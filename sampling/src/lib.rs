@@ -26,7 +26,7 @@ mod x86_64;
 pub use address_space::Trampolines;
 pub use clocks::now;
 pub use locate::locate;
-pub use mappings::{Mapping, memory_maps};
+pub use mappings::{Mapping, memory_maps, memory_maps_up_to};
 pub use metrics::DeviceOptions;
 pub use observation::{Observation, Options, StackOptions};
 pub use observer::{Observer, ObserverHandle};

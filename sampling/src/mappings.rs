@@ -2,7 +2,8 @@
 
 use omnitrace_events::LoadedAddress;
 use std::ffi::OsStr;
-use std::io;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -47,11 +48,27 @@ fn unescape(mut path: &[u8]) -> Vec<u8> {
 
 /// In address order.
 pub fn memory_maps(pid: u32) -> io::Result<Vec<Mapping>> {
-    let mut text = std::fs::read(format!("/proc/{pid}/maps"))?;
-    if text.is_empty() {
-        // The main thread has ended before the others.
-        let read = |tid| std::fs::read(format!("/proc/{pid}/task/{tid}/maps")).ok().filter(|text| !text.is_empty());
-        text = crate::threads_of(pid)?.into_iter().find_map(read).unwrap_or_default();
+    memory_maps_up_to(pid, LoadedAddress(u64::MAX))
+}
+
+/// Those that start at or below `limit`. The kernel lists them as they are read, and a new library is usually the
+/// lowest, so this is quick where hundreds are loaded one by one.
+pub fn memory_maps_up_to(pid: u32, limit: LoadedAddress) -> io::Result<Vec<Mapping>> {
+    let read = |path: String| {
+        let mut mappings = Vec::new();
+        for line in BufReader::new(File::open(path)?).split(b'\n') {
+            match Mapping::parse(&line?) {
+                Some(mapping) if mapping.addresses.start > limit => break,
+                mapping => mappings.extend(mapping),
+            }
+        }
+        io::Result::Ok(mappings)
+    };
+    let mappings = read(format!("/proc/{pid}/maps"))?;
+    if !mappings.is_empty() {
+        return Ok(mappings);
     }
-    Ok(text.split(|&byte| byte == b'\n').filter_map(Mapping::parse).collect())
+    // The main thread has ended before the others.
+    let of_thread = |tid| read(format!("/proc/{pid}/task/{tid}/maps")).ok().filter(|mappings| !mappings.is_empty());
+    Ok(crate::threads_of(pid)?.into_iter().find_map(of_thread).unwrap_or_default())
 }

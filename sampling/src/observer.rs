@@ -34,21 +34,25 @@ enum Request {
 
 /// For other threads to tell the observer things.
 #[derive(Clone)]
-pub struct ObserverHandle(mpsc::Sender<Request>);
+pub struct ObserverHandle {
+    requests: mpsc::Sender<Request>,
+    /// Whether there is no perf to tell of them.
+    pub needs_mappings: bool,
+}
 
 impl ObserverHandle {
     /// In case there is no perf to tell of a process and its mappings.
     pub fn set_mappings(&self, pid: u32, mappings: Vec<Mapping>) {
-        let _ = self.0.send(Request::Mappings(pid, mappings));
+        let _ = self.requests.send(Request::Mappings(pid, mappings));
     }
 
     /// To be called before any process maps them.
     pub fn add_trampolines(&self, trampolines: Trampolines) {
-        let _ = self.0.send(Request::Trampolines(trampolines));
+        let _ = self.requests.send(Request::Trampolines(trampolines));
     }
 
     pub fn add_timer_sample(&self, sample: TimerSample, stack: Vec<u8>) {
-        let _ = self.0.send(Request::TimerSample(sample, stack));
+        let _ = self.requests.send(Request::TimerSample(sample, stack));
     }
 }
 
@@ -62,12 +66,13 @@ impl Observer {
     /// `report` gets the observations in batches, in time order.
     pub fn spawn(options: Options, report: impl FnMut(Vec<Observation>) + Send + 'static) -> io::Result<Self> {
         let (sender, requests) = mpsc::channel();
+        let handle = ObserverHandle { requests: sender, needs_mappings: options.rings.is_none() };
         let stop = eventfd(0, EventfdFlags::CLOEXEC)?;
         let stopped = stop.try_clone()?;
         let thread = std::thread::Builder::new()
             .name("observer".into())
             .spawn(move || observe(options, &requests, &stopped, report))?;
-        Ok(Self { handle: ObserverHandle(sender), stop, thread })
+        Ok(Self { handle, stop, thread })
     }
 
     /// Returns once everything up to now has been reported.

@@ -10,7 +10,7 @@ use bytemuck::Pod;
 use omnitrace_elf::{Image, MappedFile};
 use omnitrace_events::handshake::{ArenaOffer, Hello, Module, Outcome, PlanOffer};
 use omnitrace_events::{LoadedAddress, Nanos};
-use omnitrace_sampling::{ObserverHandle, Trampolines, memory_maps, now};
+use omnitrace_sampling::{ObserverHandle, Trampolines, memory_maps_up_to, now};
 use rustc_hash::FxHashMap;
 use rustix::io::IoSlice;
 use rustix::net::{
@@ -149,7 +149,9 @@ impl Server {
         }
         let modules: Vec<_> =
             std::iter::from_fn(|| receive::<Module>(socket).filter(|&module| module != Module::END)).collect();
-        let maps = memory_maps(pid).inspect_err(|error| {
+        let needs_all = hello.is_new_image != 0 || self.observer.needs_mappings;
+        let highest = modules.iter().map(|module| module.dynamic).max().filter(|_| !needs_all);
+        let maps = memory_maps_up_to(pid, LoadedAddress(highest.unwrap_or(u64::MAX))).inspect_err(|error| {
             if error.kind() == io::ErrorKind::PermissionDenied {
                 self.note("Some process may not be inspected (it is unreadable, or made itself undumpable), so it has no probes.".into());
             }
