@@ -1,9 +1,5 @@
 //! What the executables share.
 
-mod user_api;
-
-pub use user_api::install_user_api;
-
 use anyhow::{Context, Result, ensure};
 use omnitrace_analysis::printable;
 use omnitrace_elf::{Image, MappedFile};

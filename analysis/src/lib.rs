@@ -6,6 +6,7 @@ mod overview;
 mod profiler;
 mod sample_slices;
 mod thinning;
+mod windows;
 
 pub use figures::{bytes, count, duration, printable};
 pub use flat_profile::{FlatProfile, Row};
@@ -13,3 +14,4 @@ pub use overview::{Census, Overview};
 pub use profiler::Profiler;
 pub use sample_slices::SampleSlices;
 pub use thinning::{Durations, Thinner};
+pub use windows::Windows;

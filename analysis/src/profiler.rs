@@ -153,11 +153,14 @@ impl Sink for Profiler {
                 self.changing(track, None).add_edges(edges);
                 self.add_details(track, edges, details);
             }
-            Event::Measured { track, metric, edges } => self.changing(track, Some(metric)).add_edges(edges),
+            Event::Measured { track, metric, edges, values } => {
+                let by_value = edges.iter().zip(values).map(|(&edge, &value)| Edge { time: Nanos(value), ..edge });
+                self.changing(track, Some(metric)).add_edges(&by_value.collect::<Vec<_>>());
+            }
             Event::Sample(sample) => {
                 self.changing(Track::Samples(sample.task), None).add_sample(sample.stack, sample.weight_ns)
             }
-            Event::Counted { task, metric, amount, stack } => {
+            Event::Counted { task, metric, amount, stack, .. } => {
                 self.changing(Track::Samples(task), Some(metric)).add_sample(stack, amount)
             }
             Event::ThreadEnd(task) => {

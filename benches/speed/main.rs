@@ -1,10 +1,11 @@
 //! Our commands beside their peers and the floor, in one run. docs/performance.md has the method and the figures.
 //!
-//!     cargo bench --bench speed -- [probes] [start] [rewrite] [overhead] [sampling [python3.11] [clang] [LAMMPS]]
+//!     cargo bench --bench speed -- [probes] [regions] [start] [rewrite] [overhead] [sampling [python3.11] [clang] [LAMMPS]]
 
 mod measure;
 mod probes;
 mod programs;
+mod regions;
 mod sampling;
 
 type Part = fn(&measure::Bench);
@@ -12,6 +13,7 @@ type Part = fn(&measure::Bench);
 fn main() {
     let parts: [(&str, Part); _] = [
         ("probes", probes::calls),
+        ("regions", regions::regions_and_pauses),
         ("start", probes::start),
         ("rewrite", programs::rewrite),
         ("overhead", programs::overhead),

@@ -6,7 +6,7 @@ const UFTRACE: &str = "uftrace record -d out -P . --no-libcall";
 const OURS: &str = "omnitrace-run --exact -- ./app.inst";
 
 /// What the programs print: calls, then the thread's CPU time and the wall time in nanoseconds.
-fn cpu_per_call(runs: &Runs) -> f64 {
+pub fn cpu_per_call(runs: &Runs) -> f64 {
     runs.median(|timing| timing.printed(1) / timing.printed(0))
 }
 
@@ -14,13 +14,18 @@ fn program_seconds(runs: &Runs) -> f64 {
     runs.median(|timing| timing.printed(2) / 1e9)
 }
 
-pub fn calls(bench: &Bench) {
+/// In nanoseconds.
+pub fn two_rdtsc(bench: &Bench) -> f64 {
     bench.run("gcc -O2 $ROOT/benches/programs/tiny_calls.c -o plain && gcc -O2 -DFLOOR $ROOT/benches/programs/tiny_calls.c -o floor");
     let [plain, floor] = bench.compare(5, ["./plain", "./floor"]);
     // The loop runs in the shadow of the clock readings, so it is not taken off.
     let two_rdtsc = cpu_per_call(&floor);
     println!("\nTwo rdtsc take {two_rdtsc:.1} ns, in a loop that takes {:.1} ns without them.", cpu_per_call(&plain));
+    two_rdtsc
+}
 
+pub fn calls(bench: &Bench) {
+    let two_rdtsc = two_rdtsc(bench);
     for program in ["tiny_calls", "varied_calls"] {
         bench.run(&format!(
             "gcc -O2 $ROOT/benches/programs/{program}.c -o app && omnitrace-instrument -i 0 -o app.inst -- ./app"

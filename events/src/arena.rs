@@ -5,13 +5,16 @@
 //! Everything is atomic, so a process that scribbles here can spoil events but not the recorder's memory.
 
 use crate::record::Slot;
-use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
 
 pub const SLOTS_PER_CHUNK: usize = 2048;
 pub type Chunk = [Slot; SLOTS_PER_CHUNK];
 
 /// The most functions that one run can throttle.
 pub const THROTTLE_CAPACITY: usize = 1 << 16;
+
+/// Ids share the flags of [`Header::ignored`] by their low 16 bits.
+pub const IGNORED_CAPACITY: usize = 1 << 16;
 
 /// The kernel sets this bit in a robust futex when its owner dies.
 pub const OWNER_DIED: u32 = 0x4000_0000;
@@ -46,6 +49,10 @@ pub struct Header {
     pub announced: ChunkStack,
     /// Ids of functions whose probes every process is to take out.
     pub throttled: [AtomicU32; THROTTLE_CAPACITY],
+    /// While it is not zero, threads keep their next chunk from their probes, which then look at `ignored`.
+    pub is_paused: AtomicU32,
+    /// Non-zero for the functions whose probes are to record nothing for now.
+    pub ignored: [AtomicU8; IGNORED_CAPACITY],
 }
 
 impl Header {

@@ -157,15 +157,17 @@ pub enum Event<'a> {
     /// A counter went up by `amount` with this stack.
     Counted {
         task: Task,
+        time: Nanos,
         metric: Name,
         amount: u64,
         stack: &'a [Frame],
     },
-    /// The edges of a `Slices` again, each with the metric's value in place of its time.
+    /// The edges of a `Slices` again, and the metric's value at each.
     Measured {
         track: Track,
         metric: Name,
         edges: &'a [Edge],
+        values: &'a [u64],
     },
     Reading(Reading),
     /// The profile, in instalments. It counts every call, including those thinned out of the timeline.

@@ -7,7 +7,7 @@ use flate2::write::ZlibEncoder;
 use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint, key_len};
 use std::fs::File;
 use std::io::{self, Write};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
@@ -58,6 +58,7 @@ pub fn wrap_ours(ours: Ours) -> Vec<u8> {
 pub struct FileThread {
     blocks: mpsc::Sender<Block>,
     waiting_bytes: Arc<AtomicUsize>,
+    written_bytes: Arc<AtomicU64>,
     thread: JoinHandle<io::Result<u64>>,
 }
 
@@ -65,10 +66,12 @@ impl FileThread {
     pub fn spawn(file: File) -> io::Result<Self> {
         let (blocks, receiver) = mpsc::channel();
         let waiting_bytes = Arc::new(AtomicUsize::new(0));
-        let waiting = Arc::clone(&waiting_bytes);
-        let thread =
-            std::thread::Builder::new().name("trace-file".into()).spawn(move || write_all(file, receiver, &waiting))?;
-        Ok(Self { blocks, waiting_bytes, thread })
+        let written_bytes = Arc::new(AtomicU64::new(0));
+        let (waiting, written) = (Arc::clone(&waiting_bytes), Arc::clone(&written_bytes));
+        let thread = std::thread::Builder::new()
+            .name("trace-file".into())
+            .spawn(move || write_all(file, receiver, &waiting, &written))?;
+        Ok(Self { blocks, waiting_bytes, written_bytes, thread })
     }
 
     pub fn send(&self, block: Block) {
@@ -80,6 +83,10 @@ impl FileThread {
         self.waiting_bytes.load(Relaxed)
     }
 
+    pub fn written_bytes(&self) -> u64 {
+        self.written_bytes.load(Relaxed)
+    }
+
     /// The size of the file, or the first error. After an error nothing more was written, so the file still opens.
     pub fn finish(self) -> io::Result<u64> {
         drop(self.blocks);
@@ -87,25 +94,28 @@ impl FileThread {
     }
 }
 
-fn write_all(mut file: File, blocks: mpsc::Receiver<Block>, waiting_bytes: &AtomicUsize) -> io::Result<u64> {
-    let mut write = |bytes: &[u8]| file.write_all(bytes).map(|()| bytes.len() as u64);
+fn write_all(
+    mut file: File,
+    blocks: mpsc::Receiver<Block>,
+    waiting_bytes: &AtomicUsize,
+    written_bytes: &AtomicU64,
+) -> io::Result<u64> {
+    let mut write =
+        |bytes: &[u8]| file.write_all(bytes).map(|()| _ = written_bytes.fetch_add(bytes.len() as u64, Relaxed));
     let compress = |plain: &[u8]| {
         let level = if waiting_bytes.load(Relaxed) > HURRY_BYTES { Compression::fast() } else { USUAL_LEVEL };
         let mut encoder = ZlibEncoder::new(Vec::new(), level);
         encoder.write_all(plain)?;
         encoder.finish()
     };
-    let mut size = write(&wrap_ours(Ours { format_version: FORMAT_VERSION, ..Default::default() }));
+    let mut outcome = write(&wrap_ours(Ours { format_version: FORMAT_VERSION, ..Default::default() }));
     for block in blocks {
-        size = size.and_then(|size| {
-            let written = match &block {
-                Block::Plain(plain) => write(&wrap_compressed(&compress(plain)?)),
-                Block::Ready(bytes) => write(bytes),
-                Block::Ledger(plain) => write(&wrap_ours(Ours { ledger: compress(plain)?, ..Default::default() })),
-            };
-            Ok(size + written?)
+        outcome = outcome.and_then(|()| match &block {
+            Block::Plain(plain) => write(&wrap_compressed(&compress(plain)?)),
+            Block::Ready(bytes) => write(bytes),
+            Block::Ledger(plain) => write(&wrap_ours(Ours { ledger: compress(plain)?, ..Default::default() })),
         });
         waiting_bytes.fetch_sub(block.len(), Relaxed);
     }
-    size
+    outcome.map(|()| written_bytes.load(Relaxed))
 }

@@ -76,6 +76,10 @@ impl TraceWriter {
         self.packets.file.waiting_bytes()
     }
 
+    pub fn written_bytes(&self) -> u64 {
+        self.packets.file.written_bytes()
+    }
+
     pub fn slice_count(&self) -> u64 {
         self.slice_count
     }

@@ -6,6 +6,7 @@
 
 mod attach;
 mod cache;
+mod control;
 mod coverage;
 mod drain;
 mod hooks;
@@ -22,6 +23,7 @@ mod summary;
 mod tasks;
 
 pub use attach::attach;
+pub use control::{Order, send_order};
 pub use drain::Clock;
 pub use launch::{Program, end_like, end_now};
 pub use output::{OutputFolder, find_trace};

@@ -13,12 +13,11 @@ use rustix::time::Timespec;
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
+use std::time::Duration;
 
 const LONGEST_SLEEP: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 /// While no chunk is being filled quickly and perf keeps the news. Each waking costs the program its caches.
 const LONGEST_IDLE_SLEEP: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
-/// With the sampler's and our own sleep, a trace on disk lacks less than a second.
-const FLUSH_INTERVAL_NS: u64 = 500_000_000;
 /// Looking for dead threads takes a system call for each, so with many it is done less often.
 const ROLL_CALL_NS_PER_THREAD: u64 = 50_000;
 
@@ -27,8 +26,16 @@ pub enum Message {
     Reported(Report),
     /// Hand the timers' samples to the observer, and answer.
     Collect(mpsc::Sender<()>),
-    /// The program ended at this time, and everything about it has been sent.
-    Finish(Nanos),
+    /// Record or pause from now on, and answer.
+    Switch {
+        is_recording: bool,
+        done: mpsc::Sender<()>,
+    },
+    /// The recording ended at this time, and everything about it has been sent.
+    Finish {
+        time: Nanos,
+        has_program_ended: bool,
+    },
 }
 
 pub struct Pump {
@@ -42,8 +49,8 @@ pub struct Pump {
     pub has_timers: bool,
     pub expects_joins: bool,
     pub has_any_joined: bool,
-    /// Whether processes are meant to go on after the recording.
-    pub is_attached: bool,
+    pub is_recording: bool,
+    pub flush_interval_ns: u64,
     pub sample_filter: SampleFilter,
     pub lost_samples: u64,
 }
@@ -57,6 +64,15 @@ pub struct Pumped {
 }
 
 impl Pump {
+    /// For a run that is recorded in windows.
+    pub fn start_switching(&mut self, is_recording: bool, start: Nanos) {
+        let windows = self.sinks.windows.get_or_insert_default();
+        match is_recording {
+            true => windows.open(start),
+            false => self.switch(false, start),
+        }
+    }
+
     pub fn run(mut self, inbox: &mpsc::Receiver<Message>) -> Pumped {
         let (mut last_flush, mut roll_call_due) = (now(), now());
         let (mut early, mut chunks_taken) = (None, 0);
@@ -69,7 +85,11 @@ impl Pump {
                         self.collect();
                         let _ = done.send(());
                     }
-                    Message::Finish(time) => return self.finish(time),
+                    Message::Switch { is_recording, done } => {
+                        self.switch(is_recording, now());
+                        let _ = done.send(());
+                    }
+                    Message::Finish { time, has_program_ended } => return self.finish(time, has_program_ended),
                 }
             }
             self.collect();
@@ -78,7 +98,7 @@ impl Pump {
             if time >= roll_call_due {
                 roll_call_due = Nanos(time.0 + self.call_the_roll());
             }
-            if time.since(last_flush) >= FLUSH_INTERVAL_NS {
+            if time.since(last_flush) >= self.flush_interval_ns {
                 if !self.has_perf {
                     self.tasks.refresh_names(&mut self.sinks);
                 }
@@ -89,11 +109,25 @@ impl Pump {
                 let before =
                     std::mem::replace(&mut chunks_taken, self.doorbell.0.arena.header.chunks_taken.load(Relaxed));
                 let longest = if self.has_perf && before == chunks_taken { LONGEST_IDLE_SLEEP } else { LONGEST_SLEEP };
-                self.doorbell.sleep(longest, || {
-                    early = inbox.try_recv().ok();
-                    early.is_some()
-                });
+                let until_flush = Duration::from_nanos(self.flush_interval_ns.saturating_sub(time.since(last_flush)));
+                self.doorbell.sleep(
+                    until_flush.try_into().map_or(longest, |until_flush| longest.min(until_flush)),
+                    || {
+                        early = inbox.try_recv().ok();
+                        early.is_some()
+                    },
+                );
             }
+        }
+    }
+
+    /// `time` is later than every event so far.
+    fn switch(&mut self, is_recording: bool, time: Nanos) {
+        let windows = self.sinks.windows.get_or_insert_default();
+        if std::mem::replace(&mut self.is_recording, is_recording) != is_recording {
+            self.drain.pause((!is_recording).then_some(time));
+            // Probes that were ignored until a moment ago belong before the window.
+            if is_recording { windows.open(now()) } else { windows.close(time) }
         }
     }
 
@@ -150,9 +184,9 @@ impl Pump {
                         sinks.accept(Event::Sample(sample));
                     }
                 }
-                Observation::Counted { task, metric, amount, stack } => {
+                Observation::Counted { task, time, metric, amount, stack } => {
                     tasks.introduce(task, sinks);
-                    sinks.accept(Event::Counted { task, metric, amount, stack: &stack });
+                    sinks.accept(Event::Counted { task, time, metric, amount, stack: &stack });
                 }
                 Observation::ThreadReading { task, what, unit, time, value } if tasks.has_process(task.pid) => {
                     let name =
@@ -182,14 +216,14 @@ impl Pump {
         }
     }
 
-    fn finish(mut self, time: Nanos) -> Pumped {
+    fn finish(mut self, time: Nanos, has_program_ended: bool) -> Pumped {
         self.drain.close();
         self.collect();
         let survivors: BTreeSet<_> = self
             .tasks
             .all()
             .into_iter()
-            .filter(|&task| !self.is_attached && is_running(task))
+            .filter(|&task| has_program_ended && is_running(task))
             .map(|task| task.pid)
             .collect();
         for task in self.tasks.all() {

@@ -1,5 +1,6 @@
 //! One recording, from the checks before the launch to the summary.
 
+use crate::control::{Control, Order};
 use crate::drain::{Clock, Doorbell, Drain, SharedMemory};
 use crate::hooks::{CodeMaps, offer_as_tool, switches};
 use crate::launch::{Program, Supervisor};
@@ -7,7 +8,7 @@ use crate::output::{OVERVIEW, OutputFolder};
 use crate::plans::{Lister, Lists, PlanSource, Registry, Service};
 use crate::pump::{Message, Pump, Pumped};
 use crate::sampling::Sampling;
-use crate::sinks::{Filter, Sinks, write_overview};
+use crate::sinks::{Sinks, write_overview};
 use crate::summary::Summary;
 use crate::tasks::Tasks;
 use crate::{cache, coverage, job};
@@ -31,6 +32,9 @@ use std::thread::JoinHandle;
 /// How many batches may wait for the pump. Beyond that the sampler waits, and the kernel counts what it drops.
 const INBOX_MESSAGES: usize = 1024;
 
+/// The trace is written in blocks of up to a tenth of this.
+const SMALLEST_RING_KB: u32 = 2000;
+
 /// Runs the program to its end and records it. `runtime` is the library to preload, and without a `source` nothing
 /// gets probes. It must be called before any thread is started.
 pub fn record(
@@ -40,10 +44,6 @@ pub fn record(
     source: Option<PlanSource>,
 ) -> Result<ExitStatus> {
     program.check_runnable()?;
-    ensure!(
-        settings.duration.is_none() || source.is_none(),
-        "--duration needs --pid; --sampling-duration limits the samples of a launched program"
-    );
     let mut supervisor = Supervisor::new().context("cannot set up the handling of signals")?;
     let mut command = Command::new(&program.path);
     command.arg0(&program.words[0]).args(&program.words[1..]).envs(settings.sources.exports.iter().cloned());
@@ -70,11 +70,25 @@ pub fn record(
     let recording = session
         .start(pid, start, rings, false)
         .inspect_err(|error| eprintln!("omnitrace: the program runs untraced: {error:#}"));
-    let status = supervisor.wait(pid).context("cannot wait for the program")?;
-    if let Ok(recording) = recording {
-        recording.finish(Some(status));
-    }
-    Ok(status)
+    let status = std::thread::scope(|scope| {
+        let ender = recording.ok().map(|recording| {
+            let ender = recording.ender.clone();
+            scope.spawn(|| recording.finish_when_ended());
+            ender
+        });
+        let status = supervisor.wait(pid);
+        ender.inspect(|ender| drop(ender.send(Ending::Exited(status.as_ref().ok().copied()))));
+        status
+    });
+    status.context("cannot wait for the program")
+}
+
+pub(crate) enum Ending {
+    Exited(Option<ExitStatus>),
+    /// By `omnitrace-session`, which waits until this is dropped.
+    Ordered {
+        _waiter: mpsc::Sender<()>,
+    },
 }
 
 fn joined(first: Option<OsString>, second: &OsStr) -> OsString {
@@ -110,6 +124,7 @@ pub(crate) struct Session<'a> {
     sampling: Sampling,
     service: Option<Service>,
     source: Option<PlanSource>,
+    control: Option<Control>,
     pub notes: Vec<String>,
 }
 
@@ -127,6 +142,8 @@ pub(crate) struct Recording<'a> {
     inbox: mpsc::SyncSender<Message>,
     doorbell: Doorbell,
     pump: JoinHandle<Pumped>,
+    ender: mpsc::Sender<Ending>,
+    pub endings: mpsc::Receiver<Ending>,
 }
 
 impl<'a> Session<'a> {
@@ -142,6 +159,16 @@ impl<'a> Session<'a> {
         let memory = SharedMemory::create(!is_tsc)
             .context("cannot make the buffers that the program records into; raise `ulimit -v` and `ulimit -f`")?;
         memory.arena.header.region_metrics.store(sampling.region_metrics, Relaxed);
+        let is_ring = settings.fill_policy == settings::FillPolicy::Ring;
+        ensure!(
+            !is_ring || settings.buffer_size_kb >= SMALLEST_RING_KB,
+            "--trace-buffer-size must be at least {SMALLEST_RING_KB}"
+        );
+        let mut notes = sampling.notes.clone();
+        if !is_ring && settings.buffer_size_kb != Settings::default().buffer_size_kb {
+            notes.push("--trace-buffer-size only limits a ring_buffer; this trace is streamed to disk whole.".into());
+        }
+        let control = Control::new(settings)?;
         let folder = OutputFolder::create(settings, name)?;
         let (trace, name) = (folder.reserve_trace()?, name.to_string_lossy().into_owned());
         Ok(Self {
@@ -151,10 +178,11 @@ impl<'a> Session<'a> {
             trace,
             memory,
             clock: Clock::new(is_tsc),
-            notes: sampling.notes.clone(),
+            notes,
             sampling,
             service,
             source,
+            control,
         })
     }
 
@@ -202,12 +230,7 @@ impl<'a> Session<'a> {
 
         let (file, trace, aside) = self.folder.name_trace(self.trace, settings.use_pid.then_some(pid))?;
         self.notes.extend(aside.map(|aside| format!("An earlier run's files were moved to {}.", aside.display())));
-        let mut sinks = Sinks::new(
-            TraceWriter::new(file)?,
-            (!settings.exact).then_some(settings.slice_budget.into()),
-            self.sampling.category(),
-            Filter::new(settings, start),
-        );
+        let mut sinks = Sinks::new(TraceWriter::new(file)?, &trace, settings, self.sampling.category(), start);
         sinks.accept(Event::Origin(job::origin(job::Place::find().map(|place| place.rank))));
         self.notes.iter().for_each(|note| sinks.note(note));
         let mut tasks = Tasks::default();
@@ -215,7 +238,7 @@ impl<'a> Session<'a> {
         for tid in is_attached.then(|| omnitrace_sampling::threads_of(pid)).into_iter().flatten().flatten() {
             tasks.introduce(Task { pid, tid }, &mut sinks);
         }
-        let pump = Pump {
+        let mut pump = Pump {
             drain,
             doorbell,
             sinks,
@@ -224,10 +247,25 @@ impl<'a> Session<'a> {
             has_timers,
             expects_joins,
             has_any_joined: false,
-            is_attached,
+            is_recording: true,
+            flush_interval_ns: u64::from(settings.flush_interval_ms.max(1)) * 1_000_000,
             sample_filter: self.sampling.filter(start),
             lost_samples: 0,
         };
+        let (ender, endings) = mpsc::channel();
+        if let Some(control) = self.control {
+            pump.start_switching(control.starts_recording(), start);
+            let (inbox, ender) = (inbox.clone(), ender.clone());
+            control.spawn(pid, start, move |order| {
+                let (done, answer) = mpsc::channel();
+                match order {
+                    Order::Exit => drop(ender.send(Ending::Ordered { _waiter: done })),
+                    _ => drop(inbox.send(Message::Switch { is_recording: order == Order::Start, done })),
+                }
+                doorbell.ring();
+                let _ = answer.recv();
+            })?;
+        }
         let pump = std::thread::Builder::new().name("pump".into()).spawn(move || pump.run(&messages))?;
         Ok(Recording {
             settings,
@@ -243,11 +281,20 @@ impl<'a> Session<'a> {
             inbox,
             doorbell,
             pump,
+            ender,
+            endings,
         })
     }
 }
 
 impl Recording<'_> {
+    fn finish_when_ended(self) {
+        match self.endings.recv() {
+            Ok(Ending::Exited(status)) => self.finish(status),
+            _waiting => self.finish(None),
+        }
+    }
+
     /// Completes the files and prints the summary. Without a status, the program is still running.
     pub fn finish(self, status: Option<ExitStatus>) {
         let end = now();
@@ -258,7 +305,7 @@ impl Recording<'_> {
             let _ = answer.recv();
         }
         self.observer.finish();
-        let _ = self.inbox.send(Message::Finish(end));
+        let _ = self.inbox.send(Message::Finish { time: end, has_program_ended: status.is_some() });
         self.doorbell.ring();
         let Ok(Pumped { mut sinks, processes, threads, blocks }) = self.pump.join() else {
             return eprintln!("omnitrace: the recorder failed; {} has the run up to that point", self.trace.display());

@@ -25,6 +25,8 @@ const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 pub struct ThreadState {
     /// First, as probes expect.
     pub cursor: AtomicU64,
+    /// In its place during a pause.
+    parked_cursor: AtomicU64,
     stream: AtomicU32,
     tid: AtomicU32,
     pub unwind_record: Cell<unwinding::Record>,
@@ -41,10 +43,21 @@ impl ThreadState {
         self.stream.load(Relaxed)
     }
 
+    /// The probes' cursor has no slot, and must not count on until it seems to have.
+    fn parked(&self) -> &AtomicU64 {
+        let _ = self.cursor.try_update(Relaxed, Relaxed, |cursor| Cursor(cursor).slot().is_none().then_some(0));
+        &self.parked_cursor
+    }
+
     pub fn forget_stream(&self) {
         self.cursor.store(0, Relaxed);
+        self.parked_cursor.store(0, Relaxed);
         self.stream.store(0, Relaxed);
     }
+}
+
+fn has_slot(cursor: &AtomicU64) -> bool {
+    Cursor(cursor.load(Relaxed)).slot().is_some()
 }
 
 enum Refill {
@@ -81,7 +94,7 @@ pub fn measure(arena: Arena<'static>) {
 /// For a record that has no use for a time.
 #[inline(always)]
 pub fn write(arena: Arena<'static>, record: Record) {
-    match reserve(thread_state()) {
+    match reserve(&thread_state().cursor) {
         Some(slot) => slot.write(record),
         None => write_slowly(arena, Some(record.ticks), record.stack, record.tag, stack_pointer()),
     }
@@ -90,7 +103,7 @@ pub fn write(arena: Arena<'static>, record: Record) {
 /// For a record that has a value in place of a stack pointer.
 #[inline(always)]
 pub fn write_now(arena: Arena<'static>, value: u64, tag: Tag) {
-    match reserve(thread_state()) {
+    match reserve(&thread_state().cursor) {
         Some(slot) => slot.write(Record { ticks: now(arena.header), stack: value, tag }),
         None => write_slowly(arena, None, value, tag, stack_pointer()),
     }
@@ -112,7 +125,9 @@ fn write_slowly(arena: Arena<'static>, time: Option<Ticks>, value: u64, tag: Tag
     let (state, header) = (thread_state(), arena.header);
     let mut waiting_since = None;
     loop {
-        if let Some(slot) = reserve(state) {
+        let cursor =
+            if header.is_paused.load(Relaxed) == 0 || has_slot(&state.cursor) { &state.cursor } else { state.parked() };
+        if let Some(slot) = reserve(cursor) {
             return slot.write(Record { ticks: time.unwrap_or_else(|| now(header)), stack: value, tag });
         }
         match with_signals_blocked(|| refill(arena, state)) {
@@ -138,12 +153,18 @@ fn write_slowly(arena: Arena<'static>, time: Option<Ticks>, value: u64, tag: Tag
 
 fn refill(arena: Arena<'static>, state: &ThreadState) -> Refill {
     let header = arena.header;
-    if Cursor(state.cursor.load(Relaxed)).slot().is_some() {
+    let cursor = if header.is_paused.load(Relaxed) == 0 { &state.cursor } else { &state.parked_cursor };
+    if has_slot(&state.cursor) {
         // A signal handler was here first.
         return Refill::Done;
     }
     // Left to count on, a cursor without a chunk would come to look valid.
     state.cursor.store(0, Relaxed);
+    let parked = state.parked_cursor.swap(0, Relaxed);
+    if Cursor(parked).slot().is_some() {
+        cursor.store(parked, Relaxed);
+        return Refill::Done;
+    }
     if header.recorder_is_gone() {
         process::turn_off();
         modules::take_out_all();
@@ -173,7 +194,7 @@ fn refill(arena: Arena<'static>, state: &ThreadState) -> Refill {
     label.is_muted.store(hooks::is_muted().into(), Relaxed);
     label.tid.store(state.tid.load(Relaxed), Relaxed);
     header.announced.push(arena.labels, chunk);
-    state.cursor.store(Cursor::over(slots).0, Relaxed);
+    cursor.store(Cursor::over(slots).0, Relaxed);
     if (header.chunks_taken.fetch_add(1, Relaxed) + 1).is_multiple_of(CHUNKS_PER_WAKE) {
         wake_recorder(header);
     }

@@ -1,15 +1,20 @@
 //! The functions that code built with `-finstrument-functions` calls.
 
 use crate::chained::{Chained, ENTRY_HOOK, EXIT_HOOK};
-use crate::{buffer, modules};
+use crate::{buffer, modules, shared_memory};
+use core::sync::atomic::Ordering::Relaxed;
 use omnitrace_events::LoadedAddress;
+use omnitrace_events::arena::IGNORED_CAPACITY;
 use omnitrace_events::record::Tag;
 
 type Hook = Option<extern "C" fn(usize, usize)>;
 
 #[inline(always)]
 fn hook(kind: u32, chained: &Chained, function: usize, call_site: usize) {
-    if let Some(id) = modules::all_probes().find_map(|probes| probes.hooked_id(LoadedAddress(function as u64))) {
+    if let Some(id) = modules::all_probes().find_map(|probes| probes.hooked_id(LoadedAddress(function as u64)))
+        && shared_memory::arena()
+            .is_some_and(|arena| arena.header.ignored[id as usize % IGNORED_CAPACITY].load(Relaxed) == 0)
+    {
         // It is the same distance below the caller's stack pointer in every call.
         let marker = 0u8;
         buffer::record(Tag::new(id, kind).0, (&raw const marker).addr() as u64);

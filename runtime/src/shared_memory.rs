@@ -14,7 +14,7 @@ use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 /// Each later segment is as large as all before it.
 const FIRST_SEGMENT_CHUNKS: usize = 8;
 
-static BASE: AtomicPtr<u8> = AtomicPtr::new(null_mut());
+pub static BASE: AtomicPtr<u8> = AtomicPtr::new(null_mut());
 static CHUNKS: AtomicU32 = AtomicU32::new(0);
 static SEGMENTS: [AtomicPtr<Chunk>; 32] = [const { AtomicPtr::new(null_mut()) }; _];
 

@@ -232,6 +232,7 @@ impl Interpreter {
             let reading =
                 Observation::ThreadReading { task, what: metric.text(), unit: "", time, value: *count as f64 };
             let counted = self.output.is_wanted(time).then(|| Observation::Counted {
+                time,
                 task,
                 metric,
                 amount,

@@ -69,6 +69,7 @@ pub enum Observation {
     /// A counter went up by `amount`, which is put down to `stack`.
     Counted {
         task: Task,
+        time: Nanos,
         metric: Name,
         amount: u64,
         stack: Vec<Frame>,

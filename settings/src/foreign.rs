@@ -29,9 +29,8 @@ const SETTINGS: &[(Fate, &str)] = &[
         Fate::NotYet,
         "PROFILE=on FLAT_PROFILE=off TIMELINE_PROFILE=off COLLAPSE_THREADS=off COLLAPSE_PROCESSES=off TEXT_OUTPUT=on
          JSON_OUTPUT=on TREE_OUTPUT=on FILE_OUTPUT=on COUT_OUTPUT=off DIFF_OUTPUT=off TIMING_UNITS=sec
-         TIMING_PRECISION=6 MEMORY_UNITS=MB MAX_WIDTH=120 MAX_DEPTH=65535 TRACE_DELAY=0 TRACE_DURATION=0
-         TRACE_PERIODS TRACE_PERIOD_CLOCK_ID=CLOCK_REALTIME SELECTED_REGIONS PERFETTO_BACKEND=inprocess
-         PERFETTO_BUFFER_SIZE_KB=1024000 PERFETTO_FILL_POLICY=discard PERFETTO_FLUSH_PERIOD_MS
+         TIMING_PRECISION=6 MEMORY_UNITS=MB MAX_WIDTH=120 MAX_DEPTH=65535
+         SELECTED_REGIONS PERFETTO_BACKEND=inprocess
          PERFETTO_COMBINE_TRACES=off PROCESS_SAMPLING_DELAY=0 NETWORK_INTERFACE USE_OMPT=off USE_KOKKOSP=off
          USE_ROCTRACER=on USE_ROCM=on USE_UCX=off USE_SHMEM=off USE_ROCPD=off KOKKOSP_PREFIX
          KOKKOSP_NAME_LENGTH_MAX=0 KOKKOSP_DEEP_COPY=off ROCTRACER_HIP_API=on ROCTRACER_HIP_ACTIVITY=on
@@ -72,13 +71,8 @@ const LAUNCHERS: &[Tool] = &[Run, Sample];
 const FLAGS: &[(&[Tool], Fate, Arity, &str)] = &[
     (LAUNCHERS, Fate::Refused(GPU_COUNTERS), Many, "gpu-events/G"),
     (LAUNCHERS, Fate::NotYet, Switch, "profile/P flat-profile/F"),
-    (
-        LAUNCHERS,
-        Fate::NotYet,
-        One,
-        "wait/w duration/d trace-buffer-size trace-fill-policy trace-wait trace-duration trace-clock-id process-wait",
-    ),
-    (LAUNCHERS, Fate::NotYet, Many, "include/I exclude/E trace-periods periods profile-format profile-diff"),
+    (LAUNCHERS, Fate::NotYet, One, "process-wait"),
+    (LAUNCHERS, Fate::NotYet, Many, "profile-format profile-diff"),
     (LAUNCHERS, Fate::Internal, Switch, "fork trace-legacy/L"),
     (
         &[Instrument],

@@ -3,8 +3,10 @@
 //! `command_line` and `config` turn what the user wrote into assignments, and `resolve` lets the strongest win.
 
 mod assignment;
+mod backends;
 mod command_line;
 mod config;
+mod control;
 mod foreign;
 mod help;
 mod keys;
@@ -12,6 +14,7 @@ mod reference;
 mod resolve;
 mod respell;
 mod sampling;
+mod session_command;
 mod sources;
 mod table;
 mod tool;
@@ -20,15 +23,17 @@ mod value;
 pub use assignment::Environment;
 pub use command_line::{Invocation, parse};
 pub use config::{PRESETS, config_pairs, config_text};
+pub use control::{Period, PeriodClock};
 pub use foreign::{CAUSAL, PYTHON, settings_without_effect};
 pub use help::{HELP_TEMPLATE, command};
 pub use keys::KEYS;
 pub use reference::reference;
 pub use sampling::{Numbers, Timer};
+pub use session_command::session_command;
 pub use sources::{Effective, Sources};
 pub use table::Settings;
 pub use tool::Tool;
 pub use value::{
-    Clock, Component, Coverage, Format, Frequency, GpuMetric, LabelPart, Linkage, Listing, Mode, Output, ReportFormat,
-    Seconds, TimerKind, Visibility,
+    Clock, Component, Coverage, FillPolicy, Format, Frequency, GpuMetric, LabelPart, Linkage, Listing, Mode, Output,
+    ReportFormat, Seconds, TimerKind, Visibility,
 };

@@ -1,6 +1,8 @@
 //! Every setting, once.
 
 use crate::Tool::{self, Instrument, Report, Run, Sample};
+use crate::backends::Backend;
+use crate::control::*;
 use crate::sampling::*;
 use crate::sources::Sources;
 use crate::value::*;
@@ -133,8 +135,8 @@ settings! {
     ["Attaching"]
     /// Record this running process, and leave it running.
     pid: Option<u32>, [], [Sample, Instrument] "pid" "p";
-    /// With `--pid`, stop recording after this long and not at Ctrl-C. Otherwise, stop sampling after this long.
-    duration: Option<Seconds>, [], [Sample, Instrument] "duration" "d";
+    /// With `--pid`, stop recording after this long and not at Ctrl-C. Otherwise, the same as `--trace-duration`.
+    duration: Option<Seconds>, [], RECORDERS "duration" "d";
 
     ["Output"]
     /// The folder for the results, with keys such as `%tag%`, the program's name. A second word after `-o` is the prefix.
@@ -165,6 +167,33 @@ settings! {
     slice_budget: u32 = "5000000", ["SLICE_BUDGET"], RECORDERS "slice-budget" "";
     /// The probes' clock. `auto` takes the TSC unless the kernel does not trust it.
     clock: Clock = "auto", ["CLOCK"], [Run, Instrument] "clock" "";
+    /// Trace these: mpip, ompt, kokkosp, roctracer, roctx, rcclp, rocm-smi, mutex-locks, rw-locks, spin-locks or all.
+    /// All but the locks are traced anyway.
+    include: Vec<Backend>, [], [Run, Sample] "include" "I";
+    /// Do not trace these, unless they are included too.
+    exclude: Vec<Backend>, [], [Run, Sample] "exclude" "E";
+
+    ["When to record"]
+    /// Record nothing for this long after the start.
+    trace_delay: Seconds = "0", ["TRACE_DELAY"], RECORDERS "trace-wait" "";
+    /// The same.
+    wait: Option<Seconds>, [], [Run, Sample] "wait" "w";
+    /// Then record for this long; 0 means to the end.
+    trace_duration: Seconds = "0", ["TRACE_DURATION"], RECORDERS "trace-duration" "";
+    /// Then wait and record by each of these in turn. 0 repeats means for ever.
+    trace_periods: Vec<Period>, ["TRACE_PERIODS"], RECORDERS "trace-periods" "";
+    /// Whether those times go by the wall clock or by the program's CPU time.
+    trace_clock: PeriodClock = "realtime", ["TRACE_PERIOD_CLOCK_ID"], RECORDERS "trace-clock-id" "";
+    /// After the delay, record at the start of every interval. All three are milliseconds.
+    trace_period: Option<Cycle>, ["TRACE_PERIOD"], RECORDERS "trace-period" "";
+    /// Start paused, and record when `omnitrace-session NAME start` says so.
+    session: Option<String>, ["SESSION"], RECORDERS "session" "";
+    /// `ring_buffer` keeps only the last part of the timeline, in full detail.
+    fill_policy: FillPolicy = "discard", ["PERFETTO_FILL_POLICY"], RECORDERS "trace-fill-policy" "";
+    /// The most kilobytes that such a timeline takes. It also keeps to `--slice-budget`.
+    buffer_size_kb: u32 = "1024000", ["PERFETTO_BUFFER_SIZE_KB"], RECORDERS "trace-buffer-size" "";
+    /// The trace on disk is brought up to date after this many milliseconds.
+    flush_interval_ms: u32 = "500", ["PERFETTO_FLUSH_PERIOD_MS"], RECORDERS "flush-interval" "";
 
     ["Sampling"]
     /// Take stack samples.
@@ -186,8 +215,6 @@ settings! {
     overflow_period: u32 = "100000", ["SAMPLING_OVERFLOW_FREQ"], RECORDERS "sampling-overflow-freq" "";
     /// Take no samples for this long after the start.
     sampling_delay: Seconds = "0", ["SAMPLING_DELAY"], RECORDERS "sampling-wait" "";
-    /// The same.
-    wait: Option<Seconds>, [], [Sample] "wait" "w";
     /// Then take them for this long; 0 means to the end.
     sampling_duration: Seconds = "0", ["SAMPLING_DURATION"], RECORDERS "sampling-duration" "";
     /// The threads to sample, numbered as they start; each process's main thread is 0.

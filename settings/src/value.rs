@@ -253,6 +253,7 @@ macro_rules! choice {
 }
 
 choice!(Clock { Auto = "auto", Tsc = "tsc", Kernel = "kernel" });
+choice!(FillPolicy { Stream = "discard", Ring = "ring_buffer" });
 choice!(Mode { Trace = "trace", Sampling = "sampling", Coverage = "coverage" });
 choice!(Coverage { None = "none", Function = "function", BasicBlock = "basic_block" } bare Function);
 choice!(LabelPart { File = "file", Line = "line", Return = "return", Arguments = "args" });

@@ -5,6 +5,7 @@ mod annotations;
 mod attaching;
 mod avail;
 mod bad_input;
+mod control;
 mod cramped;
 mod damaged_files;
 mod differential;

@@ -51,4 +51,9 @@ fn locks_are_traced_on_request_inside_their_callers() {
          and s.name glob '*_*lock' and s.name not glob '*unlock' group by 1 order by 1"]);
     assert_eq!(counts, ["pthread_mutex_lock|3|1", "pthread_rwlock_rdlock|120|1", "pthread_spin_lock|120|1"]);
     assert!(!trace.profile("pthread").contains_key("pthread_join"));
+
+    let (_, trace) = sandbox.record("OMNITRACE_TRACE_THREAD_LOCKS=ON omnitrace-run -I spin-locks -E all -- ./app");
+    let is_traced =
+        ["spin", "mutex"].map(|lock| trace.profile("pthread").contains_key(&format!("pthread_{lock}_lock")));
+    assert_eq!(is_traced, [true, false]);
 }

@@ -96,6 +96,12 @@ pub fn command() -> Command {
             flag("completions", None, "Print every command's completions for this shell")
                 .value_name("SHELL")
                 .value_parser(value_parser!(clap_complete::Shell)),
+            path(
+                "install-user-api",
+                None,
+                "PREFIX",
+                "Write the headers, library, CMake and pkg-config files for naming regions",
+            ),
             path("write-manuals", None, "DIR", "Write man pages and completions under DIR, such as ~/.local/share"),
         ])
 }

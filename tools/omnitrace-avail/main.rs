@@ -6,6 +6,7 @@ mod lists;
 mod machine;
 mod manuals;
 mod table;
+mod user_api;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::ArgMatches;
@@ -74,6 +75,9 @@ fn avail(flags: &ArgMatches) -> Result<()> {
     }
     if let Some(share) = flags.get_one::<PathBuf>("write-manuals") {
         return manuals::write(share);
+    }
+    if let Some(prefix) = flags.get_one::<PathBuf>("install-user-api") {
+        return user_api::install(prefix);
     }
     let (settings, printer) = (present_settings(flags)?, Printer::new(flags)?);
     let (mut effective, tag) = (settings.effective(), flags.get_one::<String>("tag").expect("it has a default"));

@@ -14,7 +14,10 @@ const SHELL_FOLDERS: [(Shell, &str); 3] = [
 ];
 
 fn commands() -> impl Iterator<Item = Command> {
-    Tool::ALL.into_iter().map(omnitrace_settings::command).chain([crate::flags::command()])
+    Tool::ALL
+        .into_iter()
+        .map(omnitrace_settings::command)
+        .chain([crate::flags::command(), omnitrace_settings::session_command()])
 }
 
 fn completions_of(mut command: Command, shell: Shell) -> Vec<u8> {

@@ -23,7 +23,6 @@ fn instrument(Invocation { settings, mut operands }: Invocation) -> Result<()> {
         );
         return attach(pid, &settings, omnitrace::RUNTIME, Some(PlanSource::planning(&settings)));
     }
-    ensure!(settings.duration.is_none(), "--duration is for a process that is already running; add --pid");
     // A file to read needs no `./`, as one to run does.
     let is_read_only =
         settings.rewritten.is_some() || settings.simulate || operands[0].to_string_lossy().contains(".so");

@@ -7,7 +7,7 @@ use crate::cache;
 use crate::launch::Inbox;
 use crate::plans::{PlanSource, Service};
 use crate::sampling::Sampling;
-use crate::session::Session;
+use crate::session::{Ending, Session};
 use crate::tasks::is_running;
 use anyhow::{Context, Result, ensure};
 use omnitrace_elf::{Image, MappedFile};
@@ -16,6 +16,7 @@ use omnitrace_sampling::perf::Rings;
 use omnitrace_sampling::{now, threads_of};
 use omnitrace_settings::Settings;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 use target::{Target, explain};
 
@@ -55,10 +56,11 @@ fn record(pid: u32, settings: &Settings, runtime: &'static [u8], source: Option<
     let patched = target.iter().try_for_each(|(target, address)| {
         target.prepare(address).and_then(|()| target.step_with_all_stopped(attach::PATCH))
     });
+    let mut _waiter = None;
     if patched.is_ok() {
         let until = settings.duration.map_or("Ctrl-C".to_owned(), |duration| format!("{:?} have passed", duration.0));
         eprintln!("omnitrace: recording process {pid} until {until}");
-        wait(pid, &signals, settings.duration.map(|duration| duration.0));
+        _waiter = wait(pid, &signals, settings.duration.map(|duration| duration.0), &recording.endings);
     }
     let restored = target
         .iter()
@@ -74,7 +76,7 @@ fn is_there(pid: u32) -> bool {
     threads_of(pid).is_ok_and(|threads| threads.into_iter().any(|tid| is_running(Task { pid, tid })))
 }
 
-fn wait(pid: u32, signals: &Inbox, duration: Option<Duration>) {
+fn wait(pid: u32, signals: &Inbox, duration: Option<Duration>, endings: &Receiver<Ending>) -> Option<Ending> {
     let start = Instant::now();
     let left = || duration.unwrap_or(Duration::MAX).saturating_sub(start.elapsed());
     while is_there(pid) && !left().is_zero() {
@@ -85,7 +87,11 @@ fn wait(pid: u32, signals: &Inbox, duration: Option<Duration>) {
         if std::iter::from_fn(|| signals.take())
             .any(|delivery| [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT].contains(&delivery.signal))
         {
-            return;
+            return None;
+        }
+        if let Ok(ending) = endings.try_recv() {
+            return Some(ending);
         }
     }
+    None
 }

@@ -2,14 +2,14 @@
 
 use super::call_stack::{CallStack, Context};
 use omnitrace_events::record::{Record, Slot, Tag};
-use omnitrace_events::{Edge, Event, Name, Nanos, RegionMetric, Sink, Task, Track, category};
+use omnitrace_events::{Event, Name, RegionMetric, Sink, Task, Track, category};
 
 struct Series {
     metric: RegionMetric,
     name: Name,
     latest: u64,
-    /// Of calls, and of regions.
-    edges: [Vec<Edge>; 2],
+    /// At each edge of the calls, and of the regions.
+    values: [Vec<u64>; 2],
 }
 
 pub struct Measurer {
@@ -23,7 +23,7 @@ impl Measurer {
             metric,
             name: Name::new(category::METRIC, metric.name()),
             latest: 0,
-            edges: Default::default(),
+            values: Default::default(),
         };
         Self { task, series: RegionMetric::among(metric_bits).map(series).collect() }
     }
@@ -50,25 +50,24 @@ impl Measurer {
     }
 
     fn catch_up(&mut self, context: &mut Context) {
-        let made = [&context.edges[..], context.decoders.region_edges(self.task)];
-        for Series { latest, edges, .. } in &mut self.series {
-            for (measured, made) in edges.iter_mut().zip(made) {
-                measured.extend(made[measured.len()..].iter().map(|&edge| Edge { time: Nanos(*latest), ..edge }));
-            }
+        let counts = [context.edges.len(), context.decoders.region_edges(self.task).len()];
+        for Series { latest, values, .. } in &mut self.series {
+            values.iter_mut().zip(counts).for_each(|(values, count)| values.resize(count, *latest));
         }
     }
 
     /// The context has all the edges that the thread has made since the last call.
     pub fn send(&mut self, context: &mut Context, sink: &mut impl Sink) {
-        if !self.series.is_empty() {
-            self.catch_up(context);
+        if self.series.is_empty() {
+            return;
         }
+        self.catch_up(context);
+        let calls = (Track::Calls(self.task), &context.edges[..]);
+        let tracks = [calls, (Track::Regions(self.task), context.decoders.region_edges(self.task))];
         for series in &mut self.series {
-            for (track, edges) in
-                [Track::Calls(self.task), Track::Regions(self.task)].into_iter().zip(&mut series.edges)
-            {
-                sink.accept(Event::Measured { track, metric: series.name, edges });
-                edges.clear();
+            for ((track, edges), values) in tracks.into_iter().zip(&mut series.values) {
+                sink.accept(Event::Measured { track, metric: series.name, edges, values });
+                values.clear();
             }
         }
     }

@@ -1,13 +1,14 @@
 //! From the records in shared memory to slices.
 //!
 //! The `pool` hands out chunks. Each thread's `stream` reads its own in order, and its `call_stack` matches entries
-//! with exits, with times from the `clock` and names from `subjects`. The `throttle` watches the rate. Hooks'
+//! with exits, with times from the `clock` and names from `subjects`. The `throttle` watches the rate, and so does a `pause`. Hooks'
 //! `messages` go to their decoders.
 
 mod call_stack;
 mod clock;
 mod measurer;
 mod messages;
+mod pause;
 mod pool;
 mod roomy_vec;
 mod shared_memory;
@@ -26,6 +27,7 @@ use call_stack::{Context, Edges};
 use omnitrace_apis::Decoders;
 use omnitrace_events::{Event, Nanos, Sink, Task, timer};
 use omnitrace_sampling::ObserverHandle;
+use pause::Pause;
 use pool::Pool;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -48,6 +50,7 @@ pub struct Drain {
     streams: FxHashMap<Task, Stream>,
     context: Context,
     throttle: Option<Throttle>,
+    pause: Pause,
     /// It gets the timers' samples.
     observer: ObserverHandle,
     code_maps: CodeMaps,
@@ -70,6 +73,7 @@ impl Drain {
             streams: FxHashMap::default(),
             context,
             throttle: may_throttle.then(Throttle::default),
+            pause: Pause::default(),
             observer,
             code_maps,
         }
@@ -122,8 +126,17 @@ impl Drain {
             let has_more = stream.read_chunk(&mut self.pool, &mut self.context);
             // A thread's first records say nothing about how long it took to make them.
             let elapsed_ns = if since == Nanos(0) { 0 } else { stream.stack.time.since(since) };
+            let time = stream.stack.time;
+            let is_paused = self.pause.covers(time);
+            if is_paused {
+                stream.give_up_on_unseen(&self.pause, &mut self.context);
+            }
             stream.send(&mut self.context, sink);
-            self.consider_throttling(elapsed_ns, sink);
+            if is_paused {
+                self.consider_ignoring(time, sink);
+            } else if self.pause.since.is_none() {
+                self.consider_throttling(elapsed_ns, sink);
+            }
             chunks += 1;
             if !has_more {
                 break;
@@ -142,11 +155,27 @@ impl Drain {
         for name in ids.iter().filter_map(|&id| subjects.silence(id)) {
             sink.accept(Event::Throttled { name, time: omnitrace_sampling::now() });
         }
+        self.give_up_on_unseen(sink);
+    }
+
+    fn consider_ignoring(&mut self, time: Nanos, sink: &mut impl Sink) {
+        if self.pause.review(time, &mut self.context.subjects, self.memory.arena.header) {
+            self.give_up_on_unseen(sink);
+        }
+    }
+
+    /// Ends the frames whose exits will not be recorded.
+    fn give_up_on_unseen(&mut self, sink: &mut impl Sink) {
         for stream in self.streams.values_mut() {
-            let Context { subjects, edges, .. } = &mut self.context;
-            stream.stack.give_up_on(|id| subjects.is_silenced(id), edges);
+            stream.give_up_on_unseen(&self.pause, &mut self.context);
             stream.send(&mut self.context, sink);
         }
+    }
+
+    /// With a time, probes are to cost as little as they can from then on.
+    pub fn pause(&mut self, since: Option<Nanos>) {
+        self.pause.set(since, &mut self.context.subjects, self.memory.arena.header);
+        self.throttle.iter_mut().for_each(|throttle| throttle.resume(&self.context.subjects));
     }
 
     /// The thread was gone at `time`: reads the rest of its records and ends its open frames. A stream with later

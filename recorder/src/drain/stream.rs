@@ -6,6 +6,7 @@
 use super::call_stack::{CallStack, Context};
 use super::measurer::Measurer;
 use super::messages::Messages;
+use super::pause::Pause;
 use super::pool::Pool;
 use omnitrace_apis::Sender;
 use omnitrace_events::arena::SLOTS_PER_CHUNK;
@@ -129,6 +130,11 @@ impl Stream {
             pool.pinned -= 1;
             pool.recycle(chunk);
         }
+    }
+
+    pub fn give_up_on_unseen(&mut self, pause: &Pause, context: &mut Context) {
+        let (is_paused, Context { subjects, edges, .. }) = (pause.covers(self.stack.time), context);
+        self.stack.give_up_on(|id| subjects.is_silenced(id) || is_paused && pause.is_ignored(id), edges);
     }
 
     /// Passes on the edges that this stream has just made.

@@ -35,8 +35,8 @@ pub struct Subjects {
     by_id: Vec<Subject>,
     /// By id: the counts that [`Subjects::take_recent`] has taken.
     earlier: Vec<u64>,
-    /// The ids that have fired and may be throttled.
-    throttleable: Vec<u32>,
+    /// The ids that have fired, and whether the user has asked for each by name.
+    seen: Vec<(u32, bool)>,
     /// How many records have been counted.
     pub fired: u64,
     pub damaged_records: u64,
@@ -44,8 +44,8 @@ pub struct Subjects {
 
 impl Subjects {
     pub fn new(registry: Arc<Registry>) -> Self {
-        let (by_id, earlier, throttleable) = Default::default();
-        let mut subjects = Self { registry, by_id, earlier, throttleable, fired: 0, damaged_records: 0 };
+        let (by_id, earlier, seen) = Default::default();
+        let mut subjects = Self { registry, by_id, earlier, seen, fired: 0, damaged_records: 0 };
         subjects.add(Tag::WAIT_ID, State::Timed(Name::new(category::TRACER, "waiting for the recorder")));
         subjects
     }
@@ -87,18 +87,18 @@ impl Subjects {
                 State::Counted
             },
         );
-        self.throttleable.extend((function.flags & Function::WANTED == 0).then_some(id));
+        self.seen.push((id, function.flags & Function::WANTED != 0));
         Some(())
     }
 
-    /// How often each id that may be throttled has fired since the last call, as (count, id).
-    pub fn take_recent(&mut self) -> Vec<(u64, u32)> {
+    /// How often each id has fired since the last call, as (count, id).
+    pub fn take_recent(&mut self, includes_wanted: bool) -> Vec<(u64, u32)> {
         let mut take = |id: u32| {
             let recent = std::mem::take(&mut self.by_id[id as usize].recent);
             self.earlier[id as usize] += recent;
             (recent > 0).then_some((recent, id))
         };
-        self.throttleable.iter().filter_map(|&id| take(id)).collect()
+        self.seen.iter().filter_map(|&(id, is_wanted)| take(id).filter(|_| includes_wanted || !is_wanted)).collect()
     }
 
     /// Ignores the id's records from now on, and gives its name if it had slices.

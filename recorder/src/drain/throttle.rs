@@ -30,6 +30,11 @@ impl Default for Throttle {
 }
 
 impl Throttle {
+    /// What has fired during a pause does not count.
+    pub fn resume(&mut self, subjects: &Subjects) {
+        self.window_start = subjects.fired;
+    }
+
     /// Takes note that a thread has run for `elapsed_ns`. Returns the ids that it has told the processes to take out.
     pub fn choose(&mut self, elapsed_ns: u64, subjects: &mut Subjects, header: &Header) -> Vec<u32> {
         self.window_ns = self.window_ns.saturating_add(elapsed_ns);
@@ -39,7 +44,7 @@ impl Throttle {
         }
         self.window_start = subjects.fired;
         let earned = std::mem::take(&mut self.window_ns) / NANOSECONDS_PER_CALL;
-        let mut recent = subjects.take_recent();
+        let mut recent = subjects.take_recent(false);
         let left = (self.saved_calls + earned).checked_sub(spent);
         self.saved_calls = left.unwrap_or(0).min(MOST_SAVED_CALLS);
         if left.is_some() {

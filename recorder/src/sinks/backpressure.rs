@@ -3,6 +3,7 @@
 //! While that is merely slower than we are, we wait for it. Once it stalls, the program must not be made to wait
 //! too, so new slices are dropped, and counted, until it recovers.
 
+use super::flight::FlightRecorder;
 use omnitrace_events::{Batch, Detail, Edge, Event, Sink, Track, Turn, detailed};
 use omnitrace_perfetto::TraceWriter;
 use rustc_hash::FxHashMap;
@@ -14,6 +15,7 @@ const STALL: Duration = Duration::from_millis(500);
 
 pub struct Backpressure {
     pub writer: TraceWriter,
+    pub flight: Option<FlightRecorder>,
     pub dropped_slices: u64,
     is_stalled: bool,
     /// How deep each track is inside a dropped slice.
@@ -21,8 +23,15 @@ pub struct Backpressure {
 }
 
 impl Backpressure {
-    pub fn new(writer: TraceWriter) -> Self {
-        Self { writer, dropped_slices: 0, is_stalled: false, dropped_depths: FxHashMap::default() }
+    pub fn new(writer: TraceWriter, flight: Option<FlightRecorder>) -> Self {
+        Self { writer, flight, dropped_slices: 0, is_stalled: false, dropped_depths: FxHashMap::default() }
+    }
+
+    fn write(&mut self, event: Event<'_>) {
+        self.writer.accept(event);
+        if let Some(flight) = &mut self.flight {
+            flight.watch(event, &mut self.writer);
+        }
     }
 
     fn wait_for_room(&mut self) {
@@ -59,9 +68,11 @@ impl Sink for Backpressure {
         if let Event::Slices { track, edges, details } = event {
             self.wait_for_room();
             if self.is_stalled || self.dropped_depths.contains_key(&track) {
-                return self.drop_new_slices(track, edges, details).send(track, &mut self.writer);
+                return self
+                    .drop_new_slices(track, edges, details)
+                    .send(track, &mut |kept: Event<'_>| self.write(kept));
             }
         }
-        self.writer.accept(event);
+        self.write(event);
     }
 }

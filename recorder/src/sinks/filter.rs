@@ -80,7 +80,11 @@ impl Filter {
 
     /// What both the profile and the timeline get of an event. `kept` is room for it.
     #[inline]
-    pub fn recorded<'a>(&mut self, event: Event<'a>, kept: &'a mut Batch) -> Option<Event<'a>> {
+    pub fn recorded<'a>(
+        &mut self,
+        event: Event<'a>,
+        (kept, kept_values): &'a mut (Batch, Vec<u64>),
+    ) -> Option<Event<'a>> {
         match event {
             Event::Reading(reading) if reading.time > self.metrics_end && reading.name.text().contains("(S)") => None,
             _ if self.enabled.is_empty() && self.disabled.is_empty() => Some(event),
@@ -88,9 +92,10 @@ impl Filter {
                 self.keep(edges, details, kept);
                 (!kept.edges.is_empty()).then_some(Event::Slices { track, edges: &kept.edges, details: &kept.details })
             }
-            Event::Measured { track, metric, edges } => {
-                self.keep(edges, &[], kept);
-                Some(Event::Measured { track, metric, edges: &kept.edges })
+            Event::Measured { track, metric, edges, values } => {
+                let wanted = edges.iter().zip(values).filter(|(edge, _)| self.wants(edge.name, false));
+                (kept.edges, *kept_values) = wanted.unzip();
+                Some(Event::Measured { track, metric, edges: &kept.edges, values: kept_values })
             }
             Event::Sample(omnitrace_events::Sample { stack, .. }) | Event::Counted { stack, .. } => {
                 stack.first().is_none_or(|frame| self.wants(frame.function(), false)).then_some(event)

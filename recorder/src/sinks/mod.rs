@@ -2,24 +2,30 @@
 
 mod backpressure;
 mod filter;
+mod flight;
 mod overview;
 mod volume;
 
-pub use filter::Filter;
+use filter::Filter;
 pub use overview::write_overview;
 
 use backpressure::Backpressure;
-use omnitrace_analysis::{FlatProfile, Profiler, SampleSlices, count, duration};
+use flight::{FlightRecorder, Room};
+use omnitrace_analysis::{FlatProfile, Profiler, SampleSlices, Windows, count, duration};
 use omnitrace_events::{Event, Frame, FrameInfo, NameTable, Nanos, Sink};
 use omnitrace_perfetto::TraceWriter;
+use omnitrace_settings::{FillPolicy, Settings};
 use std::io;
+use std::path::Path;
 use volume::Volume;
 
 pub struct Sinks {
     filter: Filter,
+    /// `None` if the whole run is recorded.
+    pub windows: Option<Box<Windows>>,
     profiler: Profiler,
     sample_slices: SampleSlices,
-    /// `None` in an exact run.
+    /// `None` in an exact run, and in a flight recorder.
     volume: Option<Volume>,
     timeline: Backpressure,
     profile: FlatProfile,
@@ -36,15 +42,23 @@ pub struct Written {
 }
 
 impl Sinks {
-    /// Without a budget for slices, every one is kept.
-    pub fn new(writer: TraceWriter, slice_budget: Option<u64>, sample_category: &str, filter: Filter) -> Self {
+    /// `writer` writes to `trace`.
+    pub fn new(writer: TraceWriter, trace: &Path, settings: &Settings, sample_category: &str, start: Nanos) -> Self {
+        let slice_budget = (!settings.exact).then_some(settings.slice_budget.into());
+        let flight = (settings.fill_policy == FillPolicy::Ring).then(|| {
+            let bytes = u64::from(settings.buffer_size_kb) * 1000;
+            // A batch or two comes after the last look.
+            let slices = slice_budget.map_or(u64::MAX, |budget: u64| budget * 9 / 10);
+            FlightRecorder::new(Room { trace: trace.to_owned(), bytes, slices })
+        });
         let (profiler, profile, sampled) = Default::default();
         Self {
-            filter,
+            windows: None,
+            filter: Filter::new(settings, start),
             profiler,
             sample_slices: SampleSlices::new(sample_category),
-            volume: slice_budget.map(Volume::new),
-            timeline: Backpressure::new(writer),
+            volume: slice_budget.filter(|_| flight.is_none()).map(Volume::new),
+            timeline: Backpressure::new(writer, flight),
             profile,
             sampled,
         }
@@ -98,6 +112,21 @@ impl Sinks {
                 "Lost: {dropped} slices are in the profile but not on the timeline, because the file system stalled."
             ));
         }
+        if let Some(forgotten) = self.timeline.flight.as_ref().and_then(|flight| flight.forgotten_slices) {
+            self.note(&format!(
+                "Forgotten: the first {} slices are in the profile but have left the ring buffer.",
+                count(forgotten)
+            ));
+        }
+        if let Some(windows) = &self.windows {
+            let (count, covered) = (windows.count(), duration(windows.covered_ns(omnitrace_sampling::now())));
+            self.note(&match count {
+                0 => "Paused: the recording was never started, so the trace is empty.".to_owned(),
+                _ => {
+                    format!("Paused: only {covered} were recorded, in {count} window(s). The profile covers the same.")
+                }
+            });
+        }
         self.send_totals();
         self.timeline.accept(Event::End);
         let sampled =
@@ -105,17 +134,26 @@ impl Sinks {
         let all_ns: u64 = sampled.clone().map(|(_, sums)| sums.self_ns).sum();
         let hot_frames =
             sampled.filter(|(_, sums)| sums.total_ns >= all_ns / 100).map(|(frame, _)| frame.info()).collect();
-        Written {
-            hot_frames,
-            profile: self.profile,
-            slices: self.timeline.writer.slice_count(),
-            trace_bytes: self.timeline.writer.finish(),
+        let (mut slices, mut trace_bytes) = (self.timeline.writer.slice_count(), self.timeline.writer.finish());
+        match self.timeline.flight.filter(|_| trace_bytes.is_ok()).map(FlightRecorder::join) {
+            Some(Ok(Some((all_slices, all_bytes)))) => (slices, trace_bytes) = (all_slices, Ok(all_bytes)),
+            Some(Err(error)) => trace_bytes = Err(io::Error::other(error)),
+            _ => {}
         }
+        Written { hot_frames, profile: self.profile, slices, trace_bytes }
     }
 }
 
 impl Sink for Sinks {
     fn accept(&mut self, event: Event<'_>) {
+        let Some(mut windows) = self.windows.take() else { return self.distribute(event) };
+        windows.filter(event, &mut |kept: Event<'_>| self.distribute(kept));
+        self.windows = Some(windows);
+    }
+}
+
+impl Sinks {
+    fn distribute(&mut self, event: Event<'_>) {
         if matches!(event, Event::Note { text, .. } if self.profile.notes.iter().any(|known| known == text)) {
             return;
         }

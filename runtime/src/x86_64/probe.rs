@@ -3,7 +3,9 @@
 use crate::buffer::{self, ThreadState};
 use crate::process::{OFF, PROCESS, Process};
 use core::arch::{asm, global_asm};
-use omnitrace_events::record::{Cursor, Slot};
+use core::sync::atomic::AtomicU64;
+use omnitrace_events::arena::Header;
+use omnitrace_events::record::{Cursor, Slot, Tag};
 
 /// Where each thread's state is, counted from its thread pointer.
 pub fn thread_state_offset() -> usize {
@@ -24,11 +26,11 @@ pub fn thread_state() -> &'static ThreadState {
 }
 
 /// Reserves a slot just as a probe does.
-pub fn reserve(state: &ThreadState) -> Option<&'static Slot> {
+pub fn reserve(own: &AtomicU64) -> Option<&'static Slot> {
     let mut cursor = Cursor::STEP;
     // SAFETY: the word is this thread's own, and holds zero or a cursor over a chunk of the arena.
     unsafe {
-        asm!("xadd [{}], {}", in(reg) state.cursor.as_ptr(), inout(reg) cursor, options(nostack));
+        asm!("xadd [{}], {}", in(reg) own.as_ptr(), inout(reg) cursor, options(nostack));
         Cursor(cursor).slot().map(|slot| &*slot)
     }
 }
@@ -58,11 +60,22 @@ global_asm!(
     ".type omnitrace_slow_path, @function",
     "omnitrace_slow_path:",
     ".cfi_startproc",
-    "    cmp dword ptr [rip + {process} + {phase_offset}], {off}",
+    // During a pause, this much is all that most probes do.
+    "    mov ecx, edx",
+    "    shr ecx, {kind_bits}",
+    "    movzx ecx, cx",
+    "    add rcx, [rip + {arena}]",
+    "    cmp byte ptr [rcx + {ignored_offset}], 0",
+    "    je 3f",
+    "    mov rax, [rip + omnitrace_thread@GOTTPOFF]",
+    "    cmp word ptr fs:[rax], 0x4000",
+    "    jge 4f",
+    "    ret",
+    "3:  cmp dword ptr [rip + {process} + {phase_offset}], {off}",
     "    jne 2f",
     // Left to count on, a cursor without a chunk would come to look valid.
     "    mov rax, [rip + omnitrace_thread@GOTTPOFF]",
-    "    mov qword ptr fs:[rax], 0",
+    "4:  mov qword ptr fs:[rax], 0",
     "    ret",
     "2:  push rbp",
     "    .cfi_def_cfa_offset 16",
@@ -100,5 +113,8 @@ global_asm!(
     process = sym PROCESS,
     phase_offset = const core::mem::offset_of!(Process, phase),
     off = const OFF,
+    kind_bits = const Tag::KIND_BITS,
+    arena = sym crate::shared_memory::BASE,
+    ignored_offset = const core::mem::offset_of!(Header, ignored),
     record = sym buffer::record,
 );

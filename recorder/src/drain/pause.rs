@@ -1,0 +1,65 @@
+//! Makes probes cheap while the recording is paused.
+//!
+//! Functions that are called rarely are still followed, so that a window opens with the frames that are open by then.
+//! The others are marked in a table that a paused thread's probes look at before they read the clock.
+
+use super::subjects::Subjects;
+use omnitrace_events::Nanos;
+use omnitrace_events::arena::{Header, IGNORED_CAPACITY};
+use omnitrace_events::record::Tag;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// A function that is called more often than this is ignored. Following one of its calls takes some 100 ns.
+const NANOSECONDS_PER_CALL: u64 = 200_000;
+/// The rate is judged over at least this many calls of all functions, and this many of the one.
+const WINDOW_CALLS: u64 = 2000;
+const FEWEST_CALLS: u64 = 16;
+
+pub struct Pause {
+    /// When it began, if there is one now.
+    pub since: Option<Nanos>,
+    /// By id, modulo its length. It is kept for the next pause.
+    is_ignored: Vec<bool>,
+    window_start: (Nanos, u64),
+}
+
+impl Default for Pause {
+    fn default() -> Self {
+        Self { since: None, is_ignored: vec![false; IGNORED_CAPACITY], window_start: (Nanos(0), 0) }
+    }
+}
+
+impl Pause {
+    pub fn covers(&self, time: Nanos) -> bool {
+        self.since.is_some_and(|since| since <= time)
+    }
+
+    pub fn is_ignored(&self, id: u32) -> bool {
+        id < Tag::ID_LIMIT && self.is_ignored[id as usize % IGNORED_CAPACITY]
+    }
+
+    pub fn set(&mut self, since: Option<Nanos>, subjects: &mut Subjects, header: &Header) {
+        (self.since, self.window_start) = (since, (since.unwrap_or_default(), subjects.fired));
+        subjects.take_recent(true);
+        for (flag, _) in header.ignored.iter().zip(&self.is_ignored).filter(|(_, is_ignored)| **is_ignored) {
+            flag.store(since.is_some().into(), Relaxed);
+        }
+        header.is_paused.store(since.is_some().into(), Relaxed);
+    }
+
+    /// Records up to `time` have been read. Says whether there are more functions to ignore.
+    pub fn review(&mut self, time: Nanos, subjects: &mut Subjects, header: &Header) -> bool {
+        let (start, fired_before) = self.window_start;
+        if subjects.fired - fired_before < WINDOW_CALLS {
+            return false;
+        }
+        self.window_start = (time.max(start), subjects.fired);
+        let most_calls = FEWEST_CALLS.max(time.since(start) / NANOSECONDS_PER_CALL);
+        let hot = subjects.take_recent(true).into_iter().filter(|&(calls, _)| calls > most_calls);
+        let mark = |(_, id): (u64, u32)| {
+            self.is_ignored[id as usize % IGNORED_CAPACITY] = true;
+            header.ignored[id as usize % IGNORED_CAPACITY].store(1, Relaxed);
+        };
+        hot.map(mark).count() > 0
+    }
+}

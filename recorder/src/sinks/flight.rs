@@ -1,0 +1,167 @@
+//! The flight recorder, which keeps only the last part of a run.
+//!
+//! When the trace has filled half of its room it is moved aside, in place of the one before, and a new one carries on.
+//! Each is whole by itself, with the profile of the run so far, so a kill at any time leaves traces that open. At the
+//! end the two are joined.
+
+use anyhow::Result;
+use omnitrace_events::{Batch, Edge, Event, Fact, Name, Nanos, Origin, Sink, Sums, Task, Total, Track, Turn};
+use omnitrace_perfetto::{Scope, TraceWriter, read};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::path::PathBuf;
+use std::thread::JoinHandle;
+
+pub struct Room {
+    pub trace: PathBuf,
+    pub bytes: u64,
+    pub slices: u64,
+}
+
+pub struct FlightRecorder {
+    room: Room,
+    /// It completes the file that was moved aside.
+    closing: Option<JoinHandle<io::Result<u64>>>,
+    earlier_slices: u64,
+    /// How many slices the files that were replaced had, if there were any.
+    pub forgotten_slices: Option<u64>,
+    origin: Option<Origin>,
+    processes: BTreeMap<u32, (u32, String)>,
+    threads: BTreeMap<Task, (u32, String)>,
+    /// With the time of each track's latest edge.
+    open: FxHashMap<Track, (Nanos, Vec<Name>)>,
+    totals: FxHashMap<(Task, Name, Option<Name>), Sums>,
+    throttled: Vec<Name>,
+    notes: Vec<String>,
+}
+
+impl FlightRecorder {
+    pub fn new(room: Room) -> Self {
+        let (closing, earlier_slices, forgotten_slices, origin, processes, threads, open, totals, throttled, notes) =
+            Default::default();
+        Self {
+            room,
+            closing,
+            earlier_slices,
+            forgotten_slices,
+            origin,
+            processes,
+            threads,
+            open,
+            totals,
+            throttled,
+            notes,
+        }
+    }
+
+    fn earlier(&self) -> PathBuf {
+        self.room.trace.with_added_extension("earlier")
+    }
+
+    /// Remembers what a new trace would have to start with.
+    fn follow(&mut self, event: Event<'_>) {
+        match event {
+            Event::Origin(origin) => self.origin = Some(origin),
+            Event::Process { pid, parent, name } => _ = self.processes.insert(pid, (parent, name.to_owned())),
+            Event::Thread { task, number, name } => _ = self.threads.insert(task, (number, name.to_owned())),
+            Event::ThreadEnd(task) => {
+                self.threads.remove(&task);
+                Track::of_thread(task).iter().for_each(|track| drop(self.open.remove(track)));
+            }
+            Event::ProcessEnd(pid) => {
+                self.processes.remove(&pid);
+                self.open.retain(|track, _| !track.is_lane_of(pid));
+            }
+            Event::Slices { track, edges, .. } => {
+                let (time, open) = self.open.entry(track).or_default();
+                for edge in edges {
+                    *time = edge.time;
+                    if edge.turn == Turn::Begin { open.push(edge.name) } else { _ = open.pop() }
+                }
+            }
+            Event::Totals(totals) => totals.iter().for_each(|total| {
+                *self.totals.entry((total.task, total.name, total.metric)).or_default() += total.sums
+            }),
+            Event::Throttled { name, .. } => self.throttled.push(name),
+            Event::Note { text, .. } => self.notes.push(text.to_owned()),
+            _ => {}
+        }
+    }
+
+    /// `writer` has just been given `event`.
+    pub fn watch(&mut self, event: Event<'_>, writer: &mut TraceWriter) {
+        self.follow(event);
+        let is_full = writer.written_bytes() >= self.room.bytes / 2 || writer.slice_count() >= self.room.slices / 2;
+        if is_full
+            && matches!(event, Event::Slices { .. } | Event::Sample(_))
+            && self.closing.as_ref().is_none_or(JoinHandle::is_finished)
+            && self.turn_over(writer).is_err()
+        {
+            // The trace goes on in the same file, and grows.
+            self.room = Room { trace: std::mem::take(&mut self.room.trace), bytes: u64::MAX, slices: u64::MAX };
+        }
+    }
+
+    fn turn_over(&mut self, writer: &mut TraceWriter) -> Result<()> {
+        let next = self.room.trace.with_added_extension("next");
+        let mut new = TraceWriter::new(File::create(&next)?)?;
+        fs::rename(&self.room.trace, self.earlier())?;
+        fs::rename(&next, &self.room.trace)?;
+        // Perfetto's timeline would reach back to a note's own time.
+        let seam = self.open.values().map(|&(time, _)| time).max().unwrap_or_default();
+        self.origin.into_iter().for_each(|origin| new.accept(Event::Origin(origin)));
+        self.processes
+            .iter()
+            .for_each(|(&pid, (parent, name))| new.accept(Event::Process { pid, parent: *parent, name }));
+        self.threads
+            .iter()
+            .for_each(|(&task, (number, name))| new.accept(Event::Thread { task, number: *number, name }));
+        let mut batch = Batch::default();
+        for (&track, &(time, ref open)) in &self.open {
+            batch.edges.extend(open.iter().rev().map(|&name| Edge { time, name, turn: Turn::End }));
+            batch.send(track, writer);
+            open.iter().for_each(|&name| _ = batch.push(Edge { time, name, turn: Turn::Begin }).add(Fact::Resumed));
+            batch.send(track, &mut new);
+        }
+        let totals: Vec<_> =
+            self.totals.iter().map(|(&(task, name, metric), &sums)| Total { task, name, metric, sums }).collect();
+        new.accept(Event::Totals(&totals));
+        self.throttled.iter().for_each(|&name| new.accept(Event::Throttled { name, time: seam }));
+        self.notes.iter().for_each(|text| new.accept(Event::Note { time: seam, text }));
+        new.accept(Event::Flush);
+        writer.accept(Event::End);
+
+        if self.closing.is_some() {
+            *self.forgotten_slices.get_or_insert(0) += self.earlier_slices;
+        }
+        self.earlier_slices = writer.slice_count();
+        let old = std::mem::replace(writer, new);
+        self.closing = Some(std::thread::Builder::new().name("earlier-trace".into()).spawn(move || old.finish())?);
+        Ok(())
+    }
+
+    /// The last trace is complete. Returns the slices and the size of the joined one, if there was an earlier one.
+    pub fn join(mut self) -> Result<Option<(u64, u64)>> {
+        let Some(closing) = self.closing.take() else { return Ok(None) };
+        closing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        let joined = self.room.trace.with_added_extension("next");
+        let mut writer = TraceWriter::new(File::create(&joined)?)?;
+        read(File::open(self.earlier())?, Scope::Everything, &mut |event: Event<'_>| {
+            // The last one has these too.
+            if !matches!(event, Event::Totals(_) | Event::Throttled { .. } | Event::Note { .. } | Event::End) {
+                writer.accept(event);
+            }
+        })?;
+        read(File::open(&self.room.trace)?, Scope::Everything, &mut |event: Event<'_>| {
+            if !matches!(event, Event::Origin(_)) {
+                writer.accept(event);
+            }
+        })?;
+        let written = (writer.slice_count(), writer.finish()?);
+        fs::rename(joined, &self.room.trace)?;
+        fs::remove_file(self.earlier())?;
+        Ok(Some(written))
+    }
+}

@@ -1,0 +1,81 @@
+//! The settings that say when to record.
+
+use crate::value::{Seconds, Value, list_words};
+use std::ffi::{OsStr, OsString};
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PeriodClock {
+    Wall,
+    /// The program's CPU time.
+    Cpu,
+}
+
+impl Value for PeriodClock {
+    const SHAPE: &'static str = "realtime|cputime";
+
+    /// By any of the names and numbers of POSIX's clocks.
+    fn parse(word: &OsStr) -> Result<Self, String> {
+        let name = word.to_string_lossy().to_ascii_lowercase();
+        match name.trim_start_matches("clock_").trim_end_matches("_coarse").trim_end_matches("_raw") {
+            "realtime" | "monotonic" | "boottime" | "0" | "1" | "4" | "5" | "6" | "7" => Ok(Self::Wall),
+            "cputime" | "process_cputime_id" | "2" => Ok(Self::Cpu),
+            _ => Err("realtime or cputime".to_owned()),
+        }
+    }
+}
+
+/// A wait and then a window, perhaps several times over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Period {
+    pub delay: Duration,
+    /// Zero means to the end.
+    pub duration: Duration,
+    /// Zero means for ever.
+    pub repeats: u32,
+    pub clock: Option<PeriodClock>,
+}
+
+impl Value for Period {
+    const SHAPE: &'static str = "DELAY:DURATION[:REPEATS[:CLOCK]]";
+
+    fn parse(word: &OsStr) -> Result<Self, String> {
+        let text = word.to_string_lossy();
+        let mut fields = text.splitn(4, ':').map(OsStr::new);
+        let mut period = || {
+            Some(Self {
+                delay: Seconds::parse(fields.next()?).ok()?.0,
+                duration: Seconds::parse(fields.next()?).ok()?.0,
+                repeats: fields.next().map_or(Ok(1), u32::parse).ok()?,
+                clock: fields.next().map(PeriodClock::parse).transpose().ok()?,
+            })
+        };
+        period().ok_or_else(|| format!("{}, in seconds, as in 10:0.5:3", Self::SHAPE))
+    }
+
+    fn split(text: OsString) -> Vec<OsString> {
+        list_words(&text).into_iter().map(OsString::from).collect()
+    }
+}
+
+/// rocprof's way to say it: after the delay, a window at the start of every interval.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cycle(pub [Period; 2]);
+
+impl Value for Cycle {
+    const SHAPE: &'static str = "DELAY:ACTIVE:INTERVAL";
+
+    fn parse(word: &OsStr) -> Result<Self, String> {
+        let text = word.to_string_lossy();
+        let fields: Result<Vec<_>, _> = text.split(':').map(|field| u32::parse(field.as_ref())).collect();
+        let Ok(&[delay, active @ 1..=u32::MAX, interval]) = fields.as_deref() else {
+            return Err(format!("{}, in milliseconds, as in 1000:200:5000", Self::SHAPE));
+        };
+        let pause = interval.checked_sub(active).ok_or("an interval that is no shorter than the active time in it")?;
+        let period = |delay: u32, repeats| {
+            let [delay, duration] = [delay, active].map(|milliseconds| Duration::from_millis(milliseconds.into()));
+            Period { delay, duration, repeats, clock: Some(PeriodClock::Wall) }
+        };
+        Ok(Self([period(delay, 1), period(pause, 0)]))
+    }
+}
