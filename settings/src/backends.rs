@@ -46,8 +46,7 @@ impl Value for Backend {
 pub fn assignments(flags: &Flags) -> Vec<Assignment> {
     let of = |(field, value): (&'static str, &'static str)| {
         let backends = flags.words(field).unwrap_or_default().iter().filter_map(|word| Backend::parse(word).ok());
-        let assign =
-            move |name| Assignment::new(&format!("{VARIABLE_PREFIX}{name}"), value.as_ref(), &format!("--{field}"));
+        let assign = move |name| Assignment::new(&format!("{VARIABLE_PREFIX}{name}"), value, format!("--{field}"));
         backends.flat_map(|backend| backend.0).map(assign)
     };
     [("exclude", "off"), ("include", "on")].into_iter().flat_map(of).collect()
