@@ -30,7 +30,7 @@ fn user_regions_keep_their_names_arguments_and_counts() {
         let (ran, trace) = sandbox.record(line);
         assert_eq!(ran.ok().stdout, "no error\n");
         let [slices, arguments] = trace.sql([
-            "select s.name, depth, count(*) from thread_slice s where category = 'user' group by 1, 2 order by min(ts), 2",
+            "select s.name, depth, count(*) from slice s join thread_track k on k.id = track_id where category = 'user' group by 1, 2 order by min(ts), 2",
             "select s.name, key, display_value from slice s join args using (arg_set_id) where category = 'user' \
              and key glob 'debug.*' order by ts, key",
         ]);
@@ -135,16 +135,17 @@ fn regions_are_forwarded_to_each_tool_once() {
 #[test]
 fn forwarded_regions_reach_the_real_libraries() {
     let sandbox = with_user_api("one_region.c");
-    let nvtx = test_tools().join("markers/nvidia/nvtx/lib");
     let mut tools = vec![
-        ("likwid_marker", "likwid_markerStopRegion", String::new()),
-        ("nvtx_marker", "nvtxRangePushA", format!("LD_LIBRARY_PATH={}", nvtx.display())),
+        ("likwid_marker", "likwid_markerStopRegion", "/usr/lib/x86_64-linux-gnu/liblikwid.so.5".into()),
+        ("nvtx_marker", "nvtxRangePushA", test_tools().join("markers/nvidia/nvtx/lib/libnvToolsExt.so.1")),
     ];
-    let roctx = |rocm: Rocm| format!("cp {} . && LD_LIBRARY_PATH=.", rocm.libraries.join("libroctx64.so.4").display());
-    tools.extend(Rocm::v7().map(|rocm| ("roctx_marker", "roctxRangePushA", roctx(rocm))));
-    for (component, function, setting) in tools {
+    tools.extend(Rocm::v7().map(|rocm| ("roctx_marker", "roctxRangePushA", rocm.libraries.join("libroctx64.so.4"))));
+    for (component, function, library) in tools {
+        // Under their own names, GPU libraries get no probes.
+        let (path, name) = (library.display(), library.file_name().unwrap().display());
+        sandbox.run(&format!("cp {path} {component}.so && ln -s {component}.so {name}")).ok();
         let (ran, trace) = sandbox.record(&format!(
-            "{setting} omnitrace-instrument -MI 'likwid|nvTools|roctx' -I {function} --timemory-components {component} -- ./app 5"
+            "LD_LIBRARY_PATH=. omnitrace-instrument -I {function} --timemory-components {component} -- ./app 5"
         ));
         ran.ok();
         assert_eq!(trace.calls().get(function), Some(&5), "{component}: {}", trace.notes());
