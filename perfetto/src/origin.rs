@@ -38,3 +38,11 @@ pub fn read_origin(file: impl Read) -> io::Result<Option<Origin>> {
     let second = std::iter::from_fn(|| take_field(&mut rest, PACKET_FIELD)).nth(1);
     Ok(second.and_then(|packet| Some(Packet::decode(packet).ok()?.ours?.origin.as_ref()?.into())))
 }
+
+/// Whether a file starts as our traces do, in any format.
+pub fn is_ours(file: impl Read) -> bool {
+    let mut head = Vec::new();
+    let first =
+        file.take(HEAD_BYTES).read_to_end(&mut head).ok().and_then(|_| take_field(&mut &head[..], PACKET_FIELD));
+    first.and_then(|packet| Packet::decode(packet).ok()?.ours).is_some_and(|ours| ours.format_version > 0)
+}

@@ -356,6 +356,24 @@ settings! {
     print_instructions: bool = "off", [], [Instrument] "print-instructions" "";
 
     ["Reports"]
-    /// Tables to read, or a row for each name with every figure.
+    /// What to write. `text` is tables to read, and `csv` the profile with every figure.
     format: ReportFormat = "text", [], [Report] "format" "";
+    /// Write there, and not to the standard output.
+    report_path: Option<PathBuf>, [], [Report] "output" "o";
+
+    ["Filtering reports"]
+    /// Keep only the names that match.
+    names: Vec<Regex>, [], [Report] "name" "n";
+    /// Leave out the names that match.
+    excluded_names: Vec<Regex>, [], [Report] "exclude" "x";
+    /// Keep only these categories, such as `host`, `timer_sampling` or `mpi`.
+    categories: Names, [], [Report] "category" "";
+    /// Keep only what happened this long after the start of the run, or later.
+    window_start: Option<Seconds>, [], [Report] "from" "";
+    /// Keep only what happened until this long after the start of the run.
+    window_end: Option<Seconds>, [], [Report] "to" "";
+    /// Keep only these ranks.
+    ranks: Option<Numbers>, [], [Report] "ranks" "";
+    /// Keep only these threads, numbered as they start; each process's main thread is 0.
+    threads: Option<Numbers>, [], [Report] "threads" "";
 }

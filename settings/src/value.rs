@@ -276,4 +276,7 @@ choice!(GpuMetric {
     MemoryClock = "mem_clock", All = "all", None = "none"
 });
 choice!(Format { Text = "txt", Json = "json", Xml = "xml" });
-choice!(ReportFormat { Text = "text", Csv = "csv" });
+choice!(ReportFormat {
+    Text = "text",
+    Csv = "csv"
+});

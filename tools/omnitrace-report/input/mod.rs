@@ -1,0 +1,108 @@
+//! Finds a run, and feeds its events to a sink through the filters that every answer obeys.
+//!
+//! The filters come in this order: `places` (ranks and threads), `window`, `names` (and categories).
+
+mod names;
+mod places;
+mod window;
+
+use crate::output::say;
+use anyhow::{Context, Result};
+use names::NameFilter;
+use omnitrace_events::{Event, Nanos, Sink};
+use omnitrace_perfetto::{Ending, Scope};
+use omnitrace_settings::Settings;
+use places::PlaceFilter;
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashSet;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use window::WindowFilter;
+
+/// How the notes start that say what a timeline lacks.
+const GAPS: [&str; 7] = ["Thinned", "Forgotten", "Throttled", "Lost", "Cut off", "Missing", "The timeline is off"];
+
+pub struct Input<'a> {
+    path: PathBuf,
+    settings: &'a Settings,
+    start: OnceCell<Nanos>,
+    said: RefCell<HashSet<String>>,
+}
+
+impl<'a> Input<'a> {
+    /// The trace that `path` is, or the newest run under it.
+    pub fn find(path: &Path, settings: &'a Settings) -> Result<Self> {
+        let (path, older) = omnitrace_recorder::find_trace(path)?;
+        if older > 0 {
+            say(&format!(
+                "this is {}, the newest of {} runs; name another trace to read that",
+                path.display(),
+                older + 1
+            ));
+        }
+        Ok(Self { path, settings, start: OnceCell::new(), said: RefCell::default() })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Every event, unfiltered.
+    fn read(&self, scope: Scope, sink: &mut dyn Sink) -> Result<Ending> {
+        let ending =
+            File::open(&self.path).map_err(Into::into).and_then(|file| omnitrace_perfetto::read(file, scope, sink));
+        ending.with_context(|| format!("cannot read {}", self.path().display()))
+    }
+
+    /// The time from which `--from` and `--to` count.
+    pub fn start(&self) -> Result<Nanos> {
+        if let Some(&start) = self.start.get() {
+            return Ok(start);
+        }
+        let mut start = None;
+        self.read(Scope::Everything, &mut |event: Event<'_>| {
+            start = start.into_iter().chain(window::first_time(event)).min();
+        })?;
+        Ok(*self.start.get_or_init(|| start.unwrap_or_default()))
+    }
+
+    fn say_once(&self, text: &str) {
+        if self.said.borrow_mut().insert(text.to_owned()) {
+            say(text);
+        }
+    }
+
+    /// Sends what the filters leave, and tells the user what the trace lacks. It may be called again, for another pass.
+    ///
+    /// Slices still nest. With a time window, the totals are those of the window.
+    pub fn feed(&self, scope: Scope, sink: &mut dyn Sink) -> Result<Ending> {
+        let mut names = NameFilter::new(self.settings);
+        self.feed_every_name(scope, &mut |event: Event<'_>| names.filter(event, sink))
+    }
+
+    /// The same, for an answer that needs every slice to be right and only then leaves names out.
+    pub fn feed_every_name(&self, scope: Scope, sink: &mut dyn Sink) -> Result<Ending> {
+        let (mut places, mut window) = (PlaceFilter::new(self.settings), WindowFilter::new(self)?);
+        let is_from_timeline = scope == Scope::Everything || window.is_some();
+        let scope = if is_from_timeline || self.settings.threads.is_some() { Scope::Everything } else { scope };
+        let mut pass_on = |event: Event<'_>| {
+            if let Event::Note { text, .. } = event
+                && is_from_timeline
+                && GAPS.iter().any(|start| text.starts_with(start))
+            {
+                self.say_once(text);
+            }
+            match &mut window {
+                Some(window) => window.filter(event, sink),
+                None => sink.accept(event),
+            }
+        };
+        let ending = self.read(scope, &mut |event: Event<'_>| places.filter(event, &mut pass_on))?;
+        window.iter_mut().for_each(|window| window.send_totals(sink));
+        places.check()?;
+        if ending == Ending::CutOff {
+            self.say_once("the trace is cut off, or still being written; this is the run up to that point");
+        }
+        Ok(ending)
+    }
+}
