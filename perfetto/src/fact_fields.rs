@@ -84,7 +84,8 @@ impl FactDecoder {
             };
             facts.add(Fact::Argument(look_up(&self.keys, annotation.name_id)?, value));
         }
-        let arriving = event.flows_in.iter().chain(&event.flows_in_again).map(|&flow| Fact::FlowIn(flow));
+        let drawn_elsewhere = event.legacy.iter().flat_map(|legacy| &legacy.flows_in);
+        let arriving = event.flows_in.iter().chain(drawn_elsewhere).map(|&flow| Fact::FlowIn(flow));
         for fact in event.flows_out.iter().map(|&flow| Fact::FlowOut(flow)).chain(arriving) {
             facts.add(fact);
         }

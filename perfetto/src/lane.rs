@@ -85,17 +85,18 @@ impl Lane {
         let place = (if event.track == 0 { self.uuid } else { event.track }, edge.time);
         event.annotations.clear();
         event.annotations.extend(ending_flag(edge.turn));
-        [&mut event.flows_out, &mut event.flows_in, &mut event.flows_in_again].into_iter().for_each(Vec::clear);
+        [&mut event.flows_out, &mut event.flows_in].into_iter().for_each(Vec::clear);
+        event.legacy = None;
         for detail in details {
             match detail.fact {
                 Fact::Argument(key, value) => event.annotations.push(self.arguments.encode(key, value, interned)),
                 Fact::Resumed => event.annotations.push(resumed_flag()),
                 Fact::FlowOut(flow) => {
-                    fan_out.start(flow, place);
+                    fan_out.start(flow, place, packets);
                     event.flows_out.push(flow);
                 }
                 Fact::FlowIn(flow) if is_begin && fan_out.end_again(flow, place, packets) => {
-                    event.flows_in_again.push(flow)
+                    event.legacy.get_or_insert_default().flows_in.push(flow)
                 }
                 Fact::FlowIn(flow) => event.flows_in.push(flow),
             }

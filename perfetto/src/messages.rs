@@ -120,9 +120,6 @@ pub struct TrackEvent {
     pub flows_in: Vec<u64>,
     #[prost(message, optional, tag = "6")]
     pub legacy: Option<LegacyEvent>,
-    /// Our own: flows that have ended elsewhere already. Perfetto gets these arrows as [`LegacyEvent`]s.
-    #[prost(fixed64, repeated, packed = "false", tag = "7878")]
-    pub flows_in_again: Vec<u64>,
 }
 
 pub const FLOW_START: u32 = b's' as u32;
@@ -133,8 +130,12 @@ pub const FLOW_END: u32 = b'f' as u32;
 pub struct LegacyEvent {
     #[prost(uint32, tag = "2")]
     pub phase: u32,
-    #[prost(uint64, tag = "11")]
-    pub global_id: u64,
+    #[prost(uint64, tag = "6")]
+    pub unscoped_id: u64,
+    /// Our own, on a slice's edge: flows that end there, but that Perfetto gets through other events. It is in here
+    /// because Perfetto reports an unknown field of the event itself as an error.
+    #[prost(fixed64, repeated, packed = "false", tag = "7878")]
+    pub flows_in: Vec<u64>,
 }
 
 #[derive(Clone, PartialEq, Message)]
