@@ -1,6 +1,6 @@
 //! Hands each message to its process's decoder for that API.
 
-use crate::{Api, Locator, Timeline, regions, threads};
+use crate::{Api, LateEnd, Locator, Timeline, kokkos, openmp, regions, threads};
 use bytemuck::Pod;
 use omnitrace_events::message::{Head, Phase};
 use omnitrace_events::{Detail, Edge, Event, Nanos, Sink, Task, Track};
@@ -16,6 +16,8 @@ const DECODERS: &[(Api, Constructor)] = &[
     (Api::Note, boxed::<NoteDecoder>),
     (Api::Mpi, boxed::<crate::mpi::MpiDecoder>),
     (Api::Regions, boxed::<regions::RegionDecoder>),
+    (Api::OpenMp, boxed::<openmp::OpenMpDecoder>),
+    (Api::Kokkos, boxed::<kokkos::KokkosDecoder>),
     (Api::Threads, boxed::<threads::ThreadDecoder>),
     (Api::Collectives, boxed::<crate::collectives::CollectiveDecoder>),
 ];
@@ -50,6 +52,14 @@ pub trait Decoder: Send {
     /// Ends a round of reading. By now, whatever any thread sent before a message of the previous round has been
     /// decoded. It is called twice when the process has ended.
     fn settle(&mut self, _timeline: &mut Timeline) {}
+
+    /// Whether [`Self::end_late`] needs the other threads' messages to have been decoded.
+    fn awaits_others(&self, _tid: u32) -> bool {
+        false
+    }
+
+    /// The last chance for [`Timeline::end_late`] on a thread that is gone.
+    fn end_late(&mut self, _tid: u32, _timeline: &mut Timeline) {}
 
     /// The last chance to keep the thread's promises. If it has any, what the other threads sent before its end has
     /// been decoded.
@@ -89,11 +99,13 @@ pub struct Sender {
 pub struct Decoders {
     processes: FxHashMap<u32, Process>,
     locator: Locator,
+    /// For the caller to carry out, after [`Self::settle`] and [`Self::part_with`].
+    pub late_ends: Vec<LateEnd>,
 }
 
 impl Decoders {
     pub fn new(locator: Locator) -> Self {
-        Self { processes: FxHashMap::default(), locator }
+        Self { processes: FxHashMap::default(), locator, late_ends: Vec::new() }
     }
 
     /// The caller has to carry out the timeline's [`Timeline::steps`], and to call [`Self::send_regions`] before it
@@ -135,6 +147,19 @@ impl Decoders {
         }
     }
 
+    pub fn awaits_others(&self, task: Task) -> bool {
+        let decoders = self.processes.get(&task.pid).into_iter().flat_map(|process| &process.decoders);
+        decoders.flatten().any(|decoder| decoder.awaits_others(task.tid))
+    }
+
+    /// Comes before the thread's open calls are ended.
+    pub fn part_with(&mut self, task: Task) {
+        if let Some(Process { decoders, timeline }) = self.processes.get_mut(&task.pid) {
+            decoders.iter_mut().flatten().for_each(|decoder| decoder.end_late(task.tid, timeline));
+            self.late_ends.append(&mut timeline.late_ends);
+        }
+    }
+
     pub fn end_thread(&mut self, task: Task, time: Nanos, sink: &mut dyn Sink) {
         if let Some(process) = self.processes.get_mut(&task.pid) {
             for decoder in process.decoders.iter_mut().flatten() {
@@ -150,6 +175,7 @@ impl Decoders {
     pub fn settle(&mut self, sink: &mut dyn Sink) {
         for process in self.processes.values_mut() {
             process.settle();
+            self.late_ends.append(&mut process.timeline.late_ends);
             process.timeline.send_rest(sink);
         }
     }

@@ -6,7 +6,9 @@
 #![cfg_attr(not(feature = "std"), no_std)]
 
 pub mod collectives;
+pub mod kokkos;
 pub mod mpi;
+pub mod openmp;
 pub mod regions;
 pub mod threads;
 
@@ -27,6 +29,8 @@ pub enum Api {
     Note,
     Mpi,
     Regions,
+    OpenMp,
+    Kokkos,
     Threads,
     Collectives,
 }
@@ -35,6 +39,9 @@ pub enum Api {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Switch {
     Mpi,
+    OpenMp,
+    Kokkos,
+    KokkosDeepCopies,
     Threads,
     Joins,
     Barriers,
@@ -64,4 +71,10 @@ impl Switch {
     pub const fn bit(self) -> u64 {
         1 << self as u32
     }
+}
+
+/// Whether a list of libraries, as in `OMP_TOOL_LIBRARIES`, has any but our runtime and Omnitrace's own.
+pub fn names_another_tool(list: &[u8], separator: u8) -> bool {
+    let mut names = list.split(|&byte| byte == separator).filter_map(|path| path.rsplit(|&byte| byte == b'/').next());
+    names.any(|name| !(name.is_empty() || name.starts_with(b"libomnitrace") || name.starts_with(b"librocprof-sys")))
 }

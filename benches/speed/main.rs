@@ -1,8 +1,9 @@
 //! Our commands beside their peers and the floor, in one run. docs/performance.md has the method and the figures.
 //!
-//!     cargo bench --bench speed -- [probes] [regions] [start] [rewrite] [overhead] [sampling [python3.11] [clang] [LAMMPS]]
+//!     cargo bench --bench speed -- [probes] [regions] [start] [openmp] [rewrite] [overhead] [sampling [python3.11] [clang] [LAMMPS]]
 
 mod measure;
+mod openmp;
 mod probes;
 mod programs;
 mod regions;
@@ -15,6 +16,7 @@ fn main() {
         ("probes", probes::calls),
         ("regions", regions::regions_and_pauses),
         ("start", probes::start),
+        ("openmp", openmp::events),
         ("rewrite", programs::rewrite),
         ("overhead", programs::overhead),
         ("sampling", sampling::sampling),

@@ -1,11 +1,12 @@
 //! What the runtime's hooks need from the recorder: which are wanted, and whose code an address is in.
 
 use crate::session::variable;
-use omnitrace_apis::{Locator, Sender, Switch};
+use omnitrace_apis::{Locator, Sender, Switch, kokkos, names_another_tool};
 use omnitrace_events::LoadedAddress;
 use omnitrace_sampling::{Mapping, locate, memory_maps};
 use omnitrace_settings::{Component, Settings};
 use rustc_hash::FxHashMap;
+use std::ffi::OsString;
 use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
@@ -15,6 +16,9 @@ pub fn switches(settings: &Settings) -> u64 {
     let has = |component| settings.components.contains(&component);
     let wanted = [
         (Switch::Mpi, settings.use_mpi),
+        (Switch::OpenMp, settings.use_ompt),
+        (Switch::Kokkos, settings.use_kokkosp),
+        (Switch::KokkosDeepCopies, settings.use_kokkosp && settings.kokkosp_deep_copy),
         (Switch::Threads, settings.trace_threads),
         (Switch::Joins, settings.trace_thread_join),
         (Switch::Barriers, settings.trace_thread_barriers),
@@ -55,7 +59,18 @@ pub fn offer_as_tool(runtime: &Path, switches: u64, command: &mut Command) -> Ve
             None => _ = command.env(name, runtime),
         }
     }
+    // Only the process can tell whether another tool costs it anything, so it makes that note itself.
+    let is_taken = |list: OsString| names_another_tool(list.as_encoded_bytes(), b':');
+    if switches & Switch::OpenMp.bit() != 0 && !variable(command, "OMP_TOOL_LIBRARIES").is_some_and(is_taken) {
+        command.env("OMP_TOOL_LIBRARIES", runtime);
+    }
     notes
+}
+
+/// Tells the decoders what the settings say about their slices' names.
+pub fn set_naming(settings: &Settings) {
+    let (prefix, longest_label) = (settings.kokkosp_prefix.clone(), settings.kokkosp_name_length_max as usize);
+    kokkos::NAMING.get_or_init(|| kokkos::Naming { prefix: prefix.unwrap_or_default(), longest_label });
 }
 
 /// Each process's code as it was when the process last told of new files. It may be gone when its messages are read.

@@ -2,7 +2,7 @@
 
 use crate::control::{Control, Order};
 use crate::drain::{Clock, Doorbell, Drain, SharedMemory};
-use crate::hooks::{CodeMaps, offer_as_tool, switches};
+use crate::hooks::{CodeMaps, offer_as_tool, set_naming, switches};
 use crate::launch::{Program, Supervisor};
 use crate::output::{OVERVIEW, OutputFolder};
 use crate::plans::{Lister, Lists, PlanSource, Registry, Service};
@@ -14,6 +14,7 @@ use crate::tasks::Tasks;
 use crate::{cache, coverage, job};
 use anyhow::{Context, Result, ensure};
 use omnitrace_analysis::{bytes, count};
+use omnitrace_apis::openmp::note_on_untraceable_runtime;
 use omnitrace_events::{Event, Nanos, Sink, Task, handshake};
 use omnitrace_perfetto::TraceWriter;
 use omnitrace_sampling::perf::Rings;
@@ -61,6 +62,9 @@ pub fn record(
     session.memory.arena.header.timer_period_ns.store(timer_period_ns.unwrap_or(0), Relaxed);
     session.memory.arena.header.switches.store(switches, Relaxed);
     session.notes.extend(runtime.iter().flat_map(|runtime| offer_as_tool(runtime, switches, &mut command)));
+    set_naming(settings);
+    // A static program never tells the service of its file.
+    session.notes.extend(settings.use_ompt.then(|| note_on_untraceable_runtime(&program.path)).flatten());
     if program.gains_privileges() {
         session.notes.push("The program is setuid or has capabilities, so the kernel lets us neither probe nor sample it; trace a copy of its file.".into());
     }

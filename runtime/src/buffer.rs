@@ -29,6 +29,7 @@ pub struct ThreadState {
     parked_cursor: AtomicU64,
     stream: AtomicU32,
     tid: AtomicU32,
+    pub openmp: hooks::OpenMpThread,
     pub unwind_record: Cell<unwinding::Record>,
     pub mpi_call: crate::hooks::OuterCall,
     pub muting: Cell<hooks::Muting>,
@@ -110,7 +111,7 @@ pub fn write_now(arena: Arena<'static>, value: u64, tag: Tag) {
 }
 
 #[inline(always)]
-fn now(header: &Header) -> Ticks {
+pub fn now(header: &Header) -> Ticks {
     Ticks(if header.use_kernel_clock.load(Relaxed) == 0 { read_tsc() } else { nanoseconds(ClockId::Boottime) })
 }
 

@@ -23,15 +23,19 @@ impl Chained {
 }
 
 pub static FIND_FDE: Chained = Chained::new(c"_Unwind_Find_FDE");
+pub static START_OMPT_TOOL: Chained = Chained::new(c"ompt_start_tool");
 pub static ENTRY_HOOK: Chained = Chained::new(c"__cyg_profile_func_enter");
 pub static EXIT_HOOK: Chained = Chained::new(c"__cyg_profile_func_exit");
 
 /// Taking the address of one of those functions would give whichever definition comes first, so we know ourselves
 /// by a function that nobody else has.
+pub fn is_ours(file: &LinkMap) -> bool {
+    binding::find(file, omnitrace_events::attach::FUNCTION).is_some()
+}
+
 pub fn update(files: impl Iterator<Item = &'static LinkMap> + Clone) {
-    let is_ours = |file: &&LinkMap| binding::find(file, omnitrace_events::attach::FUNCTION).is_some();
     let later = files.skip_while(|file| !is_ours(file)).filter(|file| !is_ours(file));
-    for chained in [&FIND_FDE, &ENTRY_HOOK, &EXIT_HOOK] {
+    for chained in [&FIND_FDE, &START_OMPT_TOOL, &ENTRY_HOOK, &EXIT_HOOK] {
         chained.address.store(later.clone().find_map(|file| binding::find(file, chained.name)).unwrap_or(0), Relaxed);
     }
 }

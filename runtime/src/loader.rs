@@ -118,15 +118,23 @@ pub extern "C" fn on_change() {
     modules::release();
 }
 
-/// A variable of the environment that the process started with. `getenv` does not work this early.
-pub fn variable(name: &str) -> Option<&'static [u8]> {
+/// The words that the process started with: its arguments, or with `is_environment` its variables.
+fn first_words(is_environment: bool) -> impl Iterator<Item = &'static [u8]> {
     // SAFETY: the first stack holds `argc`, the arguments, a null, the environment and a null.
     unsafe {
-        let count = *(imports::stack_end_variable() as *const *const usize).as_ref()?;
-        let first = count.add(*count + 2).cast::<*const c_char>();
-        let entries = (0..).map(|index| *first.add(index)).take_while(|entry| !entry.is_null());
-        entries
-            .map(|entry| CStr::from_ptr(entry).to_bytes())
-            .find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+        (imports::stack_end_variable() as *const *const usize).as_ref().into_iter().flat_map(move |&count| {
+            let first = count.add(if is_environment { *count + 2 } else { 1 }).cast::<*const c_char>();
+            let entries = (0..).map(move |index| *first.add(index)).take_while(|entry| !entry.is_null());
+            entries.map(|entry| CStr::from_ptr(entry).to_bytes())
+        })
     }
+}
+
+pub fn arguments() -> impl Iterator<Item = &'static [u8]> {
+    first_words(false)
+}
+
+/// A variable of the environment that the process started with. `getenv` does not work this early.
+pub fn variable(name: &str) -> Option<&'static [u8]> {
+    first_words(true).find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
 }

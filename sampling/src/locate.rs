@@ -10,13 +10,16 @@ thread_local! {
         period_ns: None,
         blocked_period_ns: None,
         windows: Vec::new(),
-        inlines: false,
+        inlines: true,
         category: category::TEXT,
     }));
 }
 
-/// The function at an address of `mapping`, and the line in it if the file has debug information.
+/// The function at an address of `mapping`. With debug information, the innermost inlined one and the line in it.
 pub fn locate(mapping: &Mapping, address: LoadedAddress) -> Option<FrameInfo> {
     let code = FILES.with_borrow_mut(|files| mapping.is_file().then(|| files.code_at(mapping)))?;
-    Some(code.module.add_frames(code.link_address(address), &mut Vec::new()).frame.info())
+    let (address, mut frames) = (code.link_address(address), Vec::new());
+    let outermost = code.module.add_frames(address, &mut frames).frame;
+    // A function's own address means that function, whatever was inlined at its start.
+    Some(if code.module.function_start(address) == Some(address) { outermost } else { frames[0] }.info())
 }

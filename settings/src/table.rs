@@ -261,6 +261,18 @@ settings! {
     /// Trace the calls of MPI.
     use_mpi: bool = "on", ["USE_MPIP"], RECORDERS "use-mpip" "";
 
+    ["OpenMP and Kokkos"]
+    /// Trace OpenMP, on LLVM's runtime and on GCC's.
+    use_ompt: bool = "on", ["USE_OMPT"], RECORDERS "use-ompt" "";
+    /// Trace Kokkos.
+    use_kokkosp: bool = "on", ["USE_KOKKOSP"], RECORDERS "use-kokkosp" "";
+    /// Trace its deep copies.
+    kokkosp_deep_copy: bool = "on", ["KOKKOSP_DEEP_COPY"], RECORDERS "kokkosp-deep-copy" "";
+    /// A word to put in front of its slices' names.
+    kokkosp_prefix: Option<String>, ["KOKKOSP_PREFIX"], RECORDERS "kokkosp-prefix" "";
+    /// Cut its labels to this many characters; 0 leaves them whole.
+    kokkosp_name_length_max: u32 = "0", ["KOKKOSP_NAME_LENGTH_MAX"], RECORDERS "kokkosp-name-length-max" "";
+
     ["Threads"]
     /// Trace the creation of threads, and their lives.
     trace_threads: bool = "on", ["TRACE_THREADS"], RECORDERS "trace-threads" "";

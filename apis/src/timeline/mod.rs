@@ -8,7 +8,7 @@ mod texts;
 
 pub use promises::{Promise, Promises};
 
-use crate::Sender;
+use crate::{Api, Sender};
 use lanes::Lanes;
 use omnitrace_events::{Detail, Event, Facts, FrameInfo, LoadedAddress, Name, Nanos, Reading, Sink, Task};
 use region_stacks::RegionStacks;
@@ -28,6 +28,14 @@ pub enum Step {
     Mute(bool),
 }
 
+/// The end of a call that some other thread's message has told of.
+pub struct LateEnd {
+    pub task: Task,
+    pub api: Api,
+    pub name: Name,
+    pub time: Nanos,
+}
+
 pub struct Timeline {
     sender: Sender,
     time: Nanos,
@@ -36,6 +44,7 @@ pub struct Timeline {
     /// With indices into `steps`.
     pub step_details: Vec<Detail>,
     pub promises: Promises,
+    pub(crate) late_ends: Vec<LateEnd>,
     pub(crate) regions: RegionStacks,
     pub(crate) lanes: Lanes,
     readings: Vec<Reading>,
@@ -48,7 +57,8 @@ pub struct Timeline {
 
 impl Timeline {
     pub(crate) fn new(sender: Sender, locator: Locator) -> Self {
-        let (time, steps, step_details, promises, regions, lanes, readings, notes, texts) = Default::default();
+        let (time, steps, step_details, late_ends, promises, regions, lanes, readings, notes, texts) =
+            Default::default();
         let first_flow = RandomState::new().hash_one(sender.task);
         Self {
             sender,
@@ -56,6 +66,7 @@ impl Timeline {
             steps,
             step_details,
             promises,
+            late_ends,
             regions,
             lanes,
             readings,
@@ -103,6 +114,11 @@ impl Timeline {
     /// Says whether the functions that the thread enters from now on are ignored.
     pub fn mute(&mut self, is_muted: bool) {
         self.steps.push(Step::Mute(is_muted));
+    }
+
+    /// Ends a call of a thread that has sent nothing since `time`. Only for a decoder's `settle` and `end_late`.
+    pub fn end_late(&mut self, tid: u32, api: Api, name: Name, time: Nanos) {
+        self.late_ends.push(LateEnd { task: Task { tid, ..self.sender.task }, api, name, time });
     }
 
     /// Begins a region, which may outlive the function that it began in.
@@ -181,6 +197,8 @@ impl Timeline {
 
 #[derive(Clone, Copy)]
 pub enum FlowKind {
+    OpenMpTeam,
+    OpenMpTask,
     ThreadStart,
     ThreadEnd,
     MpiJob,

@@ -24,7 +24,7 @@ use crate::coverage::Block;
 use crate::hooks::CodeMaps;
 use crate::plans::Registry;
 use call_stack::{Context, Edges};
-use omnitrace_apis::Decoders;
+use omnitrace_apis::{Decoders, LateEnd};
 use omnitrace_events::{Event, Nanos, Sink, Task, timer};
 use omnitrace_sampling::ObserverHandle;
 use pause::Pause;
@@ -116,7 +116,18 @@ impl Drain {
         }
         self.pool.refill(self.streams.len());
         self.context.decoders.settle(sink);
+        self.end_late_calls(sink);
         chunks >= pool::CHUNKS_PER_WAKE
+    }
+
+    fn end_late_calls(&mut self, sink: &mut impl Sink) {
+        for LateEnd { task, api, name, time } in std::mem::take(&mut self.context.decoders.late_ends) {
+            if let Some(stream) = self.streams.get_mut(&task) {
+                stream.stack.time = stream.stack.time.max(time);
+                stream.stack.end_call(api as u8, Some(name), &mut self.context.edges);
+                stream.send(&mut self.context, sink);
+            }
+        }
     }
 
     fn read_stream(&mut self, task: Task, sink: &mut impl Sink) -> usize {
@@ -205,10 +216,12 @@ impl Drain {
     /// for a live one this must be the end of the recording.
     pub fn finish(&mut self, task: Task, time: Nanos, sink: &mut impl Sink) {
         self.read_stream(task, sink);
-        if self.context.decoders.has_promises(task) {
+        if self.context.decoders.has_promises(task) || self.context.decoders.awaits_others(task) {
             let siblings: Vec<_> = self.streams.keys().copied().filter(|other| other.pid == task.pid).collect();
             siblings.into_iter().for_each(|sibling| _ = self.read_stream(sibling, sink));
         }
+        self.context.decoders.part_with(task);
+        self.end_late_calls(sink);
         if let Some(mut stream) = self.streams.remove(&task) {
             stream.finish(time, &mut self.pool, &mut self.context);
             stream.send(&mut self.context, sink);

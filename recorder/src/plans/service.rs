@@ -7,6 +7,8 @@ use crate::drain::SharedMemory;
 use crate::hooks::CodeMaps;
 use anyhow::{Result, ensure};
 use bytemuck::Pod;
+use omnitrace_apis::Switch;
+use omnitrace_apis::openmp::note_on_untraceable_runtime;
 use omnitrace_elf::{Image, MappedFile};
 use omnitrace_events::handshake::{ArenaOffer, Hello, Module, Outcome, PlanOffer};
 use omnitrace_events::{LoadedAddress, Nanos};
@@ -20,6 +22,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -203,6 +206,9 @@ impl Server {
     }
 
     fn load(&self, pid: u32, path: &Path, is_program: bool) -> Result<Option<Arc<LoadedPlan>>> {
+        if self.memory.arena.header.switches.load(Relaxed) & Switch::OpenMp.bit() != 0 {
+            note_on_untraceable_runtime(path).into_iter().for_each(|text| self.note(text));
+        }
         let Some(source) = &self.source else { return Ok(None) };
         // A program can be read even after it has been rebuilt.
         let readable = if is_program && !path.exists() { format!("/proc/{pid}/exe").into() } else { path.to_owned() };

@@ -80,6 +80,12 @@ impl Call {
         self.frame.wrapping_byte_add(core::mem::offset_of!(Frame, return_address)).cast()
     }
 
+    #[inline(always)]
+    pub fn return_address(&self) -> usize {
+        // SAFETY: the frame lasts as long as the call.
+        unsafe { (*self.frame).return_address }
+    }
+
     /// Calls the real function with the first `N` arguments.
     ///
     /// # Safety
@@ -165,6 +171,13 @@ pub fn interpose<'a>(library: &LinkMap, functions: impl IntoIterator<Item = (&'a
         }
     })?;
     is_complete.then_some(())
+}
+
+/// Makes the loader pass over the library's definitions of `names` from now on.
+pub fn hide(library: &LinkMap, names: &[&CStr]) -> Option<()> {
+    let symbols = names.iter().flat_map(|name| definitions(library, name));
+    // SAFETY: the symbols are writable now, and a lookup is right with either value.
+    with_writable_symbols(library, || symbols.for_each(|symbol| unsafe { (*symbol).value = 0 }))
 }
 
 /// Follows every [`interpose`] of one change to the loader's lists. Only `new_files` can refer to a new library.

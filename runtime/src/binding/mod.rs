@@ -9,7 +9,8 @@ mod protection;
 mod starting;
 mod symbols;
 
-pub use interposing::{Around, Call, interpose, redirect_bound_references};
+pub use interposing::{Around, Call, hide, interpose, redirect_bound_references};
+pub use protection::Segment;
 pub use starting::when_relocated;
 pub use symbols::{Import, find, refers_to};
 

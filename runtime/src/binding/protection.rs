@@ -6,14 +6,14 @@ use omnitrace_events::plan::PAGE;
 use rustix::mm::{self, MprotectFlags};
 
 #[repr(C)]
-struct Segment {
-    kind: u32,
+pub struct Segment {
+    pub kind: u32,
     flags: u32,
     offset: usize,
-    address: usize,
+    pub address: usize,
     physical_address: usize,
     file_bytes: usize,
-    bytes: usize,
+    pub bytes: usize,
     alignment: usize,
 }
 

@@ -4,9 +4,12 @@ mod collectives;
 mod forwarding;
 mod itt;
 mod kept;
+mod kokkos;
+mod kokkos_search;
 mod markers;
 mod mpi;
 mod news;
+mod openmp;
 mod pausing;
 mod regions;
 mod roctx;
@@ -15,6 +18,7 @@ mod threads;
 mod user;
 
 pub use mpi::OuterCall;
+pub use openmp::OpenMpThread;
 pub use sending::{begin, end, note, send};
 pub use threads::begin_thread;
 pub use user::{Muting, is_muted};
@@ -41,6 +45,10 @@ const LIBRARIES: &[Library] = &[
     Library { title: "pthread", marker: c"__pthread_get_minstack", bind: threads::bind },
     Library { title: "signal mask", marker: c"__pthread_get_minstack", bind: timers::keep_signal_unblocked },
     Library { title: "signal mask", marker: c"gnu_get_libc_version", bind: timers::keep_signal_unblocked },
+    Library { title: "OpenMP", marker: c"GOMP_barrier", bind: openmp::bind_gomp },
+    Library { title: "OpenMP", marker: c"__kmpc_fork_call", bind: openmp::bind_ompt },
+    Library { title: "OpenMP", marker: c"__tgt_register_lib", bind: openmp::bind_offloading },
+    Library { title: "Kokkos", marker: c"gnu_get_libc_version", bind: kokkos_search::bind },
     Library { title: "user API", marker: user::CONFIGURE[0], bind: user::bind },
     Library { title: "user API", marker: user::CONFIGURE[1], bind: user::bind },
     Library { title: "LIKWID", marker: c"likwid_markerStartRegion", bind: markers::bind },

@@ -3,7 +3,9 @@
 use crate::{buffer, process};
 use core::fmt::{self, Write};
 use omnitrace_apis::Api;
+use omnitrace_events::Ticks;
 use omnitrace_events::message::{Head, LONGEST_PAYLOAD, PIECE_BYTES, Phase, Piece};
+use omnitrace_events::record::Record;
 
 /// Only the low 48 bits of `value` arrive.
 #[inline(always)]
@@ -32,6 +34,21 @@ pub fn begin(api: Api, operation: u16, value: u64, payload: &[u8]) {
 #[inline(always)]
 pub fn end(api: Api, operation: u16, value: u64, payload: &[u8]) {
     send(api, Phase::End, operation, value, payload);
+}
+
+/// The time on the records' clock, for [`send_at`].
+#[inline(always)]
+pub fn now() -> Ticks {
+    process::recording().map_or(Ticks(0), |arena| buffer::now(arena.header))
+}
+
+/// A message about the past. It is taken to be no earlier than the thread's latest record.
+#[inline(always)]
+pub fn send_at(ticks: Ticks, api: Api, phase: Phase, operation: u16, value: u64) {
+    let Some(arena) = process::recording() else { return };
+    buffer::measure(arena);
+    let tag = Head { api: api as u8, phase, operation, has_payload: false }.tag();
+    buffer::write(arena, Record { ticks, stack: value, tag });
 }
 
 /// A sentence for the summary.

@@ -1,6 +1,6 @@
 //! POSIX threads. Their creation is also where they get their timers, if they are to sample themselves.
 
-use super::{begin, end, is_on};
+use super::{begin, end, is_on, openmp};
 use crate::binding::{Around, Call, Import, interpose};
 use crate::loader::LinkMap;
 use crate::x86_64::sampling::start_thread;
@@ -56,6 +56,10 @@ pub fn bind(library: &'static LinkMap) -> Option<()> {
 }
 
 fn wait_in(call: &Call) -> usize {
+    if openmp::is_runtimes_own_call(call.return_address()) {
+        // SAFETY: as below.
+        return unsafe { call.forward(4) };
+    }
     begin(Api::Threads, call.row, call.arguments()[0] as u64, &[]);
     // SAFETY: none of them has more than four arguments.
     let result = unsafe { call.forward(4) };
@@ -106,6 +110,7 @@ fn create(call: &Call) -> usize {
 
 fn make_key() {
     extern "C" fn end_thread(serial: u64) {
+        openmp::leave_region();
         end(Api::Threads, LIFE, serial, &[]);
     }
     let mut key = 0;

@@ -25,7 +25,7 @@ pub fn simulated_gpu() -> &'static str {
     &LAUNCHER
 }
 
-fn installed(folder: &str) -> PathBuf {
+pub fn installed(folder: &str) -> PathBuf {
     let home = || Path::new(&std::env::var_os("HOME").unwrap()).join(".cache");
     std::env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("omnitrace-test-tools").join(folder)
 }

@@ -1,0 +1,110 @@
+//! OpenMP: `ompt` hears from LLVM's runtime, and `gomp` stands in front of GCC's. This is what they share.
+
+mod gomp;
+mod gomp_regions;
+mod gomp_tasks;
+mod ompt;
+mod ompt_start;
+
+pub use gomp::bind as bind_gomp;
+pub use ompt_start::{bind as bind_ompt, bind_offloading, is_runtimes_own_call};
+
+use super::sending::{now, send_at};
+use crate::x86_64::probe::thread_state;
+use core::cell::Cell;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+use omnitrace_apis::Api;
+use omnitrace_apis::openmp::Construct;
+use omnitrace_events::Ticks;
+use omnitrace_events::message::Phase;
+use omnitrace_events::record::Record;
+
+pub struct OpenMpThread {
+    /// The latest region that the thread joined as a worker, or zero.
+    region: Cell<u64>,
+    last_task: Cell<u64>,
+    /// See `gomp_regions::Started`.
+    started: Cell<u16>,
+    untraced_starts: Cell<u16>,
+    is_testing_lock: Cell<bool>,
+}
+
+fn this_thread() -> &'static OpenMpThread {
+    &thread_state().openmp
+}
+
+#[inline(always)]
+fn begin(construct: Construct, value: u64) {
+    super::begin(Api::OpenMp, construct as u16, value, &[]);
+}
+
+#[inline(always)]
+fn begin_at(site: usize, construct: Construct, value: u64) {
+    super::begin(Api::OpenMp, construct as u16, value, &site.to_ne_bytes());
+}
+
+#[inline(always)]
+fn end(construct: Construct, value: u64) {
+    super::end(Api::OpenMp, construct as u16, value, &[]);
+}
+
+/// An address in the call itself. The next instruction may belong to another line.
+fn site_of(return_address: usize) -> usize {
+    return_address.saturating_sub(1)
+}
+
+/// Threads take their tasks' numbers in blocks, so that they do not fight over the counter.
+#[inline]
+fn new_task() -> u64 {
+    const BLOCK: u64 = 1 << 12;
+    static NEXT_BLOCK: AtomicU64 = AtomicU64::new(0);
+    let last = &this_thread().last_task;
+    if last.get().is_multiple_of(BLOCK) {
+        last.set(NEXT_BLOCK.fetch_add(BLOCK, Relaxed));
+    }
+    last.update(|last| last + 1);
+    last.get()
+}
+
+fn begin_region(site: usize, construct: Construct) -> u64 {
+    static LAST_REGION: AtomicU64 = AtomicU64::new(0);
+    let region = LAST_REGION.fetch_add(1, Relaxed) + 1;
+    begin_at(site, construct, region);
+    region
+}
+
+/// When the latest regions ended. A worker goes from a region's last barrier to sleep without a word, so it looks here
+/// when it wakes. Above the time, an entry has enough of the region's number to tell that it was not overwritten.
+/// That takes megabytes of records, in which time the recorder has ended the share by itself.
+static ENDS: [AtomicU64; 1 << 16] = [const { AtomicU64::new(0) }; _];
+const TICK_MASK: u64 = (1 << Record::TICK_BITS) - 1;
+
+fn end_entry(region: u64) -> (&'static AtomicU64, u64) {
+    let count = ENDS.len() as u64;
+    (&ENDS[(region % count) as usize], (region / count + 1) << Record::TICK_BITS)
+}
+
+fn end_region(construct: Construct, region: u64) {
+    let (ticks, (entry, mark)) = (now(), end_entry(region));
+    entry.store(mark | ticks.0 & TICK_MASK, Relaxed);
+    send_at(ticks, Api::OpenMp, Phase::End, construct as u16, region);
+}
+
+/// Ends a worker's latest share, at the time that its region ended.
+pub fn leave_region() {
+    let region = this_thread().region.take();
+    if region != 0 {
+        let (entry, mark) = end_entry(region);
+        let end = Some(entry.load(Relaxed)).filter(|end| end & !TICK_MASK == mark);
+        send_at(end.map_or_else(now, Ticks), Api::OpenMp, Phase::End, Construct::Share as u16, region);
+    }
+}
+
+fn begin_share(site: usize, region: u64, is_worker: bool) {
+    if is_worker {
+        leave_region();
+        this_thread().region.set(region);
+    }
+    begin_at(site, Construct::Share, region);
+}
