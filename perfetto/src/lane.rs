@@ -3,11 +3,11 @@
 use crate::LEVELS_PER_TRACK;
 use crate::deflate::Template;
 use crate::fact_fields::{ArgumentEncoder, ending_flag, resumed_flag};
-use crate::fan_out::FanOut;
+use crate::fan_out::{FanOut, Place};
 use crate::messages::*;
 use crate::packets::Packets;
 use crate::slice_packets::{EDGES_PER_STEP, Sequence};
-use omnitrace_events::{Detail, Edge, Fact, Name, Turn, runs};
+use omnitrace_events::{Detail, Edge, Fact, Name, Nanos, Turn, runs};
 use rustc_hash::FxHashMap;
 
 /// What all lanes share.
@@ -17,6 +17,15 @@ pub struct Workspace {
     event: TrackEvent,
     interned: InternedData,
     packet: Vec<u8>,
+}
+
+/// Perfetto points an arrow at whichever of its slices began later, which would turn round that to a call that was
+/// already waiting. So the arrows to a slice's end go to an instant just inside it.
+fn mark_arrival(end: &mut TrackEvent, (track, time): Place, packets: &mut Packets) {
+    let (name, category, flows_in) = ("arrival".into(), "flow".into(), std::mem::take(&mut end.flows_in));
+    end.legacy.get_or_insert_default().flows_in.extend(&flows_in);
+    let instant = TrackEvent { kind: INSTANT, track, name, category, flows_in, ..Default::default() };
+    packets.add_event(Nanos(time.0.saturating_sub(1)), instant);
 }
 
 pub struct Lane {
@@ -100,6 +109,9 @@ impl Lane {
                 }
                 Fact::FlowIn(flow) => event.flows_in.push(flow),
             }
+        }
+        if !is_begin && !event.flows_in.is_empty() {
+            mark_arrival(event, place, packets);
         }
         if [&interned.event_names, &interned.annotation_names, &interned.annotation_texts]
             .iter()

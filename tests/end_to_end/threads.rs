@@ -17,7 +17,8 @@ fn creation_and_joins_have_arrows_however_the_program_is_bound_and_run() {
         let [counts, arrows, joined_in_order] = trace.sql([
             COUNTS,
             "select a.name, b.name, count(distinct a.id), count(distinct b.id), count(*) from flow \
-             join slice a on a.id = slice_out join slice b on b.id = slice_in group by 1, 2 order by 1",
+             join slice a on a.id = slice_out join slice target on target.id = slice_in \
+             join slice b on b.id = iif(target.name = 'arrival', target.parent_id, target.id) group by 1, 2 order by 1",
             "select count(*) from (select row_number() over (order by creation.ts) as created, \
              row_number() over (order by joining.ts) as joined from flow first join flow second on \
              first.slice_in = second.slice_out join slice creation on creation.id = first.slice_out \
