@@ -4,6 +4,7 @@
 
 mod measure;
 mod openmp;
+mod mpi;
 mod probes;
 mod programs;
 mod regions;
@@ -20,6 +21,7 @@ fn main() {
         ("rewrite", programs::rewrite),
         ("overhead", programs::overhead),
         ("sampling", sampling::sampling),
+        ("mpi", mpi::calls),
     ];
     for (_, part) in parts.iter().filter(|(name, _)| measure::is_chosen(name, &parts.map(|(name, _)| name))) {
         part(&measure::Bench::new());

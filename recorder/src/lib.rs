@@ -12,6 +12,7 @@ mod drain;
 mod hooks;
 mod job;
 mod launch;
+mod linked_mpi;
 mod output;
 mod plans;
 mod pump;

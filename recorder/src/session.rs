@@ -65,6 +65,7 @@ pub fn record(
     set_naming(settings);
     // A static program never tells the service of its file.
     session.notes.extend(settings.use_ompt.then(|| note_on_untraceable_runtime(&program.path)).flatten());
+    session.notes.extend(crate::linked_mpi::note(&program.path, switches));
     if program.gains_privileges() {
         session.notes.push("The program is setuid or has capabilities, so the kernel lets us neither probe nor sample it; trace a copy of its file.".into());
     }

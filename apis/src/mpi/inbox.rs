@@ -127,3 +127,38 @@ impl<T> Inbox<T> {
         std::mem::replace(count, *count + 1)
     }
 }
+
+/// Messages are matched as the standard says, and the receives then complete in a random order.
+#[test]
+fn each_receive_gets_its_message_s_ordinal_in_any_order_of_completion() {
+    let mut random = fastrand::Rng::with_seed(6);
+    for _ in 0..2000 {
+        let mut inbox = Inbox::default();
+        let (mut counts, mut open, mut expected) = (FxHashMap::<Envelope, u64>::default(), Vec::new(), Vec::new());
+        let mut to_post = random.usize(1..30);
+        while to_post + open.len() > 0 {
+            if to_post > 0 && (open.is_empty() || random.u8(..3) > 0) {
+                to_post -= 1;
+                let message = Envelope { rank: random.i32(0..2), tag: random.i32(0..2) };
+                let mut blur = |exact| if random.u8(..4) == 0 { ANY } else { exact };
+                let serial = inbox.post(Envelope { rank: blur(message.rank), tag: blur(message.tag) });
+                let is_cancelled = random.u8(..8) == 0;
+                if is_cancelled {
+                    inbox.doubt(serial);
+                } else {
+                    let count = counts.entry(message).or_default();
+                    expected.push((serial, message, Some(std::mem::replace(count, *count + 1))));
+                }
+                open.push((serial, (!is_cancelled).then_some(message)));
+            } else {
+                match open.swap_remove(random.usize(..open.len())) {
+                    (serial, Some(message)) => inbox.complete(serial, message, serial),
+                    (serial, None) => inbox.withdraw(serial),
+                }
+            }
+        }
+        inbox.matched.sort_by_key(|matched| matched.0);
+        assert_eq!(inbox.matched, expected);
+        assert!(inbox.posted.is_empty() && inbox.ordinals.is_empty());
+    }
+}

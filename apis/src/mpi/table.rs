@@ -215,3 +215,39 @@ pub static FUNCTIONS: &[Function] = functions! {
         File_write_all_end "f__", File_write_at_all_end "f__", File_write_ordered_end "f__",
         File_seek "f__", File_delete "__";
 };
+
+/// A wrong letter would have a hook follow something that is no pointer.
+#[test]
+fn the_letters_agree_with_the_prototypes_in_mpich_s_header() {
+    let header =
+        std::process::Command::new("mpicc.mpich").args(["-E", "-P", "-include", "mpi.h", "-xc", "/dev/null"]).output();
+    let header = String::from_utf8(header.expect("run scripts/install-test-tools").stdout).unwrap();
+    for (function, count) in FUNCTIONS.iter().flat_map(|function| [(function, "int"), (function, "MPI_Count")]) {
+        let start = format!("int MPI_{}{}(", function.name, if count == "int" { "" } else { "_c" });
+        let Some((_, rest)) = header.split_once(&start) else {
+            assert_ne!(count, "int", "{start}");
+            continue;
+        };
+        let parameters: Vec<_> = rest.split(')').next().unwrap().split(',').filter(|&text| text != "void").collect();
+        assert_eq!(parameters.len(), function.letters.len(), "{start}");
+        for (parameter, letter) in parameters.iter().zip(function.letters.chars()) {
+            let (base, is_pointer) = match letter {
+                'c' | 'C' | 'o' => ("MPI_Comm", letter != 'c'),
+                'w' | 'W' | 'x' => ("MPI_Win", letter != 'w'),
+                'f' | 'H' | 'y' => ("MPI_File", letter != 'f'),
+                'm' | 'M' => ("MPI_Message", true),
+                'q' | 'R' | 'P' => ("MPI_Request", true),
+                'n' | 'N' | 'v' | 'V' => (count, "vV".contains(letter)),
+                't' | 'T' | 'u' | 'U' => ("MPI_Datatype", "uU".contains(letter)),
+                'd' | 'g' | 's' | 'G' | 'k' | 'F' | 'i' | 'K' => ("int", "FiK".contains(letter)),
+                'S' | 'A' => ("MPI_Status", true),
+                'b' => ("void", true),
+                'p' => ("MPI_Op", false),
+                _ => continue,
+            };
+            let found = parameter.split([' ', '*', '\n']).find(|word| !["", "const"].contains(word));
+            assert_eq!((found, parameter.contains(['*', '['])), (Some(base), is_pointer), "{start}{parameter}");
+        }
+        assert!(function.signature.status.is_none_or(|place| place + 1 == function.signature.arguments), "{start}");
+    }
+}

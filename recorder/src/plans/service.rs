@@ -199,6 +199,10 @@ impl Server {
         let key = (path.to_owned(), path.metadata().as_ref().map(identity).unwrap_or_default(), is_program);
         let known = Arc::clone(self.files.lock().unwrap().entry(key).or_default());
         let load = || {
+            let switches = self.memory.arena.header.switches.load(std::sync::atomic::Ordering::Relaxed);
+            if is_program && let Some(text) = crate::linked_mpi::note(path, switches) {
+                self.note(text);
+            }
             self.load(pid, path, is_program)
                 .inspect_err(|error| self.note(format!("{} has no probes: {error:#}.", path.display())))
         };

@@ -26,9 +26,11 @@ pub trait Abi: 'static {
     const TRUNCATED: i32;
     const ERROR_IN_STATUS: i32;
     const PENDING: i32;
-    /// The Fortran handles of `MPI_COMM_WORLD`, `MPI_COMM_SELF` and `MPI_COMM_NULL`, and of `MPI_NO_OP`.
+    /// The Fortran handles of `MPI_COMM_WORLD`, `MPI_COMM_SELF` and `MPI_COMM_NULL`, of `MPI_NO_OP` and of
+    /// `MPI_REQUEST_NULL`.
     const COMMUNICATORS: [i32; 3];
     const NO_OPERATION: i32;
+    const NO_REQUEST: i32;
     /// `MPI_CART` and `MPI_GRAPH`.
     const TOPOLOGIES: [i32; 2];
 
@@ -62,6 +64,7 @@ impl Abi for OpenMpi {
     const PENDING: i32 = 19;
     const COMMUNICATORS: [i32; 3] = [0, 1, 2];
     const NO_OPERATION: i32 = 14;
+    const NO_REQUEST: i32 = 0;
     const TOPOLOGIES: [i32; 2] = [1, 2];
 
     #[inline(always)]
@@ -101,6 +104,7 @@ impl Abi for Mpich {
     const PENDING: i32 = 18;
     const COMMUNICATORS: [i32; 3] = [0x4400_0000, 0x4400_0001, 0x0400_0000];
     const NO_OPERATION: i32 = 0x5800_000e;
+    const NO_REQUEST: i32 = 0x2c00_0000;
     const TOPOLOGIES: [i32; 2] = [2, 1];
 
     #[inline(always)]

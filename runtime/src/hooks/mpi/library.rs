@@ -17,13 +17,16 @@ macro_rules! library {
             pub file: AtomicUsize,
             /// `MPI_COMM_WORLD`, once that is valid.
             world: AtomicUsize,
+            /// `MPI_REQUEST_NULL`, likewise.
+            pub no_request: AtomicUsize,
             $(pub $field: $import,)*
         }
 
         impl Library {
             pub const fn new() -> Self {
+                let [file, world, no_request] = [const { AtomicUsize::new(0) }; 3];
                 // SAFETY: those are their signatures in the standard.
-                unsafe { Self { file: AtomicUsize::new(0), world: AtomicUsize::new(0), $($field: Import::new($name),)* } }
+                unsafe { Self { file, world, no_request, $($field: Import::new($name),)* } }
             }
 
             pub fn bind(&self, file: &LinkMap) {
@@ -49,6 +52,7 @@ library! {
     translate: Import<unsafe extern "C" fn(usize, i32, *const i32, usize, *mut i32) -> i32> = c"PMPI_Group_translate_ranks",
     free_group: Import<unsafe extern "C" fn(&mut usize) -> i32> = c"PMPI_Group_free",
     communicator_from_fortran: Import<unsafe extern "C" fn(i32) -> usize> = c"PMPI_Comm_f2c",
+    request_from_fortran: Import<unsafe extern "C" fn(i32) -> usize> = c"PMPI_Request_f2c",
     operation_from_fortran: Import<unsafe extern "C" fn(i32) -> usize> = c"PMPI_Op_f2c",
 }
 
@@ -80,6 +84,7 @@ pub unsafe fn world<A: Abi>() -> World {
         let [world, own, _] =
             A::COMMUNICATORS.map(|handle| predefined::<A>(&library.communicator_from_fortran, handle));
         library.world.store(world, Relaxed);
+        library.no_request.store(predefined::<A>(&library.request_from_fortran, A::NO_REQUEST), Relaxed);
         let (rank, size) = (ask(&library.rank, world), ask(&library.size, world));
         World { handle: world as u64, self_handle: own as u64, rank, size }
     }

@@ -5,6 +5,7 @@ use super::arguments::Arguments;
 use super::lists::{List, Scratch};
 use crate::hooks::{begin, end, note};
 use core::mem::MaybeUninit;
+use core::sync::atomic::Ordering::Relaxed;
 use omnitrace_apis::Api;
 use omnitrace_apis::mpi::{Class, Outcome};
 
@@ -50,7 +51,7 @@ pub fn complete<A: Abi>(arguments: &Arguments<'_, A>) -> usize {
 
     begin(Api::Mpi, arguments.row(), 0, &[]);
     let result = arguments.forward(statuses);
-    let (outcome, mut arrivals) = (arguments.outcome(result), List::new());
+    let (mut outcome, mut arrivals) = (arguments.outcome(result), List::new());
     if let (Outcome::Done | Outcome::Flawed, Some(statuses)) = (outcome, statuses) {
         let integer = |place: u8, index: usize| arguments.element(place, index, 4) as i32;
         let completed = match (signature.index_count, signature.indices) {
@@ -58,6 +59,7 @@ pub fn complete<A: Abi>(arguments: &Arguments<'_, A>) -> usize {
             (None, Some(_)) => 1,
             (None, None) => count,
         };
+        let no_request = A::library().no_request.load(Relaxed);
         for nth in 0..completed.min(count) {
             let index = signature.indices.map_or(nth, |place| integer(place, nth) as usize);
             let status = statuses.wrapping_byte_add(nth * A::STATUS_BYTES);
@@ -65,10 +67,14 @@ pub fn complete<A: Abi>(arguments: &Arguments<'_, A>) -> usize {
             unsafe {
                 let has_errors = outcome == Outcome::Flawed && signature.has_statuses;
                 let is_pending = has_errors && *status.cast::<i32>().add(A::ERROR_FIELD) & A::ERROR_CLASS == A::PENDING;
-                if index < count && !is_pending {
+                if index < count && !is_pending && *copies.add(index) != no_request {
                     arrivals.push(A::arrival(status, *copies.add(index) as u64));
                 }
             }
+        }
+        // Programs go on testing a request that is long complete, to drive others on.
+        if outcome == Outcome::Done && arrivals.rest().is_empty() && arguments.function.is_poll() {
+            outcome = Outcome::NotYet;
         }
     }
     end(Api::Mpi, arguments.row(), outcome as u64, arrivals.rest());

@@ -1,0 +1,25 @@
+//! Recognises a program that has MPI linked in. Its calls never pass the loader, so no hook sees them.
+
+use memchr::memmem;
+use omnitrace_apis::Switch;
+use omnitrace_elf::{Image, MappedFile};
+use std::path::Path;
+
+/// Both families name their start-up function in error messages, which stripping leaves. Those names are matched in
+/// two parts, or our own executables would have them.
+fn has_mpi(constants: &[u8]) -> bool {
+    let before = |text: &'static str| memmem::find_iter(constants, text).map(|at| &constants[..at]);
+    before("_Init_thread").any(|start| matches!(start, [.., b'M', b'P', b'I', b'I' | b'R']))
+        || before("mpi_init: ").any(|start| matches!(start, [.., b'o', b'm', b'p', b'i', b'_']))
+}
+
+pub fn note(program: &Path, switches: u64) -> Option<String> {
+    let file = MappedFile::open(program).ok().filter(|_| switches & Switch::Mpi.bit() != 0)?;
+    let image = Image::parse(&file).ok()?;
+    let is_exported = image.dynamic_symbol("PMPI_Init").is_some_and(|address| address != 0);
+    (is_exported || has_mpi(image.section(".rodata")?.bytes)).then_some(())?;
+    Some(format!(
+        "Skipped: the MPI calls of {}, which has MPI linked in statically; link it with the shared library.",
+        program.canonicalize().ok()?.display()
+    ))
+}
