@@ -10,7 +10,7 @@ const WORKS: [&str; 5] = [
     "`MPI_Bcast`",
     "`MPI_Iprobe`",
 ];
-const CALLS: u32 = 600_000;
+const CALLS: u32 = 1_200_000;
 const ALONE: &str = "OMPI_MCA_ess_singleton_isolated=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self UCX_TLS=self";
 
 pub fn calls(bench: &Bench) {
@@ -23,7 +23,7 @@ pub fn calls(bench: &Bench) {
         heading(&[mpi, "Plain call", "CPU time added", "In two rdtsc", "Whole run, added", "Trace size per call"]);
         for (work, name) in WORKS.iter().enumerate() {
             let [plain, ours] = ["", "omnitrace-run -- "].map(|tool| format!("{ALONE} {tool}./app {CALLS} {work}"));
-            let [plain, ours] = bench.compare(5, [&plain, &ours]);
+            let [plain, ours] = bench.compare(3, [&plain, &ours]);
             let added = cpu_per_call(&ours) - cpu_per_call(&plain);
             row(&[
                 name,

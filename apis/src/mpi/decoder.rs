@@ -61,9 +61,10 @@ impl Decoder for MpiDecoder {
             return (thread.preface.len() < LONGEST_PREFACE).then(|| thread.preface.extend(message.payload));
         }
         let (function, is_begin) = (Function::of(message.operation)?, message.phase == Phase::Begin);
-        let name = NAMES[usize::from(message.operation & !LARGE)][usize::from(message.operation & LARGE != 0)];
+        let name = NAMES[usize::from(message.operation % LARGE)][usize::from(message.operation & LARGE != 0)];
         let (preface, payload) = (std::mem::take(&mut thread.preface), message.payload.to_vec());
-        let mut entry = Entry { tid, time, function, is_begin, value: message.value, preface, payload, promise: None };
+        let (outcome, value) = (Outcome::of(message.operation), message.value);
+        let mut entry = Entry { tid, time, function, is_begin, outcome, value, preface, payload, promise: None };
         let previous = thread.begin.take();
         if is_begin {
             // An error handler has left that call by an exception or `longjmp`.
@@ -83,7 +84,7 @@ impl Decoder for MpiDecoder {
         }
         // Without a begin, this is a child that was forked within the call.
         let Some(begin) = previous else { return Some(()) };
-        if message.value == Outcome::NotYet as u64 {
+        if outcome == Outcome::NotYet {
             let is_repeat = thread.failed_polls > 0 && time.since(thread.shown_poll) < POLL_SPACING_NS;
             thread.shown_poll = if is_repeat { thread.shown_poll } else { time };
             thread.failed_polls += 1;

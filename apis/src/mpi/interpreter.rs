@@ -3,10 +3,10 @@
 use super::communicators::{Communicator, Communicators};
 use super::counters::Counters;
 use super::point_to_point::{Channel, Plan, Receive, Request, Requests, draw_arrivals};
-use super::{ANY, Addresses, Arrival, Birth, CALLER, Class, Ending, Envelope, Function, Kind, Lineage};
-use super::{NOBODY, Outcome, Pattern, World};
+use super::{ANY, Address, Arrival, Birth, CALLER, Class, Envelope, Function, Kind, Lineage};
+use super::{NOBODY, Outcome, Pattern, Volumes, World};
 use crate::{FlowKind, Promise, Timeline};
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
 use omnitrace_events::{Fact, Facts, Nanos, key};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -17,6 +17,7 @@ pub struct Entry {
     pub time: Nanos,
     pub function: &'static Function,
     pub is_begin: bool,
+    pub outcome: Outcome,
     pub value: u64,
     pub preface: Vec<u8>,
     pub payload: Vec<u8>,
@@ -24,7 +25,30 @@ pub struct Entry {
     pub promise: Option<Promise>,
 }
 
+struct Addresses {
+    to: Envelope,
+    from: Envelope,
+}
+
+struct Ending {
+    made: u64,
+    sent: u64,
+    received: u64,
+}
+
 impl Entry {
+    fn addresses(&self) -> Addresses {
+        let (signature, mut given) = (&self.function.signature, items::<Address>(&self.payload));
+        let nowhere = Envelope { rank: NOBODY, tag: ANY };
+        let mut take = |place: Option<u8>| place.and_then(|_| given.next()).map_or(nowhere, |given| given.envelope);
+        Addresses { to: take(signature.destination.or(signature.send_tag)), from: take(signature.source) }
+    }
+
+    fn ending(&self) -> Option<Ending> {
+        let (sent, received) = self.read::<Volumes>(0)?.sent_and_received();
+        Some(Ending { made: self.value, sent, received })
+    }
+
     fn read<T: Pod>(&self, offset: usize) -> Option<T> {
         Some(bytemuck::pod_read_unaligned(self.payload.get(offset..offset + size_of::<T>())?))
     }
@@ -117,7 +141,7 @@ impl Interpreter {
 
     fn begin(&mut self, entry: &Entry, timeline: &mut Timeline) -> Call {
         let Function { kind, signature, .. } = entry.function;
-        let addresses = entry.read(0).unwrap_or(Addresses::zeroed());
+        let addresses = entry.addresses();
         let mut call = Call { begun: entry.time, communicator: None, addresses, send: None, receive: None };
         match signature.subject {
             Some((_, Class::Message)) => {
@@ -200,10 +224,10 @@ impl Interpreter {
     /// `None` if the entry makes no sense.
     fn end(&mut self, call: Call, entry: &Entry, promise: Promise, timeline: &mut Timeline) -> Option<()> {
         let Function { kind, signature, .. } = entry.function;
-        if entry.value != Outcome::Done as u64 {
+        if entry.outcome != Outcome::Done {
             timeline.promises.facts(promise).integer(key!("failed"), 1);
         }
-        if entry.value == Outcome::Refused as u64 {
+        if entry.outcome == Outcome::Refused {
             call.undo(timeline);
             return Some(());
         }
@@ -228,7 +252,7 @@ impl Interpreter {
             Kind::Create(lineage) => {
                 let identity = if lineage == Lineage::Duplicate {
                     let parent = call.communicator?;
-                    self.communicators.duplicate(&parent, signature.made?.1, entry.read::<Ending>(0)?.made)
+                    self.communicators.duplicate(&parent, signature.made?.1, entry.value)
                 } else {
                     let Birth { handle, local_size } = entry.read(0).filter(|birth: &Birth| birth.handle != 0)?;
                     let (parent, ranks) =
@@ -239,13 +263,13 @@ impl Interpreter {
                 facts.unsigned(key!("created"), identity);
             }
             Kind::Collective(_) if signature.makes(Class::PersistentRequest) => {
-                let Ending { made, sent, received } = entry.read(0)?;
+                let Ending { made, sent, received } = entry.ending()?;
                 let plan = Some(Plan { to: None, from: None, sent, received });
                 self.requests.insert(made, Request { made: entry.time, plan, ..Request::default() });
             }
             Kind::Collective(Pattern::Barrier) => {}
             Kind::Collective(_) | Kind::Access { .. } | Kind::Io { .. } => {
-                let Ending { sent, received, .. } = entry.read(0)?;
+                let Ending { sent, received, .. } = entry.ending()?;
                 facts.unsigned(key!("bytes"), sent.max(received));
                 if !matches!(kind, Kind::Io { .. }) {
                     self.counters.add(sent, received, entry.time, timeline);
@@ -257,10 +281,10 @@ impl Interpreter {
     }
 
     fn end_transfer(&mut self, call: Call, entry: &Entry, promise: Promise, timeline: &mut Timeline) -> Option<()> {
-        let (signature, ending) = (&entry.function.signature, entry.read::<Ending>(0)?);
+        let (signature, ending) = (&entry.function.signature, entry.ending()?);
         let (sends, mut request) =
             (signature.destination.is_some(), Request { made: entry.time, ..Request::default() });
-        let sent = if call.addresses.to.rank == NOBODY { 0 } else { ending.sent };
+        let sent = ending.sent;
         if signature.makes(Class::PersistentRequest) {
             let to = signature.destination.map(|_| call.channel(call.addresses.to));
             let from = signature.source.map(|_| call.channel(call.addresses.from));
@@ -276,7 +300,7 @@ impl Interpreter {
             request.assumed_bytes = sends.then_some(ending.received);
             self.requests.insert(ending.made, request);
         } else if signature.status.is_some()
-            && let Some((channel, bytes)) = request.complete(entry.read(size_of::<Ending>())?, promise, timeline)
+            && let Some((channel, bytes)) = request.complete(entry.read(size_of::<Volumes>())?, promise, timeline)
         {
             received = bytes;
             if signature.source.is_some() {
@@ -294,7 +318,7 @@ impl Interpreter {
     }
 
     fn end_probe(&mut self, call: Call, entry: &Entry, facts: &mut Facts<'_>) -> Option<()> {
-        let (ending, arrival) = (entry.read::<Ending>(0)?, entry.read::<Arrival>(size_of::<Ending>())?);
+        let (ending, arrival) = (entry.ending()?, entry.read::<Arrival>(size_of::<Volumes>())?);
         let channel = call.channel(if call.addresses.from.rank == NOBODY { call.addresses.from } else { arrival.from });
         if entry.function.signature.makes(Class::Message) {
             self.messages.extend(channel.post().map(|receive| (ending.made, receive)));

@@ -1,8 +1,8 @@
 //! MPI: the `table` of calls, and what the hooks send about them, which is the same for every implementation.
 //!
-//! A call is a begin, whose value is the handle that it works on, and an end, whose value is an [`Outcome`]. The
-//! payloads depend on its [`Kind`]. The `decoder` begins and ends the slices, and the `interpreter` later adds their
-//! arguments and arrows.
+//! A call is a begin, whose value is the handle that it works on, and an end, whose value is the handle that it made.
+//! The payloads depend on its [`Kind`], and the frequent ones fill one slot. The `decoder` begins and ends the slices,
+//! and the `interpreter` later adds their arguments and arrows.
 
 mod signature;
 mod table;
@@ -50,6 +50,20 @@ pub enum Outcome {
     Flawed,
 }
 
+impl Outcome {
+    const SHIFT: u32 = 13;
+
+    /// The operation of a call's end.
+    #[inline(always)]
+    pub fn added_to(self, operation: u16) -> u16 {
+        operation | (self as u16) << Self::SHIFT
+    }
+
+    pub fn of(operation: u16) -> Self {
+        [Self::Done, Self::NotYet, Self::Refused, Self::Flawed][usize::from(operation >> Self::SHIFT) % 4]
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
 pub struct Envelope {
@@ -57,23 +71,30 @@ pub struct Envelope {
     pub tag: i32,
 }
 
-/// The begin's payload, if the function has a rank or a tag.
+/// The begin's payload has one for the destination, target or root, and then one for the source, if there are such.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Addresses {
-    /// The destination, target or root.
-    pub to: Envelope,
-    pub from: Envelope,
+pub struct Address {
+    pub envelope: Envelope,
+    pub padding: u32,
 }
 
-/// The end's payload, for a call that moves data or makes a handle. An [`Arrival`] follows if it has a status.
+/// The end's payload for a call that moves data: the bytes sent and received, or for a receive the room in its buffer,
+/// in 48 bits each. An [`Arrival`] follows if the call has a status.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Ending {
-    pub made: u64,
-    pub sent: u64,
-    /// For a receive, the room in its buffer.
-    pub received: u64,
+pub struct Volumes([u32; 3]);
+
+impl Volumes {
+    #[inline(always)]
+    pub fn new(sent: u64, received: u64) -> Self {
+        Self([sent as u32, u32::from((sent >> 32) as u16) | (received as u32) << 16, (received >> 16) as u32])
+    }
+
+    pub fn sent_and_received(self) -> (u64, u64) {
+        let [low, middle, high] = self.0.map(u64::from);
+        (low | (middle & 0xffff) << 32, middle >> 16 | high << 16)
+    }
 }
 
 /// A request's or a message's status. The end of a wait or a test has a list of them.

@@ -74,7 +74,7 @@ pub struct Function {
 impl Function {
     #[inline]
     pub fn of(operation: u16) -> Option<&'static Self> {
-        FUNCTIONS.get(usize::from(operation & !LARGE))
+        FUNCTIONS.get(usize::from(operation % LARGE))
     }
 
     /// Whether every member makes this call, in the same order.
@@ -90,9 +90,9 @@ impl Function {
         self.signature.flag.is_some() || self.name == "Testsome"
     }
 
-    /// Whether its end has an [`super::Ending`].
+    /// Whether its end has [`super::Volumes`].
     #[inline]
-    pub fn has_ending(&self) -> bool {
+    pub fn has_volumes(&self) -> bool {
         matches!(self.kind, Transfer | Probe | Collective(_) | Create(Duplicate) | Access { .. } | Io { .. })
     }
 }

@@ -62,6 +62,15 @@ impl Call {
         unsafe { *words.add(if index < IN_REGISTERS { index } else { index + 2 }) }
     }
 
+    /// # Safety
+    /// The function has more than `index` arguments. Those on the stack are the callee's to change.
+    #[inline(always)]
+    pub unsafe fn replace_argument(&self, index: usize, value: usize) {
+        let words = self.frame.cast::<usize>().cast_mut();
+        // SAFETY: as in `argument`.
+        unsafe { *words.add(if index < IN_REGISTERS { index } else { index + 2 }) = value };
+    }
+
     /// The first six arguments, or whatever their registers hold.
     #[inline(always)]
     pub fn arguments(&self) -> [usize; IN_REGISTERS] {

@@ -3,7 +3,7 @@
 use super::abi::{Abi, Status};
 use crate::binding::Call;
 use core::marker::PhantomData;
-use omnitrace_apis::mpi::{ANY, Addresses, Class, Envelope, Function, Kind, LARGE, NOBODY, Outcome};
+use omnitrace_apis::mpi::{ANY, Address, Class, Envelope, Function, Kind, LARGE, NOBODY, Outcome};
 
 pub struct Arguments<'a, A> {
     call: &'a Call,
@@ -59,59 +59,62 @@ impl<'a, A: Abi> Arguments<'a, A> {
     #[inline(always)]
     pub fn count(&self, place: u8, index: Option<usize>) -> u64 {
         let is_large = self.row() & LARGE != 0;
-        let word = index.map_or(self.word(place), |index| self.element(place, index, if is_large { 8 } else { 4 }));
+        let word = match index {
+            Some(index) => self.element(place, index, if is_large { 8 } else { 4 }),
+            None => self.word(place),
+        };
         if is_large { word as u64 } else { u64::from(word as u32) }
     }
 
     #[inline(always)]
     pub fn subject(&self) -> usize {
         let signature = &self.function.signature;
-        signature.subject.map_or(0, |(place, class)| match signature.is_subject_indirect {
-            true => self.element(place, 0, A::handle_bytes(class)),
-            false => self.handle(place, class),
-        })
+        match signature.subject {
+            Some((place, class)) if signature.is_subject_indirect => self.element(place, 0, A::handle_bytes(class)),
+            Some((place, class)) => self.handle(place, class),
+            None => 0,
+        }
     }
 
     #[inline(always)]
     pub fn made(&self) -> usize {
-        self.function.signature.made.map_or(0, |(place, class)| self.element(place, 0, A::handle_bytes(class)))
+        let Some((place, class)) = self.function.signature.made else { return 0 };
+        self.element(place, 0, A::handle_bytes(class))
     }
 
     #[inline(always)]
-    pub fn addresses(&self) -> Option<Addresses> {
-        let signature = &self.function.signature;
-        let envelope = |rank: Option<u8>, tag: Option<u8>| Envelope {
-            rank: rank.map_or(NOBODY, |place| A::rank(self.integer(place))),
-            tag: tag.map_or(ANY, |place| self.integer(place)),
-        };
-        signature.destination.or(signature.source).or(signature.send_tag).map(|_| Addresses {
-            to: envelope(signature.destination, signature.send_tag),
-            from: envelope(signature.source, signature.receive_tag),
-        })
+    pub fn address(&self, rank: Option<u8>, tag: Option<u8>) -> Option<Address> {
+        rank.or(tag)?;
+        let rank = if let Some(place) = rank { A::rank(self.integer(place)) } else { NOBODY };
+        let tag = if let Some(place) = tag { self.integer(place) } else { ANY };
+        Some(Address { envelope: Envelope { rank, tag }, padding: 0 })
     }
 
-    /// Where the status is to go, if the function has one: to `own` if the program does not want it.
+    /// Where the status will be, if the function has one: in `own` if the program does not want it.
     #[inline(always)]
-    pub fn status_or(&self, own: *mut Status) -> Option<*mut Status> {
-        let given = self.word(self.function.signature.status?);
-        Some(if given == A::STATUS_IGNORE { own } else { given as *mut Status })
+    pub fn ask_for_status(&self, own: *mut Status) -> Option<*mut Status> {
+        let place = self.function.signature.status?;
+        if self.word(place) == A::STATUS_IGNORE {
+            // SAFETY: the function has that argument.
+            unsafe { self.call.replace_argument(place.into(), own.expose_provenance()) };
+        }
+        Some(self.word(place) as *mut Status)
     }
 
-    /// Makes the call. A status is always its last argument.
+    /// The arguments are spelt out, as copying an array of them would stall on the stores that have just made it.
     #[inline(always)]
-    pub fn forward(&self, status: Option<*mut Status>) -> usize {
-        let count = usize::from(self.function.signature.arguments);
-        let argument = |at: usize| match status {
-            Some(status) if at + 1 == count => status.expose_provenance(),
-            _ if at < count => self.word(at as u8),
-            _ => 0,
-        };
+    pub fn forward(&self) -> usize {
+        type Word = usize;
+        type Seven = unsafe extern "C" fn(Word, Word, Word, Word, Word, Word, Word) -> Word;
+        let [a, b, c, d, e, f] = [self.word(0), self.word(1), self.word(2), self.word(3), self.word(4), self.word(5)];
         // SAFETY: they are the program's arguments, but for room for as many statuses.
         unsafe {
-            match count {
-                ..=6 => self.call.forward_with::<6>(core::array::from_fn(argument)),
-                7..=8 => self.call.forward_with::<8>(core::array::from_fn(argument)),
-                _ => self.call.forward_with::<13>(core::array::from_fn(argument)),
+            match usize::from(self.function.signature.arguments) {
+                count @ 8.. => self.call.forward(count),
+                count => {
+                    let last = if count == 7 { self.word(6) } else { 0 };
+                    core::mem::transmute::<usize, Seven>(self.call.real())(a, b, c, d, e, f, last)
+                }
             }
         }
     }

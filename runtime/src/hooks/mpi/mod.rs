@@ -21,7 +21,7 @@ use core::cell::Cell;
 use core::ffi::CStr;
 use core::sync::atomic::Ordering::Relaxed;
 use lists::List;
-use omnitrace_apis::mpi::{Arrival, Birth, Ending, FUNCTIONS, Function, Kind, LARGE, Lineage, Outcome};
+use omnitrace_apis::mpi::{Address, Birth, FUNCTIONS, Function, Kind, LARGE, Lineage, Outcome, Volumes};
 use omnitrace_apis::{Api, Switch};
 
 pub fn bind(file: &'static LinkMap) -> Option<()> {
@@ -103,7 +103,7 @@ fn around<A: Abi>(call: &Call) -> usize {
     // SAFETY: the call is one of this function, in a library with this ABI.
     let arguments = unsafe { Arguments::<A>::new(call, function) };
     if process::recording().is_none() || !outer.enter(call) {
-        return arguments.forward(None);
+        return arguments.forward();
     }
     let result = match function.kind {
         Kind::Complete => requests::complete(&arguments),
@@ -118,34 +118,36 @@ fn around<A: Abi>(call: &Call) -> usize {
 fn trace<A: Abi>(arguments: &Arguments<'_, A>) -> usize {
     let (Function { kind, signature, .. }, row) = (arguments.function, arguments.row());
     let subject = arguments.subject() as u64;
-    match arguments.addresses() {
-        Some(addresses) => begin(Api::Mpi, row, subject, bytes_of(&addresses)),
-        None => begin(Api::Mpi, row, subject, &[]),
+    let to = arguments.address(signature.destination, signature.send_tag);
+    match (to, arguments.address(signature.source, signature.receive_tag)) {
+        (Some(to), Some(from)) => begin(Api::Mpi, row, subject, bytes_of::<[Address; 2]>(&[to, from])),
+        (Some(only), None) | (None, Some(only)) => begin(Api::Mpi, row, subject, bytes_of(&only)),
+        (None, None) => begin(Api::Mpi, row, subject, &[]),
     }
     let mut own_status = Status::zeroed();
-    let status = arguments.status_or(&raw mut own_status);
-    let result = arguments.forward(status);
+    let status = arguments.ask_for_status(&raw mut own_status);
+    let result = arguments.forward();
     let outcome = arguments.outcome(result);
-    // Only now are the handles known to be valid. Asking about one that is not would be a fatal error.
-    let finish = |payload: &[u8]| end(Api::Mpi, row, outcome as u64, payload);
-    if !matches!(outcome, Outcome::Done | Outcome::Flawed) {
-        finish(&[]);
-    } else if arguments.function.has_ending() {
-        let (sent, received) = volumes::of(arguments);
-        let mut ending = Ending { made: arguments.made() as u64, sent, received };
-        // SAFETY: the library has filled it in.
-        match status.map(|status| unsafe { A::arrival(status, 0) }) {
-            Some(Arrival { bytes_and_cancelled, .. }) if matches!(kind, Kind::Io { .. }) => {
-                ending.received = received.min(bytes_and_cancelled);
-                finish(bytes_of(&ending));
+    // Only after a success are the handles known to be valid. Asking about one that is not would be a fatal error.
+    let (ending, has_acted) = (outcome.added_to(row), matches!(outcome, Outcome::Done | Outcome::Flawed));
+    if has_acted && arguments.function.has_volumes() {
+        let ((sent, mut received), made) = (volumes::of(arguments), arguments.made() as u64);
+        if let Some(status) = status {
+            // SAFETY: the library has filled it in.
+            let arrival = unsafe { A::arrival(status, 0) };
+            if !matches!(kind, Kind::Io { .. }) {
+                let [first, second]: [[u32; 3]; 2] = bytemuck::cast(arrival);
+                let payload: [[u32; 3]; 3] = [bytemuck::cast(Volumes::new(sent, received)), first, second];
+                end(Api::Mpi, ending, made, bytes_of(&payload));
+                return result;
             }
-            Some(arrival) => finish(bytes_of::<[[u64; 3]; 2]>(&[bytemuck::cast(ending), bytemuck::cast(arrival)])),
-            None => finish(bytes_of(&ending)),
+            received = received.min(arrival.bytes_and_cancelled);
         }
-    } else if signature.made.is_some() || *kind == Kind::Initialise {
+        end(Api::Mpi, ending, made, bytes_of(&Volumes::new(sent, received)));
+    } else if has_acted && (signature.made.is_some() || *kind == Kind::Initialise) {
         describe_communicator(arguments);
     } else {
-        finish(&[]);
+        end(Api::Mpi, ending, 0, &[]);
     }
     result
 }
@@ -153,7 +155,7 @@ fn trace<A: Abi>(arguments: &Arguments<'_, A>) -> usize {
 /// Ends a call that has made the world or some other communicator.
 #[cold]
 fn describe_communicator<A: Abi>(arguments: &Arguments<'_, A>) {
-    let finish = |payload: &[u8]| end(Api::Mpi, arguments.row(), Outcome::Done as u64, payload);
+    let finish = |payload: &[u8]| end(Api::Mpi, Outcome::Done.added_to(arguments.row()), 0, payload);
     if let Kind::Create(Lineage::Division | Lineage::Subgroup | Lineage::Union) = arguments.function.kind {
         let (handle, mut members) = (arguments.made(), List::new());
         // SAFETY: the call has just made it.

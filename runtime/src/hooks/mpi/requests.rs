@@ -27,8 +27,8 @@ pub fn change<A: Abi>(arguments: &Arguments<'_, A>) -> usize {
     let mut list = List::new();
     handles(arguments).for_each(|handle| list.push(handle));
     begin(Api::Mpi, arguments.row(), 0, list.rest());
-    let result = arguments.forward(None);
-    end(Api::Mpi, arguments.row(), arguments.outcome(result) as u64, &[]);
+    let result = arguments.forward();
+    end(Api::Mpi, arguments.outcome(result).added_to(arguments.row()), 0, &[]);
     result
 }
 
@@ -40,17 +40,17 @@ pub fn complete<A: Abi>(arguments: &Arguments<'_, A>) -> usize {
     let scratch = match (count > REQUESTS_ON_STACK).then(|| Scratch::take(WORDS_PER_REQUEST * count)) {
         Some(None) => {
             note(format_args!("Lost: MPI waits for many requests, as the process ran out of address space."));
-            return arguments.forward(None);
+            return arguments.forward();
         }
         scratch => scratch.flatten(),
     };
     let copies = scratch.as_ref().map_or(on_stack.as_mut_ptr().cast(), Scratch::words);
     // SAFETY: there is room for them.
     handles(arguments).enumerate().for_each(|(index, handle)| unsafe { copies.add(index).write_volatile(handle) });
-    let statuses = arguments.status_or(copies.wrapping_add(count).cast());
+    let statuses = arguments.ask_for_status(copies.wrapping_add(count).cast());
 
     begin(Api::Mpi, arguments.row(), 0, &[]);
-    let result = arguments.forward(statuses);
+    let result = arguments.forward();
     let (mut outcome, mut arrivals) = (arguments.outcome(result), List::new());
     if let (Outcome::Done | Outcome::Flawed, Some(statuses)) = (outcome, statuses) {
         let integer = |place: u8, index: usize| arguments.element(place, index, 4) as i32;
@@ -77,7 +77,7 @@ pub fn complete<A: Abi>(arguments: &Arguments<'_, A>) -> usize {
             outcome = Outcome::NotYet;
         }
     }
-    end(Api::Mpi, arguments.row(), outcome as u64, arrivals.rest());
+    end(Api::Mpi, outcome.added_to(arguments.row()), 0, arrivals.rest());
     scratch.into_iter().for_each(Scratch::give_back);
     result
 }

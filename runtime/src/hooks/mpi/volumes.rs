@@ -9,7 +9,8 @@ use omnitrace_apis::mpi::{Buffer, CALLER, Class, Function, Kind, NOBODY, Pattern
 
 #[inline(always)]
 fn block<A: Abi>(arguments: &Arguments<'_, A>, buffer: &Buffer, peer: usize) -> u64 {
-    let count = buffer.count.map_or(1, |place| arguments.count(place, buffer.has_counts.then_some(peer)));
+    let count =
+        if let Some(place) = buffer.count { arguments.count(place, buffer.has_counts.then_some(peer)) } else { 1 };
     let Some(place) = buffer.datatype.filter(|_| count != 0) else { return 0 };
     let datatype = match buffer.has_datatypes {
         true => arguments.element(place, peer, A::handle_bytes(Class::Request)),
