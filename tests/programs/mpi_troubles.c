@@ -47,7 +47,15 @@ static void fail(void) {
     assert(MPI_Send(out, 1, MPI_DATATYPE_NULL, 5, 0, WORLD) != MPI_SUCCESS);
     assert(MPI_Recv(in, -1, MPI_BYTE, 0, 0, WORLD, IGNORE) != MPI_SUCCESS);
     assert(MPI_Wait(NULL, IGNORE) != MPI_SUCCESS);
+#ifdef OPEN_MPI
+    // To itself, it only notices that a message is too long if that is there first.
+    MPI_Request request;
+    MPI_Send(out, 3, MPI_BYTE, 0, 0, WORLD);
+    MPI_Irecv(in, 2, MPI_BYTE, 0, 0, WORLD, &request);
+    MPI_Wait(&request, IGNORE);
+#else
     exchange(3, 2, 0);
+#endif
     exchange(4, sizeof in, 0);
     MPI_Errhandler handler;
     MPI_Comm_create_errhandler(escape, &handler);
