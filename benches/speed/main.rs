@@ -1,10 +1,10 @@
 //! Our commands beside their peers and the floor, in one run. docs/performance.md has the method and the figures.
 //!
-//!     cargo bench --bench speed -- [probes] [regions] [start] [openmp] [rewrite] [overhead] [sampling [python3.11] [clang] [LAMMPS]]
+//!     cargo bench --bench speed -- [probes] [regions] [start] [openmp] [mpi] [rewrite] [overhead] [sampling [python3.11] [clang] [LAMMPS]]
 
 mod measure;
-mod openmp;
 mod mpi;
+mod openmp;
 mod probes;
 mod programs;
 mod regions;

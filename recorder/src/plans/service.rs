@@ -199,7 +199,7 @@ impl Server {
         let key = (path.to_owned(), path.metadata().as_ref().map(identity).unwrap_or_default(), is_program);
         let known = Arc::clone(self.files.lock().unwrap().entry(key).or_default());
         let load = || {
-            let switches = self.memory.arena.header.switches.load(std::sync::atomic::Ordering::Relaxed);
+            let switches = self.memory.arena.header.switches.load(Relaxed);
             if is_program && let Some(text) = crate::linked_mpi::note(path, switches) {
                 self.note(text);
             }
