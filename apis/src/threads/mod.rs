@@ -22,6 +22,8 @@ pub const WAITS: &[(&CStr, Switch)] = &[
     (c"pthread_cond_wait", Switch::ConditionWaits),
     (c"pthread_cond_timedwait", Switch::ConditionWaits),
     (c"pthread_cond_clockwait", Switch::ConditionWaits),
+    (c"pthread_cond_signal", Switch::ConditionWaits),
+    (c"pthread_cond_broadcast", Switch::ConditionWaits),
     (c"pthread_mutex_lock", Switch::MutexLocks),
     (c"pthread_mutex_trylock", Switch::MutexLocks),
     (c"pthread_mutex_timedlock", Switch::MutexLocks),

@@ -50,9 +50,36 @@ pub fn bind(library: &'static LinkMap) -> Option<()> {
         CREATE_KEY.bind(library);
         SET_SPECIFIC.bind(library);
     }
-    let waits = (0..).zip(WAITS).filter(|(_, wait)| is_on(wait.1)).map(|(row, wait)| (wait.0, wait_in as Around, row));
+    let waits = (0..).zip(WAITS).filter(|(_, wait)| is_on(wait.1)).map(|(row, wait)| (wait.0, hook_for(wait.0.to_bytes()), row));
     let creation = (is_on(Switch::Threads) || timers::are_on()).then_some((c"pthread_create", create as Around, 0));
     interpose(library, waits.chain(creation))
+}
+
+fn hook_for(name: &[u8]) -> Around {
+    match name.strip_prefix(b"pthread_cond_") {
+        Some(rest) if rest.ends_with(b"wait") => wait_for_condition,
+        Some(_) => signal_condition,
+        None => wait_in,
+    }
+}
+
+/// How many threads wait for the condition, or for another with a like address.
+fn waiters(call: &Call) -> &'static AtomicU32 {
+    static WAITERS: [AtomicU32; 509] = [const { AtomicU32::new(0) }; _];
+    &WAITERS[call.arguments()[0] % WAITERS.len()]
+}
+
+fn wait_for_condition(call: &Call) -> usize {
+    waiters(call).fetch_add(1, Relaxed);
+    let result = wait_in(call);
+    waiters(call).fetch_sub(1, Relaxed);
+    result
+}
+
+/// Most signals find nobody waiting, cost next to nothing and explain nothing.
+fn signal_condition(call: &Call) -> usize {
+    // SAFETY: both have one argument.
+    if waiters(call).load(Relaxed) == 0 { unsafe { call.forward(1) } } else { wait_in(call) }
 }
 
 fn wait_in(call: &Call) -> usize {

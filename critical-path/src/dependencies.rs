@@ -1,0 +1,296 @@
+//! Collects each track's waits, and the moments on other tracks that may have ended them.
+
+use crate::roles::{Role, role};
+use omnitrace_events::{
+    Detail, Edge, Event, Fact, Name, NameTable, Nanos, Sink, Task, Track, Turn, Value, category, key, runs,
+};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::hash::BuildHasher;
+
+/// What a wait and its releases have in common.
+#[derive(Clone, Copy, Hash)]
+pub enum Subject {
+    Flow(u64),
+    /// The return of the call that began the flow.
+    FlowSent(u64),
+    /// The start of the call that received it.
+    FlowAwaited(u64),
+    Object(u32, u64),
+    /// One passage of a barrier: the hash of its [`Subject::Object`], and a count.
+    Passage(u64, u64),
+    Collective(u64, u64),
+    Tasks(u32),
+    Gpu(u32),
+    Queue(u32, Name),
+}
+
+impl Subject {
+    pub fn hash(self) -> u64 {
+        FxBuildHasher.hash_one(self)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Wait {
+    pub begin: Nanos,
+    pub end: Nanos,
+    /// The hash of a [`Subject`]. On a lane it is the flow itself, from the launch of the work that starts at `end`.
+    pub subject: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Release {
+    pub subject: u64,
+    pub time: Nanos,
+    /// An index into the tracks.
+    pub track: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Open {
+    begin: Nanos,
+    role: Role,
+    /// Of its `object`, or of its collective.
+    subject: Option<u64>,
+    flow_out: Option<u64>,
+}
+
+pub struct History {
+    pub track: Track,
+    pub label: String,
+    /// In the order of their ends.
+    pub waits: Vec<Wait>,
+    pub first: Nanos,
+    /// The last that is known to be the track's own doing, and not that of its process's exit.
+    pub last: Nanos,
+    open: Vec<Open>,
+    previous_edge: Nanos,
+}
+
+/// A wait at a barrier, by its indices into the tracks and that track's waits.
+struct Arrival {
+    wait: Wait,
+    track: u32,
+    index: usize,
+}
+
+#[derive(Default)]
+pub struct Dependencies {
+    pub(crate) tracks: Vec<History>,
+    pub(crate) releases: Vec<Release>,
+    /// Those with slices of their own work, which a launcher or a shell has not.
+    pub(crate) working_processes: Vec<u32>,
+    pub(crate) has_locks: bool,
+    indices: FxHashMap<Track, u32>,
+    arrivals: Vec<Arrival>,
+    roles: NameTable<Option<(Role, bool)>>,
+    rank: Option<u32>,
+    process_names: FxHashMap<u32, String>,
+    thread_names: FxHashMap<Task, String>,
+}
+
+fn number(details: &[Detail], wanted: Name) -> Option<u64> {
+    details.iter().find_map(|detail| match detail.fact {
+        Fact::Argument(key, Value::Unsigned(value) | Value::Pointer(value)) if key == wanted => Some(value),
+        Fact::Argument(key, Value::Integer(value)) if key == wanted => Some(value as u64),
+        _ => None,
+    })
+}
+
+impl Dependencies {
+    fn label(&self, track: Track) -> String {
+        let task = track.task();
+        let process = match self.rank {
+            Some(rank) => format!("rank {rank}"),
+            None => format!("{} {}", self.process_names.get(&task.pid).map_or("process", |name| name), task.pid),
+        };
+        match (track, self.thread_names.get(&task)) {
+            (Track::Lane { name, .. }, _) => format!("{process}, {}", name.text()),
+            (_, Some(name)) if !task.is_main_thread() => format!("{process}, {name}"),
+            _ => process,
+        }
+    }
+
+    fn index(&mut self, track: Track, time: Nanos) -> usize {
+        let index = *self.indices.entry(track).or_insert(self.tracks.len() as u32) as usize;
+        if index == self.tracks.len() {
+            let (label, waits, open) = Default::default();
+            self.tracks.push(History { track, label, waits, first: time, last: time, open, previous_edge: Nanos(0) });
+        }
+        self.tracks[index].first = self.tracks[index].first.min(time);
+        index
+    }
+
+    /// Names are known by the time that a track ends, or its rank does.
+    fn label_tracks(&mut self, is_meant: impl Fn(Track) -> bool) {
+        for (track, index) in self.indices.extract_if(|&track, _| is_meant(track)).collect::<Vec<_>>() {
+            self.tracks[index as usize].label = self.label(track);
+        }
+    }
+
+    fn role(&mut self, name: Name, pid: u32) -> Role {
+        let is_plumbing = || ["pthread", category::TRACER].contains(&name.category());
+        let (role, is_plumbing) = *self.roles.entry(name).get_or_insert_with(|| (role(name), is_plumbing()));
+        if !is_plumbing && self.working_processes.last() != Some(&pid) && !self.working_processes.contains(&pid) {
+            self.working_processes.push(pid);
+        }
+        role
+    }
+
+    fn release(&mut self, subject: u64, time: Nanos, track: usize) {
+        self.releases.push(Release { subject, time, track: track as u32 });
+    }
+
+    fn wait(&mut self, subject: u64, begin: Nanos, end: Nanos, track: usize) {
+        self.tracks[track].waits.push(Wait { begin, end, subject });
+    }
+
+    fn begin(&mut self, index: usize, edge: Edge, details: &[Detail]) {
+        let pid = self.tracks[index].track.task().pid;
+        let mut open = Open { begin: edge.time, role: self.role(edge.name, pid), subject: None, flow_out: None };
+        if !details.is_empty() {
+            let collective = number(details, key!("communicator")).zip(number(details, key!("sequence")));
+            let collective = collective.map(|(communicator, sequence)| Subject::Collective(communicator, sequence));
+            let object = number(details, key!("object")).map(|object| Subject::Object(pid, object));
+            open.subject = collective.or(object).map(Subject::hash);
+            self.has_locks |= open.role == Role::Acquire && edge.name.text().contains("mutex");
+        }
+        if let (Role::ReleaseAtBegin | Role::Mpi, Some(subject)) = (open.role, open.subject) {
+            self.release(subject, edge.time, index);
+        }
+        for detail in details {
+            let history = &self.tracks[index];
+            // A thread that has nothing open is not working, however recently it ended a slice.
+            let is_idle = history.open.iter().all(|open| open.role == Role::Life) && !history.track.task().is_main_thread();
+            let idle_since = if is_idle { Nanos(0) } else { history.previous_edge };
+            match detail.fact {
+                Fact::FlowOut(flow) => {
+                    self.release(Subject::Flow(flow).hash(), edge.time, index);
+                    open.flow_out = Some(flow);
+                }
+                Fact::FlowIn(flow) => self.wait(Subject::Flow(flow).hash(), idle_since, edge.time, index),
+                _ => {}
+            }
+        }
+        self.tracks[index].open.push(open);
+    }
+
+    fn end(&mut self, index: usize, Edge { time, .. }: Edge, details: &[Detail]) {
+        let history = &mut self.tracks[index];
+        let Some(Open { begin, role, subject, flow_out }) = history.open.pop() else { return };
+        // Until its last inner slice ended, the thread was running tasks.
+        let (pid, idle_since) = (history.track.task().pid, history.previous_edge);
+        for detail in details {
+            match detail.fact {
+                Fact::FlowOut(flow) => self.release(Subject::Flow(flow).hash(), time, index),
+                Fact::FlowIn(flow) => {
+                    self.wait(Subject::Flow(flow).hash(), begin, time, index);
+                    self.release(Subject::FlowAwaited(flow).hash(), begin, index);
+                }
+                _ => {}
+            }
+        }
+        match (role, flow_out) {
+            (Role::Mpi, Some(flow)) => self.wait(Subject::FlowAwaited(flow).hash(), begin, time, index),
+            (_, Some(flow)) => self.release(Subject::FlowSent(flow).hash(), time, index),
+            _ => {}
+        }
+        match (role, subject) {
+            (Role::Acquire | Role::Mpi, Some(subject)) => self.wait(subject, begin, time, index),
+            (Role::ReleaseAtEnd, Some(subject)) => self.release(subject, time, index),
+            (Role::Barrier, Some(subject)) => {
+                let (wait, waits) = (Wait { begin: idle_since, end: time, subject }, &mut self.tracks[index].waits);
+                self.arrivals.push(Arrival { wait, track: index as u32, index: waits.len() });
+                waits.push(wait);
+            }
+            (Role::Task, _) => self.release(Subject::Tasks(pid).hash(), time, index),
+            (Role::TaskWait, _) => self.wait(Subject::Tasks(pid).hash(), idle_since, time, index),
+            (Role::GpuWait, _) => self.wait(Subject::Gpu(pid).hash(), begin, time, index),
+            _ => {}
+        }
+    }
+
+    fn add_calls(&mut self, index: usize, edges: &[Edge], details: &[Detail]) {
+        let is_main = self.tracks[index].track.task().is_main_thread();
+        for (run, details) in runs(edges, details) {
+            for (at, &edge) in run.iter().enumerate() {
+                let details = if at + 1 == run.len() { details } else { &[] };
+                if edge.turn == Turn::Begin { self.begin(index, edge, details) } else { self.end(index, edge, details) }
+                let history = &mut self.tracks[index];
+                history.previous_edge = edge.time;
+                if is_main || edge.turn != Turn::Unfinished {
+                    history.last = history.last.max(edge.time);
+                }
+            }
+        }
+    }
+
+    fn add_gpu_work(&mut self, index: usize, (pid, lane): (u32, Name), edges: &[Edge], details: &[Detail]) {
+        for (edge, details) in omnitrace_events::detailed(edges, details) {
+            if edge.turn == Turn::Begin {
+                let launch = details.iter().find_map(|detail| if let Fact::FlowIn(flow) = detail.fact { Some(flow) } else { None });
+                self.wait(launch.unwrap_or(0), Nanos(0), edge.time, index);
+            } else {
+                self.release(Subject::Gpu(pid).hash(), edge.time, index);
+                self.release(Subject::Queue(pid, lane).hash(), edge.time, index);
+            }
+        }
+    }
+
+    /// A passage of a barrier is over once its first thread has left, as none can before all have come.
+    fn tell_passages_apart(&mut self) {
+        self.arrivals.sort_unstable_by_key(|arrival| (arrival.wait.subject, arrival.wait.begin));
+        let (mut passage, mut barrier, mut first_end) = (0, None, Nanos(0));
+        for Arrival { wait, track, index } in std::mem::take(&mut self.arrivals) {
+            if barrier.replace(wait.subject) != Some(wait.subject) || wait.begin >= first_end {
+                (passage, first_end) = (passage + 1, wait.end);
+            }
+            first_end = first_end.min(wait.end);
+            let subject = Subject::Passage(wait.subject, passage).hash();
+            self.tracks[track as usize].waits[index].subject = subject;
+            self.release(subject, wait.begin, track as usize);
+        }
+    }
+
+    pub(crate) fn complete(&mut self) {
+        self.label_tracks(|_| true);
+        self.tell_passages_apart();
+        self.releases.sort_unstable();
+    }
+
+    /// The latest release of `subject` up to `time`.
+    pub(crate) fn latest(&self, subject: u64, time: Nanos) -> Option<Release> {
+        let after = self.releases.partition_point(|release| (release.subject, release.time) <= (subject, time));
+        self.releases[..after].last().copied().filter(|release| release.subject == subject)
+    }
+}
+
+impl Sink for Dependencies {
+    fn accept(&mut self, event: Event<'_>) {
+        match event {
+            Event::Origin(origin) => {
+                self.label_tracks(|_| true);
+                self.rank = origin.rank.map(|rank| rank.number);
+            }
+            Event::Process { pid, name, .. } => _ = self.process_names.insert(pid, name.to_owned()),
+            Event::Thread { task, name, .. } => _ = self.thread_names.insert(task, name.to_owned()),
+            Event::Slices { track, edges: edges @ [first, ..], details } => match track {
+                Track::Calls(_) => {
+                    let index = self.index(track, first.time);
+                    self.add_calls(index, edges, details);
+                }
+                Track::Lane { pid, name, .. } if first.name.category().starts_with(category::DEVICE_PREFIX) => {
+                    let index = self.index(track, first.time);
+                    self.add_gpu_work(index, (pid, name), edges, details);
+                }
+                // They show how long a main thread went on without any calls to time.
+                Track::Samples(task) | Track::Regions(task) if task.is_main_thread() => {
+                    let index = self.index(Track::Calls(task), first.time);
+                    self.tracks[index].last = self.tracks[index].last.max(edges[edges.len() - 1].time);
+                }
+                _ => {}
+            },
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Goes back from the end of the run, to whatever ended each wait.
+
+use crate::dependencies::{Dependencies, Release, Subject, Wait};
+use omnitrace_events::{Nanos, Track};
+
+/// GPU work that starts later than this after its launch and its queue's previous work was held up by another queue.
+const START_LATENCY_NS: u64 = 100_000;
+
+/// A stretch of the path on one track.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Step {
+    pub track: Track,
+    /// The rank or process, and the thread or queue.
+    pub label: String,
+    pub begin: Nanos,
+    pub end: Nanos,
+}
+
+pub struct Path {
+    /// Each begins where the one before it ends, and none is empty.
+    pub steps: Vec<Step>,
+    /// The run has threads whose waits for mutexes are not in the trace.
+    pub lacks_locks: bool,
+}
+
+impl Dependencies {
+    /// What the GPU work that starts at the wait's end had to wait for last.
+    fn before_gpu_work(&self, wait: Wait, track: Track) -> Option<Release> {
+        let Track::Lane { pid, name, .. } = track else { return None };
+        let sent = self.latest(Subject::FlowSent(wait.subject).hash(), Nanos(u64::MAX));
+        let launch = sent.map(|sent| Release { time: sent.time.min(wait.end), ..sent });
+        let own = launch.into_iter().chain(self.latest(Subject::Queue(pid, name).hash(), wait.end)).max_by_key(|release| release.time);
+        let is_prompt = own.is_some_and(|own| wait.end.since(own.time) <= START_LATENCY_NS);
+        let other = self.latest(Subject::Gpu(pid).hash(), wait.end).filter(|_| !is_prompt);
+        other.into_iter().chain(own).max_by_key(|release| release.time)
+    }
+
+    /// `None` if the wait was over before it began, or what ended it is not in the trace.
+    fn cause(&self, wait: Wait, track: Track) -> Option<Release> {
+        match track {
+            Track::Lane { .. } => self.before_gpu_work(wait, track),
+            _ => self.latest(wait.subject, wait.end).filter(|release| release.time > wait.begin),
+        }
+    }
+
+    /// The thread that finished last.
+    fn last_track(&self) -> Option<usize> {
+        let threads = self.tracks.iter().enumerate().filter(|(_, history)| matches!(history.track, Track::Calls(_)));
+        let is_working = |track: Track| self.working_processes.contains(&track.task().pid);
+        threads.max_by_key(|(_, history)| (is_working(history.track), history.last)).map(|(index, _)| index)
+    }
+
+    pub fn walk(mut self) -> Path {
+        self.complete();
+        let mut steps: Vec<Step> = Vec::new();
+        // No wait is looked at twice, so the walk ends even where times are equal.
+        let mut unseen: Vec<_> = self.tracks.iter().map(|history| history.waits.len()).collect();
+        let mut place = self.last_track().map(|index| (index, self.tracks[index].last));
+        while let Some((index, end)) = place {
+            let history = &self.tracks[index];
+            let waits = &history.waits[..history.waits[..unseen[index]].partition_point(|wait| wait.end <= end)];
+            unseen[index] = waits.len();
+            // One call may wait for many things, and returns when the last has come.
+            let cause = waits.chunk_by(|a, b| a.end == b.end).rev().find_map(|together| {
+                unseen[index] -= together.len();
+                together.iter().filter_map(|&wait| self.cause(wait, history.track)).max_by_key(|release| release.time)
+            });
+            let begin = cause.map_or(history.first.min(end), |cause| cause.time);
+            match steps.last_mut() {
+                Some(later) if later.track == history.track => later.begin = begin,
+                _ if begin < end => steps.push(Step { track: history.track, label: history.label.clone(), begin, end }),
+                _ => {}
+            }
+            place = cause.map(|cause| (cause.track as usize, cause.time));
+        }
+        steps.reverse();
+        let has_threads = steps.iter().any(|step| matches!(step.track, Track::Calls(task) if !task.is_main_thread()));
+        Path { steps, lacks_locks: has_threads && !self.has_locks }
+    }
+}

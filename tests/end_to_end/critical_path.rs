@@ -1,0 +1,49 @@
+//! Programs whose critical path is known by construction. In each, the function with the most time is not on it.
+
+use crate::support::mpi::Mpi;
+use crate::support::rocm::{Rocm, simulated_gpu};
+use crate::support::{Sandbox, Trace};
+
+const STEPS: &str = "-R '^(setup|held|produced|late|final|report|hottest)$'";
+
+/// Each link must be on the path, in this order, for all but 5% of the time that it took, and nothing else of note.
+#[track_caller]
+fn assert_path(sandbox: &Sandbox, line: &str, chain: &[&str]) {
+    sandbox.run(line).ok();
+    let text = sandbox.run("omnitrace-report --critical-path -o path.proto results").ok().stdout;
+    assert!(chain.iter().all(|link| text.contains(&format!("  {link}\n"))) && text.lines().all(|line| line.chars().count() <= 80), "{text}");
+    let [on_path] = Trace(sandbox.path("path.proto")).sql(["with links as (select s.name, ts, dur, k.name is 'Critical path' as is_on_path \
+         from slice s join track k on k.id = track_id where category in ('host', 'device_hip') and s.name not in ('warm_up', 'Barrier')) \
+         select name from links a where is_on_path group by name \
+         having sum(dur) > 0.95 * (select sum(dur) from links b where b.name = a.name and not is_on_path) or name = 'hottest' and sum(dur) > 1e7 \
+         order by min(ts)"]);
+    assert_eq!(on_path, chain, "{text}");
+}
+
+#[test]
+fn through_threads() {
+    let line = format!("omnitrace-instrument {STEPS} --trace-thread-locks -- ./app");
+    assert_path(&Sandbox::with("path_threads.c", ""), &line, &["setup", "held", "produced", "late", "final", "report"]);
+}
+
+#[test]
+fn through_openmp() {
+    for compiler in ["gcc", "clang-14"] {
+        let sandbox = Sandbox::new();
+        sandbox.run(&format!("{compiler} -O1 -fopenmp $TESTS/programs/path_openmp.c -o app")).ok();
+        let line = format!("OMP_WAIT_POLICY=passive omnitrace-instrument {STEPS} -- ./app");
+        assert_path(&sandbox, &line, &["setup", "late", "produced", "final", "report"]);
+    }
+}
+
+#[test]
+fn through_mpi() {
+    let line = format!("{} omnitrace-instrument {STEPS} -- ./app", Mpi::OpenMpi.launcher(3));
+    assert_path(&Mpi::OpenMpi.sandbox("path_ranks.c", ""), &line, &["setup", "produced", "late", "report"]);
+}
+
+#[test]
+fn through_a_gpu() {
+    let line = format!("{} omnitrace-instrument {STEPS} -- ./app", simulated_gpu());
+    assert_path(&Rocm::v6().hip_program("path_gpu.hip", ""), &line, &["setup", "first_kernel", "second_kernel", "report"]);
+}
