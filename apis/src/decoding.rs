@@ -189,3 +189,43 @@ impl Decoders {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use omnitrace_events::{Event, Track, Turn};
+
+    /// Small numbers get furthest into a decoder, so most of the garbage is made of them.
+    #[test]
+    fn whatever_is_sent_the_tracks_nest_and_are_in_order() {
+        let mut random = fastrand::Rng::with_seed(6);
+        for _ in 0..20 {
+            let mut decoders = Decoders::new(std::sync::Arc::new(|_, _| None));
+            let mut tracks = FxHashMap::<Track, (Nanos, usize)>::default();
+            let mut check = |event: Event<'_>| {
+                let Event::Slices { track, edges, details } = event else { return };
+                assert!(details.is_sorted_by_key(|detail| detail.edge));
+                assert!(details.iter().all(|detail| (detail.edge as usize) < edges.len()));
+                let (time, depth) = tracks.entry(track).or_default();
+                for edge in edges {
+                    assert!(std::mem::replace(time, edge.time) <= edge.time);
+                    *depth = depth.checked_add_signed(if edge.turn == Turn::Begin { 1 } else { -1 }).unwrap();
+                }
+            };
+            let api = random.u8(..DECODERS.len() as u8);
+            for time in (1..20_000).map(Nanos) {
+                let mut number = || random.u64(..) >> [0, 48, 56, 61, 62, 63][random.usize(..6)];
+                let (operation, value, phase, words) = (number() as u16, number() % (1 << 48), number(), number() % 40);
+                let payload: Vec<_> = (0..words).flat_map(|_| (number() as u32).to_le_bytes()).collect();
+                let phase = [Phase::Begin, Phase::End, Phase::Other][phase as usize % 3];
+                let sender = Sender { task: Task { pid: 1, tid: 1 + random.u32(..2) }, origin: 1 };
+                decoders.decode(sender, time, Head { api, phase, operation, has_payload: words > 0 }, value, &payload);
+                decoders.send_regions(sender.task, &mut check);
+                if time.0 % 100 == 0 {
+                    decoders.settle(&mut check);
+                }
+            }
+            decoders.end_process(1, Nanos(20_000), &mut check);
+        }
+    }
+}
