@@ -54,10 +54,16 @@ impl Clipper {
             edges.push(Edge { time: step.begin, name, turn: Turn::Begin });
             let inside = own.split_off(..own.partition_point(|edge| edge.time <= step.end)).unwrap_or_default();
             // Being cut by the path says nothing about how a slice ended.
-            edges.extend(inside.iter().map(|&edge| Edge { turn: if edge.turn == Turn::Begin { Turn::Begin } else { Turn::End }, ..edge }));
+            edges.extend(
+                inside
+                    .iter()
+                    .map(|&edge| Edge { turn: if edge.turn == Turn::Begin { Turn::Begin } else { Turn::End }, ..edge }),
+            );
             edges.push(Edge { time: step.end, name, turn: Turn::End });
         }
-        edges.chunks(2048).for_each(|edges| self.profiler.accept(Event::Slices { track: own_track(), edges, details: &[] }));
+        edges
+            .chunks(2048)
+            .for_each(|edges| self.profiler.accept(Event::Slices { track: own_track(), edges, details: &[] }));
         Clipped { path: self.path, edges, totals: self.profiler.take_totals() }
     }
 }

@@ -61,10 +61,21 @@ pub struct History {
     /// In the order of their ends.
     pub waits: Vec<Wait>,
     pub first: Nanos,
-    /// The last that is known to be the track's own doing, and not that of its process's exit.
     pub last: Nanos,
+    /// When a slice of its own work last ended by returning, if one has.
+    pub last_work: Option<Nanos>,
+    /// The time for which samples found it running.
+    running_ns: u64,
     open: Vec<Open>,
     previous_edge: Nanos,
+}
+
+impl History {
+    /// Libraries keep threads that sit in some system call until they are told to end.
+    pub fn is_idle(&self) -> bool {
+        let is_helper = matches!(self.track, Track::Calls(task) if !task.is_main_thread());
+        is_helper && self.last_work.is_none() && self.running_ns < self.last.since(self.first) / 10
+    }
 }
 
 /// A wait at a barrier, by its indices into the tracks and that track's waits.
@@ -78,8 +89,6 @@ struct Arrival {
 pub struct Dependencies {
     pub(crate) tracks: Vec<History>,
     pub(crate) releases: Vec<Release>,
-    /// Those with slices of their own work, which a launcher or a shell has not.
-    pub(crate) working_processes: Vec<u32>,
     pub(crate) has_locks: bool,
     indices: FxHashMap<Track, u32>,
     arrivals: Vec<Arrival>,
@@ -115,7 +124,17 @@ impl Dependencies {
         let index = *self.indices.entry(track).or_insert(self.tracks.len() as u32) as usize;
         if index == self.tracks.len() {
             let (label, waits, open) = Default::default();
-            self.tracks.push(History { track, label, waits, first: time, last: time, open, previous_edge: Nanos(0) });
+            self.tracks.push(History {
+                track,
+                label,
+                waits,
+                first: time,
+                last: time,
+                last_work: None,
+                running_ns: 0,
+                open,
+                previous_edge: Nanos(0),
+            });
         }
         self.tracks[index].first = self.tracks[index].first.min(time);
         index
@@ -128,13 +147,12 @@ impl Dependencies {
         }
     }
 
-    fn role(&mut self, name: Name, pid: u32) -> Role {
-        let is_plumbing = || ["pthread", category::TRACER].contains(&name.category());
-        let (role, is_plumbing) = *self.roles.entry(name).get_or_insert_with(|| (role(name), is_plumbing()));
-        if !is_plumbing && self.working_processes.last() != Some(&pid) && !self.working_processes.contains(&pid) {
-            self.working_processes.push(pid);
-        }
-        role
+    /// With whether it is the program's own work.
+    fn role(&mut self, name: Name) -> (Role, bool) {
+        *self
+            .roles
+            .entry(name)
+            .get_or_insert_with(|| (role(name), !["pthread", category::TRACER].contains(&name.category())))
     }
 
     fn release(&mut self, subject: u64, time: Nanos, track: usize) {
@@ -147,7 +165,7 @@ impl Dependencies {
 
     fn begin(&mut self, index: usize, edge: Edge, details: &[Detail]) {
         let pid = self.tracks[index].track.task().pid;
-        let mut open = Open { begin: edge.time, role: self.role(edge.name, pid), subject: None, flow_out: None };
+        let mut open = Open { begin: edge.time, role: self.role(edge.name).0, subject: None, flow_out: None };
         if !details.is_empty() {
             let collective = number(details, key!("communicator")).zip(number(details, key!("sequence")));
             let collective = collective.map(|(communicator, sequence)| Subject::Collective(communicator, sequence));
@@ -161,7 +179,8 @@ impl Dependencies {
         for detail in details {
             let history = &self.tracks[index];
             // A thread that has nothing open is not working, however recently it ended a slice.
-            let is_idle = history.open.iter().all(|open| open.role == Role::Life) && !history.track.task().is_main_thread();
+            let is_idle =
+                history.open.iter().all(|open| open.role == Role::Life) && !history.track.task().is_main_thread();
             let idle_since = if is_idle { Nanos(0) } else { history.previous_edge };
             match detail.fact {
                 Fact::FlowOut(flow) => {
@@ -211,16 +230,18 @@ impl Dependencies {
     }
 
     fn add_calls(&mut self, index: usize, edges: &[Edge], details: &[Detail]) {
-        let is_main = self.tracks[index].track.task().is_main_thread();
         for (run, details) in runs(edges, details) {
             for (at, &edge) in run.iter().enumerate() {
                 let details = if at + 1 == run.len() { details } else { &[] };
-                if edge.turn == Turn::Begin { self.begin(index, edge, details) } else { self.end(index, edge, details) }
-                let history = &mut self.tracks[index];
-                history.previous_edge = edge.time;
-                if is_main || edge.turn != Turn::Unfinished {
-                    history.last = history.last.max(edge.time);
+                if edge.turn == Turn::Begin {
+                    self.begin(index, edge, details)
+                } else {
+                    self.end(index, edge, details)
                 }
+                let is_work = edge.turn == Turn::End && self.role(edge.name).1;
+                let history = &mut self.tracks[index];
+                (history.previous_edge, history.last) = (edge.time, history.last.max(edge.time));
+                history.last_work = if is_work { Some(edge.time) } else { history.last_work };
             }
         }
     }
@@ -228,7 +249,9 @@ impl Dependencies {
     fn add_gpu_work(&mut self, index: usize, (pid, lane): (u32, Name), edges: &[Edge], details: &[Detail]) {
         for (edge, details) in omnitrace_events::detailed(edges, details) {
             if edge.turn == Turn::Begin {
-                let launch = details.iter().find_map(|detail| if let Fact::FlowIn(flow) = detail.fact { Some(flow) } else { None });
+                let launch = details
+                    .iter()
+                    .find_map(|detail| if let Fact::FlowIn(flow) = detail.fact { Some(flow) } else { None });
                 self.wait(launch.unwrap_or(0), Nanos(0), edge.time, index);
             } else {
                 self.release(Subject::Gpu(pid).hash(), edge.time, index);
@@ -274,6 +297,13 @@ impl Sink for Dependencies {
             }
             Event::Process { pid, name, .. } => _ = self.process_names.insert(pid, name.to_owned()),
             Event::Thread { task, name, .. } => _ = self.thread_names.insert(task, name.to_owned()),
+            Event::Sample(sample) => {
+                // A thread that waits has a frame in brackets on top, which says for what.
+                let top = sample.stack.last().map(|frame| frame.function().text());
+                let is_running = top.is_some_and(|top| !top.starts_with("[waiting"));
+                let index = self.index(Track::Calls(sample.task), sample.time);
+                self.tracks[index].running_ns += if is_running { sample.weight_ns } else { 0 };
+            }
             Event::Slices { track, edges: edges @ [first, ..], details } => match track {
                 Track::Calls(_) => {
                     let index = self.index(track, first.time);

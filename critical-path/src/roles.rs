@@ -23,7 +23,8 @@ pub enum Role {
 pub fn role(name: Name) -> Role {
     let (category, text) = (name.category(), name.text());
     let has = |words: &[&str]| words.iter().any(|word| text.contains(word));
-    let is = |construct: &str| text.strip_prefix(construct).is_some_and(|rest| rest.is_empty() || rest.starts_with(' '));
+    let is =
+        |construct: &str| text.strip_prefix(construct).is_some_and(|rest| rest.is_empty() || rest.starts_with(' '));
     match category {
         "pthread" if text == "start_thread" => Role::Life,
         "pthread" if has(&["barrier"]) => Role::Barrier,

@@ -19,7 +19,8 @@ impl Run {
     /// `name` is a category, a colon and a text.
     fn edge(&mut self, track: Track, name: &str, time: u64, turn: Turn, facts: &[Fact]) {
         let (category, text) = name.split_once(':').unwrap();
-        let mut added = self.0.entry(track).or_default().push(Edge { time: Nanos(time), name: Name::new(category, text), turn });
+        let mut added =
+            self.0.entry(track).or_default().push(Edge { time: Nanos(time), name: Name::new(category, text), turn });
         facts.iter().for_each(|&fact| _ = added.add(fact));
     }
 
@@ -34,7 +35,9 @@ impl Run {
 
     fn path(&self) -> Clipped {
         let feed = |sink: &mut dyn Sink| {
-            self.0.iter().for_each(|(&track, batch)| sink.accept(Event::Slices { track, edges: &batch.edges, details: &batch.details }))
+            self.0.iter().for_each(|(&track, batch)| {
+                sink.accept(Event::Slices { track, edges: &batch.edges, details: &batch.details })
+            })
         };
         let mut dependencies = Dependencies::default();
         feed(&mut dependencies);
@@ -55,7 +58,8 @@ impl Run {
 fn barriers_and_collectives_lead_to_the_last_arrival() {
     let mut random = fastrand::Rng::with_seed(4);
     for is_mpi in [false, true].repeat(50) {
-        let tracks: Vec<_> = (1..random.u32(3..7)).map(|id| if is_mpi { thread(id, id) } else { thread(1, id) }).collect();
+        let tracks: Vec<_> =
+            (1..random.u32(3..7)).map(|id| if is_mpi { thread(id, id) } else { thread(1, id) }).collect();
         let (mut run, mut free_at) = (Run::default(), vec![1; tracks.len()]);
         let mut expected = Vec::new();
         for round in 0..random.u64(1..30) {
@@ -70,7 +74,11 @@ fn barriers_and_collectives_lead_to_the_last_arrival() {
                 *start = last + if random.bool() { 1 + random.u64(..3) * 20 } else { 150 + track.task().tid as u64 };
                 let instance = [(key!("communicator"), 7), (key!("sequence"), round)];
                 let collective = instance.map(|(key, value)| Fact::Argument(key, Value::Unsigned(value)));
-                let (name, facts) = if is_mpi { ("mpi:MPI_Allreduce", &collective[..]) } else { ("pthread:pthread_barrier_wait", &[object(8)][..]) };
+                let (name, facts) = if is_mpi {
+                    ("mpi:MPI_Allreduce", &collective[..])
+                } else {
+                    ("pthread:pthread_barrier_wait", &[object(8)][..])
+                };
                 run.slice(track, name, [arrival, *start], facts, &[]);
             }
         }
@@ -99,6 +107,16 @@ fn a_message_that_came_early_is_not_on_the_path_and_a_late_receive_is() {
 }
 
 #[test]
+fn a_helper_that_only_waited_to_be_ended_is_on_the_path_for_no_longer_than_its_join() {
+    let (mut run, [main, helper]) = (Run::default(), [1, 2].map(|tid| thread(1, tid)));
+    run.slice(main, "pthread:pthread_create", [1, 2], &[Fact::FlowOut(1)], &[]);
+    run.work(main, "solve", [2, 900]);
+    run.slice(main, "pthread:pthread_join", [900, 920], &[], &[Fact::FlowIn(2)]);
+    run.slice(helper, "pthread:start_thread", [3, 910], &[Fact::FlowIn(1)], &[Fact::FlowOut(2)]);
+    assert_eq!(run.times(), [("solve", 898)]);
+}
+
+#[test]
 fn gpu_work_waits_for_its_launch_its_queue_or_another_queue() {
     const US: u64 = 1000;
     let (mut run, host) = (Run::default(), thread(1, 1));
@@ -109,9 +127,12 @@ fn gpu_work_waits_for_its_launch_its_queue_or_another_queue() {
     }
     run.work(host, "overlapped", [110 * US, 2900 * US]);
     run.slice(host, "rocm_hip:hipDeviceSynchronize", [2900 * US, 3010 * US], &[], &[]);
-    for (lane, name, flow, times) in
-        [(first, "one", 1, [105, 1005]), (second, "aside", 2, [106, 300]), (first, "two", 3, [1010, 2010]), (second, "three", 4, [2020, 3000])]
-    {
+    for (lane, name, flow, times) in [
+        (first, "one", 1, [105, 1005]),
+        (second, "aside", 2, [106, 300]),
+        (first, "two", 3, [1010, 2010]),
+        (second, "three", 4, [2020, 3000]),
+    ] {
         run.slice(lane, &format!("device_hip:{name}"), times.map(|time| time * US), &[Fact::FlowIn(flow)], &[]);
     }
     assert_eq!(run.times(), [("two", 1000 * US), ("three", 980 * US), ("one", 900 * US), ("prepare", 100 * US)]);

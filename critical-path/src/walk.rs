@@ -1,7 +1,8 @@
 //! Goes back from the end of the run, to whatever ended each wait.
 
-use crate::dependencies::{Dependencies, Release, Subject, Wait};
+use crate::dependencies::{Dependencies, History, Release, Subject, Wait};
 use omnitrace_events::{Nanos, Track};
+use rustc_hash::FxHashMap;
 
 /// GPU work that starts later than this after its launch and its queue's previous work was held up by another queue.
 const START_LATENCY_NS: u64 = 100_000;
@@ -29,7 +30,10 @@ impl Dependencies {
         let Track::Lane { pid, name, .. } = track else { return None };
         let sent = self.latest(Subject::FlowSent(wait.subject).hash(), Nanos(u64::MAX));
         let launch = sent.map(|sent| Release { time: sent.time.min(wait.end), ..sent });
-        let own = launch.into_iter().chain(self.latest(Subject::Queue(pid, name).hash(), wait.end)).max_by_key(|release| release.time);
+        let own = launch
+            .into_iter()
+            .chain(self.latest(Subject::Queue(pid, name).hash(), wait.end))
+            .max_by_key(|release| release.time);
         let is_prompt = own.is_some_and(|own| wait.end.since(own.time) <= START_LATENCY_NS);
         let other = self.latest(Subject::Gpu(pid).hash(), wait.end).filter(|_| !is_prompt);
         other.into_iter().chain(own).max_by_key(|release| release.time)
@@ -43,11 +47,21 @@ impl Dependencies {
         }
     }
 
-    /// The thread that finished last.
-    fn last_track(&self) -> Option<usize> {
-        let threads = self.tracks.iter().enumerate().filter(|(_, history)| matches!(history.track, Track::Calls(_)));
-        let is_working = |track: Track| self.working_processes.contains(&track.task().pid);
-        threads.max_by_key(|(_, history)| (is_working(history.track), history.last)).map(|(index, _)| index)
+    /// The thread that finished last, and when. A process with slices of its own work is preferred to a launcher.
+    fn finish(&self) -> Option<(usize, Nanos)> {
+        let threads = || self.tracks.iter().enumerate().filter(|(_, history)| matches!(history.track, Track::Calls(_)));
+        let mut processes = FxHashMap::<u32, (bool, Nanos)>::default();
+        for (_, history) in threads() {
+            let (is_working, end) = processes.entry(history.track.task().pid).or_default();
+            (*is_working, *end) = (*is_working || history.last_work.is_some(), history.last.max(*end));
+        }
+        let (pid, (_, end)) = processes.into_iter().max_by_key(|&(pid, state)| (state, pid))?;
+        // The other threads end with the process, unless they have outworked the main one.
+        let own = threads().filter(|(_, history)| history.track.task().pid == pid);
+        let worked_until = |history: &History| {
+            if history.track.task().is_main_thread() { Some(history.last) } else { history.last_work }
+        };
+        Some((own.max_by_key(|(_, history)| worked_until(history))?.0, end))
     }
 
     pub fn walk(mut self) -> Path {
@@ -55,23 +69,28 @@ impl Dependencies {
         let mut steps: Vec<Step> = Vec::new();
         // No wait is looked at twice, so the walk ends even where times are equal.
         let mut unseen: Vec<_> = self.tracks.iter().map(|history| history.waits.len()).collect();
-        let mut place = self.last_track().map(|index| (index, self.tracks[index].last));
+        let (mut place, mut waiter) = (self.finish(), None);
         while let Some((index, end)) = place {
             let history = &self.tracks[index];
             let waits = &history.waits[..history.waits[..unseen[index]].partition_point(|wait| wait.end <= end)];
             unseen[index] = waits.len();
             // One call may wait for many things, and returns when the last has come.
-            let cause = waits.chunk_by(|a, b| a.end == b.end).rev().find_map(|together| {
+            let found = waits.chunk_by(|a, b| a.end == b.end).rev().find_map(|together| {
                 unseen[index] -= together.len();
-                together.iter().filter_map(|&wait| self.cause(wait, history.track)).max_by_key(|release| release.time)
+                let causes = together.iter().filter_map(|&wait| Some((self.cause(wait, history.track)?, wait.begin)));
+                causes.max_by_key(|(release, _)| release.time)
             });
-            let begin = cause.map_or(history.first.min(end), |cause| cause.time);
+            let begin = found.map_or(history.first.min(end), |(release, _)| release.time);
+            // What woke an idle thread is not in the trace, and most likely it was the one that then waited for it.
+            let back = waiter.take().filter(|&(_, since)| history.is_idle() && begin < since && since <= end);
+            let begin = back.map_or(begin, |(_, since)| since);
+            place = back.or(found.map(|(release, _)| (release.track as usize, release.time)));
+            waiter = found.filter(|_| back.is_none()).map(|(_, since)| (index, since));
             match steps.last_mut() {
                 Some(later) if later.track == history.track => later.begin = begin,
                 _ if begin < end => steps.push(Step { track: history.track, label: history.label.clone(), begin, end }),
                 _ => {}
             }
-            place = cause.map(|cause| (cause.track as usize, cause.time));
         }
         steps.reverse();
         let has_threads = steps.iter().any(|step| matches!(step.track, Track::Calls(task) if !task.is_main_thread()));

@@ -372,6 +372,8 @@ settings! {
     format: ReportFormat = "text", [], [Report] "format" "";
     /// Write there, and not to the standard output.
     report_path: Option<PathBuf>, [], [Report] "output" "o";
+    /// Print the chain of work that set the run's length, and write a trace with it as a track of its own.
+    critical_path: bool = "off", [], [Report] "critical-path" "";
 
     ["Filtering reports"]
     /// Keep only the names that match.

@@ -137,7 +137,7 @@ fn forwarded_regions_reach_the_real_libraries() {
     let sandbox = with_user_api("one_region.c");
     let mut tools = vec![
         ("likwid_marker", "likwid_markerStopRegion", "/usr/lib/x86_64-linux-gnu/liblikwid.so.5".into()),
-        ("nvtx_marker", "nvtxRangePushA", test_tools().join("markers/nvidia/nvtx/lib/libnvToolsExt.so.1")),
+        ("nvtx_marker", "nvtxRangePop", test_tools().join("markers/nvidia/nvtx/lib/libnvToolsExt.so.1")),
     ];
     tools.extend(Rocm::v7().map(|rocm| ("roctx_marker", "roctxRangePushA", rocm.libraries.join("libroctx64.so.4"))));
     for (component, function, library) in tools {

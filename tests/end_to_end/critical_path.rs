@@ -11,7 +11,11 @@ const STEPS: &str = "-R '^(setup|held|produced|late|final|report|hottest)$'";
 fn assert_path(sandbox: &Sandbox, line: &str, chain: &[&str]) {
     sandbox.run(line).ok();
     let text = sandbox.run("omnitrace-report --critical-path -o path.proto results").ok().stdout;
-    assert!(chain.iter().all(|link| text.contains(&format!("  {link}\n"))) && text.lines().all(|line| line.chars().count() <= 80), "{text}");
+    assert!(
+        chain.iter().all(|link| text.contains(&format!("  {link}\n")))
+            && text.lines().all(|line| line.chars().count() <= 80),
+        "{text}"
+    );
     let [on_path] = Trace(sandbox.path("path.proto")).sql(["with links as (select s.name, ts, dur, k.name is 'Critical path' as is_on_path \
          from slice s join track k on k.id = track_id where category in ('host', 'device_hip') and s.name not in ('warm_up', 'Barrier')) \
          select name from links a where is_on_path group by name \
@@ -45,5 +49,9 @@ fn through_mpi() {
 #[test]
 fn through_a_gpu() {
     let line = format!("{} omnitrace-instrument {STEPS} -- ./app", simulated_gpu());
-    assert_path(&Rocm::v6().hip_program("path_gpu.hip", ""), &line, &["setup", "first_kernel", "second_kernel", "report"]);
+    assert_path(
+        &Rocm::v6().hip_program("path_gpu.hip", ""),
+        &line,
+        &["setup", "first_kernel", "second_kernel", "report"],
+    );
 }

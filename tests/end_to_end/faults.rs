@@ -42,7 +42,9 @@ fn no_completed_call_is_lost_whenever_the_program_is_killed() {
 #[test]
 fn killing_everything_costs_at_most_the_last_second_and_leaves_no_files() {
     let sandbox = Sandbox::with("on_request.c", "");
-    let job = format!("set -m; (echo 1000; exec sleep 60) | {EXACT} -- ./app > said & until [ $(wc -l < said) = 2 ]; do sleep 0.01; done");
+    let job = format!(
+        "set -m; (echo 1000; exec sleep 60) | {EXACT} -- ./app > said & until [ $(wc -l < said) = 2 ]; do sleep 0.01; done"
+    );
     sandbox.write("job", format!("touch said; {job}; sleep 1; kill -9 %1; wait; ls -A /tmp /var/tmp /dev/shm"));
     assert_eq!(sandbox.run(&format!("{APART} 'bash job'")).ok().stdout, "/dev/shm:\n\n/tmp:\n\n/var/tmp:\n");
     let trace = sandbox.find_trace().unwrap();
@@ -78,7 +80,10 @@ fn closed_pipes_and_wayward_children() {
     assert!(ran.stdout == "y\n141\n" && is_whole(&trace), "{ran:?}");
 
     let (ran, trace) = sandbox.record(&format!("{EXACT} -- sh -c './app 1 1; env -i ./app 1 2'"));
-    assert!(ran.status == 0 && trace.calls()["step"] == 3 && trace.notes().contains("could not be given probes"), "{ran:?}");
+    assert!(
+        ran.status == 0 && trace.calls()["step"] == 3 && trace.notes().contains("could not be given probes"),
+        "{ran:?}"
+    );
 
     sandbox.run("mkfifo go").ok();
     let orphan = "sh -c '(echo > go; read _ < go; ./app 100 10 && echo unharmed) & read _ < go'";
@@ -89,7 +94,9 @@ fn closed_pipes_and_wayward_children() {
 #[test]
 fn a_full_disk_is_reported_and_leaves_a_trace_that_opens() {
     let sandbox = Sandbox::with("on_request.c", "");
-    let line = format!("mkdir small && mount -t tmpfs -o size=300k none small && echo 2000000 | {EXACT} --output-path small -- ./app");
+    let line = format!(
+        "mkdir small && mount -t tmpfs -o size=300k none small && echo 2000000 | {EXACT} --output-path small -- ./app"
+    );
     sandbox.write("job", format!("{line}; status=$?; cp -r small results; exit $status"));
     let (ran, trace) = sandbox.record(&format!("{APART} 'bash job'"));
     assert!(ran.status == 0 && ran.stdout.ends_with("\n2000000\n") && ran.stderr.contains("No space left"), "{ran:?}");
@@ -116,7 +123,11 @@ fn the_program_does_not_wait_for_a_stalled_file_system() {
 fn odd_surroundings_change_nothing() {
     let sandbox = Sandbox::with("crowd.c", "");
     let odd = r"$'a b:c\xff'";
-    sandbox.run(&format!("mkdir {odd} home && cp app {odd}/{odd} && gcc -shared -fPIC $TESTS/programs/stalling.c -o other.so")).ok();
+    sandbox
+        .run(&format!(
+            "mkdir {odd} home && cp app {odd}/{odd} && gcc -shared -fPIC $TESTS/programs/stalling.c -o other.so"
+        ))
+        .ok();
     for sanitizer in ["address", "thread"] {
         sandbox.run(&format!("gcc -O1 -pthread -fsanitize={sanitizer} $TESTS/programs/crowd.c -o {sanitizer}")).ok();
     }
@@ -140,7 +151,8 @@ fn runs_inside_and_beside_each_other_keep_their_own_traces() {
     let sandbox = Sandbox::with("crowd.c", "");
     let calls = |folder: &str| {
         let found = sandbox.run(&format!("find {folder} -name 'perfetto-trace*'")).ok().stdout;
-        let mut calls: Vec<_> = found.lines().map(|path| Trace(sandbox.path(path)).calls().get("step").copied()).collect();
+        let mut calls: Vec<_> =
+            found.lines().map(|path| Trace(sandbox.path(path)).calls().get("step").copied()).collect();
         calls.sort();
         calls
     };
@@ -154,11 +166,15 @@ fn runs_inside_and_beside_each_other_keep_their_own_traces() {
 fn crowds_of_threads_and_processes_are_counted_exactly_in_bounded_memory() {
     const MOST_KILOBYTES: u64 = 300_000;
     let sandbox = Sandbox::with("crowd.c", "");
-    sandbox.write("Makefile", "all: $(shell seq 2000)\n%:\n\t@./app 1 1\n");
+    sandbox.write("Makefile", "all: $(shell seq 2000)\nMakefile: ;\n%:\n\t@./app 1 1\n");
     let peak = "python3 -c 'import resource as r, subprocess as s, sys; s.check_call(sys.argv[1:]); print(r.getrusage(-1).ru_maxrss)'";
     for (program, threads) in [("./app 1 2000", 2000), ("./app 25000 4", 100_000), ("make -rj 16", 2000)] {
         let (ran, trace) = sandbox.record(&format!("{peak} {EXACT} -- {program}"));
-        assert_eq!([trace.calls()["step"], trace.profile("pthread")["start_thread"].calls], [3 * threads, threads], "{ran:?}");
+        assert_eq!(
+            [trace.calls()["step"], trace.profile("pthread")["start_thread"].calls],
+            [3 * threads, threads],
+            "{ran:?}"
+        );
         assert!(ran.stdout.trim().parse::<u64>().unwrap() < MOST_KILOBYTES, "{program}: {ran:?}");
     }
 }
@@ -170,7 +186,14 @@ fn another_user_can_neither_read_the_buffers_nor_plant_the_library() {
     let mut running = sandbox.start(&format!("{EXACT} -- ./app"));
     let (program, tool) = (running.line(), running.pid());
     let address = std::fs::read(format!("/proc/{program}/environ")).unwrap();
-    let socket = String::from_utf8_lossy(&address).split("OMNITRACE_RECORDER=").nth(1).unwrap().split(':').nth(1).unwrap().to_owned();
+    let socket = String::from_utf8_lossy(&address)
+        .split("OMNITRACE_RECORDER=")
+        .nth(1)
+        .unwrap()
+        .split(':')
+        .nth(1)
+        .unwrap()
+        .to_owned();
     let greet = format!(
         "import socket; s = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET); s.connect('\\0{socket}'); \
          s.send(bytes(8) + bytes([1, 0, 0, 0] * 2)); print(socket.recv_fds(s, 99, 9)[:2])"
@@ -190,7 +213,8 @@ fn another_user_can_neither_read_the_buffers_nor_plant_the_library() {
 #[test]
 fn other_variables_stay_out_of_every_output() {
     let sandbox = Sandbox::with("crowd.c", "");
-    let (ran, trace) = sandbox.record("TOKEN=hunter2 omnitrace-instrument -v 2 -- sh -c './app 1 1; echo ${OMNITRACE_RECORDER##*:}'");
+    let (ran, trace) =
+        sandbox.record("TOKEN=hunter2 omnitrace-instrument -v 2 -- sh -c './app 1 1; echo ${OMNITRACE_RECORDER##*:}'");
     let mut everything = ran.stderr + &sandbox.run("find results -type f -exec cat {} +").ok().stdout;
     trace.replay(|event| everything.push_str(&format!("{event:?}")));
     assert!(everything.contains("OMNITRACE_OUTPUT_PATH"));
@@ -202,7 +226,8 @@ fn scribbling_over_the_buffers_neither_crashes_nor_hangs_the_recorder() {
     let sandbox = Sandbox::with("scribbler.c", "");
     for seed in 0..8 {
         // Scribbled ids must not name anyone else's processes.
-        let (ran, trace) = sandbox.record(&format!("unshare --pid --fork --mount-proc omnitrace-instrument -R '^step$' -- ./app {seed}"));
+        let (ran, trace) = sandbox
+            .record(&format!("unshare --pid --fork --mount-proc omnitrace-instrument -R '^step$' -- ./app {seed}"));
         assert!(ran.status == 7 && is_whole(&trace), "seed {seed}: {ran:?}");
     }
 }

@@ -3,7 +3,7 @@
 
 #define BEAT_US 150000
 #define STEP(name, beats) \
-    __attribute__((noipa)) static void name(void) { \
+    __attribute__((noinline)) static void name(void) { \
         usleep(beats * BEAT_US); \
         __asm__ volatile(""); \
     }

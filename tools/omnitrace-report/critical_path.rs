@@ -6,12 +6,16 @@ use anyhow::{Context, Result, ensure};
 use omnitrace_critical_path::{Clipper, Dependencies};
 use omnitrace_events::{Event, Sink};
 use omnitrace_perfetto::{Scope, TraceWriter};
-use omnitrace_settings::Settings;
+use omnitrace_settings::{ReportFormat, Settings};
 use std::fs::File;
 
 const WIDTH: usize = 80;
 
 pub fn write(input: &Input, settings: &Settings) -> Result<()> {
+    ensure!(
+        settings.format == ReportFormat::Text,
+        "--critical-path prints text and writes a trace; leave out --format"
+    );
     let mut dependencies = Dependencies::default();
     input.feed_every_name(Scope::Everything, &mut dependencies)?;
     let path = dependencies.walk();
@@ -19,7 +23,8 @@ pub fn write(input: &Input, settings: &Settings) -> Result<()> {
 
     let beside = input.path().with_file_name("critical-path.proto");
     let trace = output::path(settings)?.unwrap_or(&beside);
-    let file = File::create(trace).with_context(|| format!("cannot write {}; name another place with -o", trace.display()))?;
+    let file =
+        File::create(trace).with_context(|| format!("cannot write {}; name another place with -o", trace.display()))?;
     let (mut clipper, mut writer) = (Clipper::new(path), TraceWriter::new(file)?);
     input.feed_every_name(Scope::Everything, &mut |event: Event<'_>| {
         clipper.accept(event);

@@ -1,5 +1,6 @@
 //! Answers questions about a recorded run. Each answer is a sink that `input` feeds.
 
+mod critical_path;
 mod input;
 mod output;
 mod profile;
@@ -14,6 +15,9 @@ fn main() -> std::process::ExitCode {
 
 fn report(Invocation { settings, operands }: Invocation) -> Result<()> {
     let input = Input::find(operands[0].as_ref(), &settings)?;
+    if settings.critical_path {
+        return critical_path::write(&input, &settings);
+    }
     match settings.format {
         ReportFormat::Text => profile::write_text(&input, &settings),
         ReportFormat::Csv => profile::write_csv(&input, &settings),

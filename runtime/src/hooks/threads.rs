@@ -50,7 +50,10 @@ pub fn bind(library: &'static LinkMap) -> Option<()> {
         CREATE_KEY.bind(library);
         SET_SPECIFIC.bind(library);
     }
-    let waits = (0..).zip(WAITS).filter(|(_, wait)| is_on(wait.1)).map(|(row, wait)| (wait.0, hook_for(wait.0.to_bytes()), row));
+    let waits = (0..)
+        .zip(WAITS)
+        .filter(|(_, wait)| is_on(wait.1))
+        .map(|(row, wait)| (wait.0, hook_for(wait.0.to_bytes()), row));
     let creation = (is_on(Switch::Threads) || timers::are_on()).then_some((c"pthread_create", create as Around, 0));
     interpose(library, waits.chain(creation))
 }
