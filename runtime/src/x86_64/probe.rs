@@ -31,7 +31,10 @@ pub fn reserve(own: &AtomicU64) -> Option<&'static Slot> {
     // SAFETY: the word is this thread's own, and holds zero or a cursor over a chunk of the arena.
     unsafe {
         asm!("xadd [{}], {}", in(reg) own.as_ptr(), inout(reg) cursor, options(nostack));
-        Cursor(cursor).slot().map(|slot| &*slot)
+        let slot = Cursor(cursor).slot()?;
+        // The recorder's core had those last.
+        asm!("prefetchw [{} + 512]", in(reg) slot, options(nostack, readonly, preserves_flags));
+        Some(&*slot)
     }
 }
 
