@@ -20,6 +20,7 @@ const DECODERS: &[(Api, Constructor)] = &[
     (Api::Kokkos, boxed::<kokkos::KokkosDecoder>),
     (Api::Threads, boxed::<threads::ThreadDecoder>),
     (Api::Collectives, boxed::<crate::collectives::CollectiveDecoder>),
+    (Api::Cuda, boxed::<crate::cuda::CudaDecoder>),
 ];
 
 /// The program can write over its buffers, so none of this can be trusted.
@@ -64,6 +65,9 @@ pub trait Decoder: Send {
     /// The last chance to keep the thread's promises. If it has any, what the other threads sent before its end has
     /// been decoded.
     fn end_thread(&mut self, _tid: u32, _timeline: &mut Timeline) {}
+
+    /// The process has ended, and all is settled.
+    fn finish(&mut self, _timeline: &mut Timeline) {}
 }
 
 #[derive(Default)]
@@ -184,6 +188,7 @@ impl Decoders {
         if let Some(mut process) = self.processes.remove(&pid) {
             process.settle();
             process.settle();
+            process.decoders.iter_mut().flatten().for_each(|decoder| decoder.finish(&mut process.timeline));
             process.timeline.lanes.end_ranges(time);
             process.timeline.send_rest(sink);
         }

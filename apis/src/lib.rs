@@ -7,6 +7,7 @@
 
 pub mod collectives;
 pub mod kokkos;
+pub mod cuda;
 pub mod mpi;
 pub mod openmp;
 pub mod regions;
@@ -33,6 +34,7 @@ pub enum Api {
     Kokkos,
     Threads,
     Collectives,
+    Cuda,
 }
 
 /// What the user can turn on and off. The arena's header has a bit for each.
@@ -65,6 +67,9 @@ pub enum Switch {
     /// RCCL and NCCL.
     Collectives,
     Roctx,
+    Cuda,
+    CudaQueries,
+    Nvtx,
 }
 
 impl Switch {

@@ -39,12 +39,19 @@ pub fn switches(settings: &Settings) -> u64 {
         (Switch::ToCrayPat, has(Component::CrayPat)),
         (Switch::Collectives, settings.use_rcclp),
         (Switch::Roctx, settings.use_roctx),
+        (Switch::Cuda, settings.use_cuda),
+        (Switch::CudaQueries, settings.cuda_queries),
+        (Switch::Nvtx, settings.use_nvtx),
     ];
     wanted.into_iter().filter(|&(_, is_on)| is_on).map(|(switch, _)| switch.bit()).sum()
 }
 
 /// The variables through which libraries find their one tool, each with what is lost if another tool has it.
-const TOOL_VARIABLES: &[(Switch, &str, &str)] = &[(Switch::Markers, "INTEL_LIBITTNOTIFY64", "ITT ranges")];
+const TOOL_VARIABLES: &[(Switch, &str, &str)] = &[
+    (Switch::Markers, "INTEL_LIBITTNOTIFY64", "ITT ranges"),
+    (Switch::Cuda, "CUDA_INJECTION64_PATH", "CUDA calls and the GPU's work"),
+    (Switch::Nvtx, "NVTX_INJECTION64_PATH", "NVTX ranges"),
+];
 
 /// Names the runtime as the libraries' tool. Returns a note for each that the user has given to another.
 pub fn offer_as_tool(runtime: &Path, switches: u64, command: &mut Command) -> Vec<String> {

@@ -35,6 +35,9 @@ pub struct ThreadState {
     pub muting: Cell<hooks::Muting>,
     /// It is passing a region on to another tool, from which that must not come back.
     pub is_forwarding: Cell<bool>,
+    /// The correlation of its latest call of the CUDA runtime.
+    pub cuda_call: Cell<u32>,
+    pub cuda_launch: Cell<hooks::CudaLaunch>,
 }
 
 impl ThreadState {

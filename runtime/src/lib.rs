@@ -2,7 +2,7 @@
 //!
 //! It records a number and a time, and leaves the rest to the recorder. So that the program cannot notice it, it keeps
 //! no descriptor, starts no thread, allocates nothing, does nothing at exit, and makes its system calls itself,
-//! which leaves `errno` alone. It links no C library.
+//! which leaves `errno` alone. It links no C library. Only tracing CUDA takes a thread and an exit handler.
 //!
 //! The way in: the loader's relocation runs [`loader::hook`]; the loader then calls [`loader::on_change`] before any
 //! constructor runs, which has [`connection`] fetch plans and [`patching`] apply them. From then on probes write
@@ -24,6 +24,7 @@ mod patching;
 mod process;
 mod region_metrics;
 mod shared_memory;
+mod short_text;
 mod timers;
 mod unwinding;
 mod x86_64;

@@ -65,6 +65,21 @@ pub fn loaded_files() -> impl Iterator<Item = &'static LinkMap> + Clone {
     files.filter(|file| !file.dynamic.is_null())
 }
 
+/// Runs `work` while no thread can change [`loaded_files`], for callers other than the loader. It must load nothing.
+pub fn with_steady_files<T>(work: impl FnOnce() -> T) -> Option<T> {
+    type Work<'a> = &'a mut dyn FnMut();
+    type Iterate = Option<extern "C" fn(extern "C" fn(usize, usize, &mut Work<'_>) -> i32, &mut Work<'_>) -> i32>;
+    extern "C" fn visit_first(_: usize, _: usize, work: &mut Work<'_>) -> i32 {
+        work();
+        1
+    }
+    let (mut work, mut result) = (Some(work), None);
+    // SAFETY: that is the signature of `dl_iterate_phdr`, which holds the lists' lock while it calls back.
+    let iterate = unsafe { core::mem::transmute::<usize, Iterate>(imports::iterate_files()) }?;
+    iterate(visit_first, &mut (&mut (|| result = work.take().map(|work| work())) as Work<'_>));
+    result
+}
+
 /// Runs during relocation, under the loader's lock. There is no thread-local storage yet.
 pub extern "C" fn hook() {
     process::initialise();

@@ -6,7 +6,7 @@ use crate::table::VARIABLE_PREFIX;
 use crate::value::{Value, list_words};
 use std::ffi::OsStr;
 
-const BACKENDS: [(&str, &str); 12] = [
+const BACKENDS: [(&str, &str); 14] = [
     ("mpip", "USE_MPIP"),
     ("ompt", "USE_OMPT"),
     ("kokkosp", "USE_KOKKOSP"),
@@ -16,6 +16,8 @@ const BACKENDS: [(&str, &str); 12] = [
     ("rcclp", "USE_RCCLP"),
     ("rocm-smi", "USE_AMD_SMI"),
     ("amd-smi", "USE_AMD_SMI"),
+    ("cuda", "USE_CUDA"),
+    ("nvtx", "USE_NVTX"),
     ("mutex-locks", "TRACE_THREAD_LOCKS"),
     ("rw-locks", "TRACE_THREAD_RW_LOCKS"),
     ("spin-locks", "TRACE_THREAD_SPIN_LOCKS"),

@@ -301,6 +301,12 @@ settings! {
     use_rcclp: bool = "on", ["USE_RCCLP"], RECORDERS "use-rcclp" "";
     /// Record ROCTx marks and ranges, and obey its pauses.
     use_roctx: bool = "on", ["USE_ROCTX"], RECORDERS "use-roctx" "";
+    /// Trace CUDA's calls, and the kernels, copies and fills that they start.
+    use_cuda: bool = "on", ["USE_CUDA"], RECORDERS "use-cuda" "";
+    /// Also trace the calls that only ask, such as `cudaGetDevice` and `cudaEventQuery`.
+    cuda_queries: bool = "off", ["CUDA_QUERIES"], RECORDERS "cuda-queries" "";
+    /// Trace NVTX ranges and marks.
+    use_nvtx: bool = "on", ["USE_NVTX"], RECORDERS "use-nvtx" "";
 
     ["Selection"]
     /// Leave out functions with fewer instructions; 0 takes every function. Without a limit, only those with fewer

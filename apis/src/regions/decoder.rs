@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 #[derive(Default)]
 pub struct RegionDecoder {
-    /// The source of each name that was pushed.
-    sources: NameTable<Option<u8>>,
+    /// The source and the scope of each name that was pushed.
+    sources: NameTable<Option<(u8, u64)>>,
     /// By thread: those of its next edge.
     arguments: FxHashMap<u32, Vec<(Name, Value)>>,
     has_noted_stray_pop: bool,
@@ -35,9 +35,10 @@ impl RegionDecoder {
         }
     }
 
-    fn pop(&mut self, source: u8, name: Option<Name>, timeline: &mut Timeline) {
+    fn pop(&mut self, source: u8, scope: u64, name: Option<Name>, timeline: &mut Timeline) {
         let (sources, tid) = (self.sources.as_slice(), timeline.task().tid);
-        let is_meant = |open: Name| name.map_or(sources.get(open.index()) == Some(&Some(source)), |name| name == open);
+        let is_meant =
+            |open: Name| name.map_or(sources.get(open.index()) == Some(&Some((source, scope))), |name| name == open);
         let mut facts = timeline.pop_region(is_meant);
         self.add_arguments(tid, facts.as_mut());
         if facts.is_none() && !std::mem::replace(&mut self.has_noted_stray_pop, true) {
@@ -57,7 +58,9 @@ impl Decoder for RegionDecoder {
         match *Action::ALL.get(usize::from(action))? {
             action @ (Action::Push | Action::Mark) => {
                 let name = timeline.name(category, message.payload);
-                *self.sources.entry(name) = Some(source);
+                if action == Action::Push {
+                    *self.sources.entry(name) = Some((source, message.value));
+                }
                 self.add_arguments(tid, Some(&mut timeline.push_region(name)));
                 if action == Action::Mark {
                     timeline.pop_region(|_| true);
@@ -65,7 +68,7 @@ impl Decoder for RegionDecoder {
             }
             Action::Pop => {
                 let name = (!message.payload.is_empty()).then(|| timeline.name(category, message.payload));
-                self.pop(source, name, timeline);
+                self.pop(source, message.value, name, timeline);
             }
             Action::Start => {
                 let (lane, name) =

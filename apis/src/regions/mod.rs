@@ -32,8 +32,9 @@ impl Source {
 /// The payload is the name.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Action {
+    /// The value is a scope, such as a domain of NVTX, or zero.
     Push,
-    /// Without a name, it ends the source's innermost region.
+    /// Without a name, it ends the innermost region of the source and the scope.
     Pop,
     Mark,
     /// The value is the range's id.

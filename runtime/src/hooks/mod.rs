@@ -1,6 +1,7 @@
 //! The in-process half of each traced API. A hook sends numbers and bytes, which its decoder in `apis/` interprets.
 
 mod collectives;
+mod cuda;
 mod forwarding;
 mod itt;
 mod kept;
@@ -10,6 +11,7 @@ mod markers;
 mod mpi;
 mod news;
 mod openmp;
+mod nvtx;
 mod pausing;
 mod regions;
 mod roctx;
@@ -17,6 +19,7 @@ mod sending;
 mod threads;
 mod user;
 
+pub use cuda::Launch as CudaLaunch;
 pub use mpi::OuterCall;
 pub use openmp::OpenMpThread;
 pub use sending::{begin, end, note, send};
@@ -56,6 +59,9 @@ const LIBRARIES: &[Library] = &[
     Library { title: "RCCL or NCCL", marker: c"ncclCommInitRank", bind: collectives::bind },
     Library { title: "ROCTx", marker: roctx::OLD_MARKER, bind: roctx::bind },
     Library { title: "ROCTx", marker: roctx::NEW_MARKER, bind: roctx::bind },
+    Library { title: "CUPTI", marker: cuda::CUPTI_MARKER, bind: cuda::bind_rivals },
+    Library { title: "CUDA runtime", marker: cuda::RUNTIME_MARKER, bind: cuda::bind_runtime },
+    Library { title: "_exit", marker: c"gnu_get_libc_version", bind: cuda::bind_exit },
 ];
 
 fn switches() -> u64 {

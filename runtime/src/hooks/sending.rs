@@ -1,5 +1,6 @@
 //! Writes the messages that [`omnitrace_events::message`] describes.
 
+use crate::short_text::ShortText;
 use crate::{buffer, process};
 use core::fmt::{self, Write};
 use omnitrace_apis::Api;
@@ -54,15 +55,7 @@ pub fn send_at(ticks: Ticks, api: Api, phase: Phase, operation: u16, value: u64)
 /// A sentence for the summary.
 #[cold]
 pub fn note(text: fmt::Arguments<'_>) {
-    struct Sentence([u8; 400], usize);
-    impl Write for Sentence {
-        fn write_str(&mut self, text: &str) -> fmt::Result {
-            self.0.get_mut(self.1..self.1 + text.len()).ok_or(fmt::Error)?.copy_from_slice(text.as_bytes());
-            self.1 += text.len();
-            Ok(())
-        }
-    }
-    let mut sentence = Sentence([0; _], 0);
+    let mut sentence = ShortText::<400>::of(&[]);
     let _ = sentence.write_fmt(text);
-    send(Api::Note, Phase::Other, 0, 0, &sentence.0[..sentence.1]);
+    send(Api::Note, Phase::Other, 0, 0, sentence.bytes());
 }

@@ -31,6 +31,11 @@ pub fn stack_end_variable() -> usize {
     weak_import!("__libc_stack_end")
 }
 
+/// `dl_iterate_phdr`.
+pub fn iterate_files() -> usize {
+    weak_import!("dl_iterate_phdr")
+}
+
 /// The function behind `pthread_atfork`.
 pub fn register_at_fork() -> usize {
     weak_import!("__register_atfork")

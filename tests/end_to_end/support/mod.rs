@@ -1,6 +1,7 @@
 //! A folder to build and trace programs in.
 
 pub mod mpi;
+pub mod nvidia;
 pub mod rocm;
 mod trace;
 
