@@ -179,7 +179,12 @@ pub struct TrackDescriptor {
     pub parent: u64,
     #[prost(message, optional, tag = "8")]
     pub counter: Option<CounterDescriptor>,
+    /// Whether Perfetto joins it to its siblings of the same name, as it does by default.
+    #[prost(uint32, tag = "15")]
+    pub merging: u32,
 }
+
+pub const NEVER_MERGED: u32 = 2;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct ProcessDescriptor {

@@ -171,7 +171,9 @@ impl TraceWriter {
         let (name, parent, ours) = self.describe(track, first);
         let uuid = match parent {
             Some(parent) => {
-                self.packets.add_track(TrackDescriptor { name: name.clone(), parent, ..Default::default() })
+                // The further arrows of a graph's launch cannot end on a track that may be merged.
+                let merging = if first.category().starts_with(category::DEVICE_PREFIX) { NEVER_MERGED } else { 0 };
+                self.packets.add_track(TrackDescriptor { name: name.clone(), parent, merging, ..Default::default() })
             }
             None => self.thread_track(track.task()).uuid,
         };
