@@ -6,8 +6,8 @@
 #![cfg_attr(not(feature = "std"), no_std)]
 
 pub mod collectives;
-pub mod kokkos;
 pub mod cuda;
+pub mod kokkos;
 pub mod mpi;
 pub mod openmp;
 pub mod regions;

@@ -167,7 +167,7 @@ settings! {
     slice_budget: u32 = "5000000", ["SLICE_BUDGET"], RECORDERS "slice-budget" "";
     /// The probes' clock. `auto` takes the TSC unless the kernel does not trust it.
     clock: Clock = "auto", ["CLOCK"], [Run, Instrument] "clock" "";
-    /// Trace these: mpip, ompt, kokkosp, roctracer, roctx, rcclp, rocm-smi, mutex-locks, rw-locks, spin-locks or all.
+    /// Trace these: mpip, ompt, kokkosp, roctracer, roctx, rcclp, rocm-smi, cuda, nvtx, mutex-locks, rw-locks, spin-locks or all.
     /// All but the locks are traced anyway.
     include: Vec<Backend>, [], [Run, Sample] "include" "I";
     /// Do not trace these, unless they are included too.

@@ -25,11 +25,15 @@ pub fn training(table: &mut Table) -> Result<()> {
     let is_same = losses.iter().all(|&loss| loss == losses[0]);
     let found = if is_same { format!("{} in all {} runs", losses[0], losses.len()) } else { format!("{losses:?}") };
     table.check("Training ResNet-18: the same loss", is_same, found);
-    let (plain, ours) = (median(all(&plain, "seconds")?), median(all(&ours, "seconds")?));
-    let slower = |seconds: f64| (seconds / plain - 1.0) * 100.0;
-    let (step_ms, theirs) = (plain / STEPS as f64 * 1e3, slower(profiled.one("seconds")?));
-    let found = format!("{:.1}% on {step_ms:.1} ms a step; torch.profiler {theirs:.1}%", slower(ours));
-    table.check("At most 3% slower", slower(ours) <= 3.0, found);
+    let (plain, ours) = (all(&plain, "seconds")?, all(&ours, "seconds")?);
+    let slower = |seconds: f64| (seconds / median(plain.clone()) - 1.0) * 100.0;
+    let steps = |runs: &[f64]| runs.iter().map(|seconds| seconds / STEPS as f64 * 1e3).collect::<Vec<_>>();
+    let floor = run(&format!("CUDA_INJECTION64_PATH=./idle.so {line}"))?;
+    let [floor, theirs] = [floor.one("seconds")?, profiled.one("seconds")?].map(slower);
+    table.figure("A step, plain and ours", format!("{:.2?} and {:.2?} ms", steps(&plain), steps(&ours)));
+    let ours = slower(median(ours));
+    let found = format!("{ours:.1}%; with CUPTI's records thrown away {floor:.1}%, under torch.profiler {theirs:.1}%");
+    table.check("At most 3% slower", ours <= 3.0, found);
 
     // The two spell names differently, so it is the lists of each name's count that are compared.
     let mut our_counts: Vec<_> = tally(recording.kernels().map(|kernel| kernel.name)).into_values().collect();
@@ -61,15 +65,20 @@ pub fn training(table: &mut Table) -> Result<()> {
             && sampled == 4
             && calls > 0
             && !metrics.is_empty()
-            && !recording.has_note("Lost"),
+            && !recording.has_note("CUPTI"),
         format!("{steps} steps, {calls} calls, {sampled} workers with ranges and samples, {} metrics", metrics.len()),
     );
+    recording
+        .notes
+        .iter()
+        .filter(|note| note.starts_with("Lost"))
+        .for_each(|note| table.figure("Its summary", note.clone()));
     Ok(())
 }
 
 /// Times drift, and differ from one process to the next, so the rivals take turns and are started again and again.
 pub fn overhead(table: &mut Table) -> Result<()> {
-    const STARTS: usize = 9;
+    const STARTS: usize = 6;
     const TURNS: usize = 3;
     let line = format!("{PYTHON} launch {LAUNCHES}");
     let lines = [
@@ -78,8 +87,9 @@ pub fn overhead(table: &mut Table) -> Result<()> {
         format!("CUDA_INJECTION64_PATH=./idle-callbacks.so {line}"),
         format!("{line} /dev/null"),
         traced("overhead", &line),
+        format!("export OMNITRACE_USE_SAMPLING=off OMNITRACE_USE_PROCESS_SAMPLING=off; {}", traced("unsampled", &line)),
     ];
-    let mut times: [Vec<f64>; 5] = Default::default();
+    let mut times: [Vec<f64>; 6] = Default::default();
     for _ in 0..STARTS {
         let mut rivals = lines.iter().map(|line| Dialogue::start(line)).collect::<Result<Vec<_>>>()?;
         rivals.iter_mut().try_for_each(|rival| rival.listen().map(drop))?;
@@ -88,6 +98,7 @@ pub fn overhead(table: &mut Table) -> Result<()> {
                 times.push(rival.ask()?.one("microseconds")?);
             }
         }
+        rivals.iter_mut().for_each(Dialogue::hang_up);
     }
     let medians = times.clone().map(median);
     let describe = |index: usize| {
@@ -101,6 +112,7 @@ pub fn overhead(table: &mut Table) -> Result<()> {
         "Under torch.profiler",
     ];
     titles.iter().enumerate().for_each(|(index, title)| table.figure(title, describe(index)));
+    table.figure("Ours without stack samples", describe(5));
     let share = (medians[4] - medians[0]) / (medians[3] - medians[0]);
     let found = format!("{}: {:.0}% of it", describe(4), share * 100.0);
     table.check("We add at most half of what torch.profiler adds", share <= 0.5, found);

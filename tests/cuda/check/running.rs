@@ -62,6 +62,10 @@ impl Dialogue {
         writeln!(self.0.stdin.as_mut().context("it has no input")?)?;
         self.listen()
     }
+
+    pub fn hang_up(&mut self) {
+        self.0.stdin = None;
+    }
 }
 
 impl Drop for Dialogue {
