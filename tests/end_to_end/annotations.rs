@@ -144,8 +144,9 @@ fn forwarded_regions_reach_the_real_libraries() {
         // Under their own names, GPU libraries get no probes.
         let (path, name) = (library.display(), library.file_name().unwrap().display());
         sandbox.run(&format!("cp {path} {component}.so && ln -s {component}.so {name}")).ok();
+        // When NVTX has a tool, its first call starts that and then calls itself again.
         let (ran, trace) = sandbox.record(&format!(
-            "LD_LIBRARY_PATH=. omnitrace-instrument -I {function} --timemory-components {component} -- ./app 5"
+            "LD_LIBRARY_PATH=. omnitrace-instrument --use-nvtx off -I {function} --timemory-components {component} -- ./app 5"
         ));
         ran.ok();
         assert_eq!(trace.calls().get(function), Some(&5), "{component}: {}", trace.notes());

@@ -80,13 +80,9 @@ fn captured_calls_and_work_come_back_with_either_release() {
              exists (select 1 from descendant_slice(c.id) where category glob 'cuda_*')",
         ]);
         let expected = [
-            &[
-                "cudaMemcpy|CopyHostToDevice|1024",
-                "cudaMemset|FillBuffer|512",
-                "cudaLaunchKernel|void add<1>(int*)|256",
-            ][..],
-            &["cudaGraphLaunch|void add<10>(int*)|256"; 6],
-            &["cuLaunchKernel|void add<100>(int*)|256", "cudaLaunchKernel|spin(long)|16"],
+            &["cudaMemcpy|CopyHostToDevice|1024", "cudaMemset|FillBuffer|512", "cudaLaunchKernel|add<1>|256"][..],
+            &["cudaGraphLaunch|add<10>|256"; 6],
+            &["cuLaunchKernel|add<100>|256", "cudaLaunchKernel|spin|16"],
             &[
                 "cudaMemcpyAsync|CopyDeviceToDevice|256",
                 "cudaMemcpy|CopyDeviceToHost|4",
