@@ -94,6 +94,19 @@ pub struct Shortcut {
     len: u32,
 }
 
+/// How many bytes the two start with alike.
+#[inline]
+fn common_start(a: &[u8], b: &[u8]) -> usize {
+    let mut len = 0;
+    for (a, b) in a.as_chunks().0.iter().zip(b.as_chunks().0) {
+        match u64::from_le_bytes(*a) ^ u64::from_le_bytes(*b) {
+            0 => len += 8,
+            difference => return len + difference.trailing_zeros() as usize / 8,
+        }
+    }
+    len + a[len..].iter().zip(&b[len..]).take_while(|(a, b)| a == b).count()
+}
+
 /// The state that changes with every byte.
 #[derive(Clone, Copy, Default)]
 struct Cursor {
@@ -261,7 +274,7 @@ impl Deflater {
             for template in templates.iter().filter(is_near) {
                 for from in [done, (done + template.bytes.len()).wrapping_sub(bytes.len())] {
                     let earlier = template.bytes.get(from..).unwrap_or_default();
-                    let len = earlier.iter().zip(rest).take_while(|(a, b)| a == b).count();
+                    let len = common_start(earlier, rest);
                     best = best.max((len, template.position.wrapping_add(from as u64)));
                 }
             }

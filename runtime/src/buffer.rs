@@ -74,48 +74,55 @@ enum Refill {
 pub extern "C" fn record(tag: u32, stack: u64) {
     let Some(arena) = process::recording() else { return };
     if [Tag::ENTRY, Tag::EXIT, Tag::HOOK_ENTRY, Tag::HOOK_EXIT].contains(&Tag(tag).kind()) {
-        measure(arena);
+        measure();
     }
-    write_slowly(arena, None, stack, Tag(tag), stack);
+    write_slowly(None, stack, Tag(tag), stack);
     modules::throttle(arena.header);
 }
 
 /// Comes before each entry and exit.
-#[inline]
-pub fn measure(arena: Arena<'static>) {
+#[inline(always)]
+pub fn measure() {
     #[cold]
-    fn write_values(arena: Arena<'static>, metrics: u32) {
-        for metric in RegionMetric::among(metrics) {
-            write_now(arena, region_metrics::measure(metric), Tag::new(metric as u32, Tag::MEASURE));
+    fn write_values() {
+        for metric in
+            RegionMetric::among(shared_memory::arena().map_or(0, |arena| arena.header.region_metrics.load(Relaxed)))
+        {
+            write_now(region_metrics::measure(metric), Tag::new(metric as u32, Tag::MEASURE));
         }
     }
-    match arena.header.region_metrics.load(Relaxed) {
-        0 => {}
-        metrics => write_values(arena, metrics),
+    if !process::is_plain() {
+        write_values();
     }
 }
 
-/// For a record that has no use for a time.
+/// For a record that has no use for a time. The process must be recording, here and in [`write_now`].
 #[inline(always)]
-pub fn write(arena: Arena<'static>, record: Record) {
+pub fn write(record: Record) {
     match reserve(&thread_state().cursor) {
         Some(slot) => slot.write(record),
-        None => write_slowly(arena, Some(record.ticks), record.stack, record.tag, stack_pointer()),
+        None => write_slowly(Some(record.ticks), record.stack, record.tag, stack_pointer()),
     }
 }
 
 /// For a record that has a value in place of a stack pointer.
 #[inline(always)]
-pub fn write_now(arena: Arena<'static>, value: u64, tag: Tag) {
+pub fn write_now(value: u64, tag: Tag) {
     match reserve(&thread_state().cursor) {
-        Some(slot) => slot.write(Record { ticks: now(arena.header), stack: value, tag }),
-        None => write_slowly(arena, None, value, tag, stack_pointer()),
+        Some(slot) => slot.write(Record { ticks: now(), stack: value, tag }),
+        None => write_slowly(None, value, tag, stack_pointer()),
     }
 }
 
+/// The time on the records' clock.
 #[inline(always)]
-pub fn now(header: &Header) -> Ticks {
-    Ticks(if header.use_kernel_clock.load(Relaxed) == 0 { read_tsc() } else { nanoseconds(ClockId::Boottime) })
+pub fn now() -> Ticks {
+    #[cold]
+    fn by_either_clock() -> u64 {
+        let is_tsc = shared_memory::arena().is_none_or(|arena| arena.header.use_kernel_clock.load(Relaxed) == 0);
+        if is_tsc { read_tsc() } else { nanoseconds(ClockId::Boottime) }
+    }
+    Ticks(if process::is_plain() { read_tsc() } else { by_either_clock() })
 }
 
 pub fn nanoseconds(clock: ClockId) -> u64 {
@@ -124,26 +131,28 @@ pub fn nanoseconds(clock: ClockId) -> u64 {
 }
 
 /// Any wait for a chunk is recorded too, as a call from the frame at `stack`.
+#[cold]
 #[inline(never)]
-fn write_slowly(arena: Arena<'static>, time: Option<Ticks>, value: u64, tag: Tag, stack: u64) {
+fn write_slowly(time: Option<Ticks>, value: u64, tag: Tag, stack: u64) {
+    let Some(arena) = shared_memory::arena() else { return };
     let (state, header) = (thread_state(), arena.header);
     let mut waiting_since = None;
     loop {
         let cursor =
             if header.is_paused.load(Relaxed) == 0 || has_slot(&state.cursor) { &state.cursor } else { state.parked() };
         if let Some(slot) = reserve(cursor) {
-            return slot.write(Record { ticks: time.unwrap_or_else(|| now(header)), stack: value, tag });
+            return slot.write(Record { ticks: time.unwrap_or_else(now), stack: value, tag });
         }
         match with_signals_blocked(|| refill(arena, state)) {
             Refill::Done if tag.id() != Tag::WAIT_ID && waiting_since.is_some() => {
                 // One byte down the stack, the wait nests inside whatever frame this probe belongs to.
-                for (time, kind) in [(waiting_since.take(), Tag::ENTRY), (Some(now(header)), Tag::EXIT)] {
-                    write_slowly(arena, time, stack - 1, Tag::new(Tag::WAIT_ID, kind), stack);
+                for (time, kind) in [(waiting_since.take(), Tag::ENTRY), (Some(now()), Tag::EXIT)] {
+                    write_slowly(time, stack - 1, Tag::new(Tag::WAIT_ID, kind), stack);
                 }
             }
             Refill::Done => {}
             Refill::NoneFree => {
-                waiting_since.get_or_insert_with(|| now(header));
+                waiting_since.get_or_insert_with(now);
                 wake_recorder(header);
                 let _ = futex::wait(&header.chunk_wanted, futex::Flags::empty(), 1, Some(&PATIENCE));
             }

@@ -124,9 +124,9 @@ pub extern "C" fn on_change() {
     if is_new_image {
         connection::set_recorder(variable(handshake::VARIABLE).unwrap_or_default());
     }
-    if modules::update(loaded_files()) && (is_new_image || process::recording().is_some()) {
+    if modules::update(loaded_files()) && (is_new_image || process::is_recording()) {
         Connection::open(is_new_image).and_then(|connection| connection.probe_new_files(loaded_files()));
-        if process::recording().is_some() {
+        if process::is_recording() {
             hooks::bind(modules::new_among(loaded_files()));
         }
     }

@@ -23,12 +23,18 @@ pub const OFF: u32 = 2;
 pub struct Process {
     pub phase: AtomicU32,
     pub pid: AtomicU32,
+    /// It is recording, by the TSC and with nothing to measure, so that hooks need look no further.
+    pub is_plain: AtomicBool,
     /// Held by whoever changes code or the list of modules.
     pub patching: AtomicBool,
 }
 
-pub static PROCESS: Process =
-    Process { phase: AtomicU32::new(FORKED), pid: AtomicU32::new(0), patching: AtomicBool::new(false) };
+pub static PROCESS: Process = Process {
+    phase: AtomicU32::new(FORKED),
+    pid: AtomicU32::new(0),
+    is_plain: AtomicBool::new(false),
+    patching: AtomicBool::new(false),
+};
 
 static IS_WIPED_BY_FORK: AtomicBool = AtomicBool::new(false);
 static HAS_FORK_HANDLER: AtomicBool = AtomicBool::new(false);
@@ -84,8 +90,23 @@ pub fn join(file: OwnedFd, offer: ArenaOffer) -> Result<(), Outcome> {
 fn start() {
     PROCESS.pid.store(current_pid(), Relaxed);
     PROCESS.phase.store(JOINED, Release);
+    PROCESS.is_plain.store(arena().is_some_and(|arena| !arena.header.needs_slow_path()), Release);
     modules::all_probes().for_each(Probes::open_gate);
     timers::start_in_process();
+}
+
+#[inline(always)]
+pub fn is_plain() -> bool {
+    PROCESS.is_plain.load(Acquire)
+}
+
+#[inline(always)]
+pub fn is_recording() -> bool {
+    #[cold]
+    fn look() -> bool {
+        recording().is_some()
+    }
+    is_plain() || look()
 }
 
 /// The arena, if probes are to record. A forked child joins here, on its first record.
@@ -130,5 +151,6 @@ pub fn join_after_fork() {
 }
 
 pub fn turn_off() {
+    PROCESS.is_plain.store(false, Release);
     PROCESS.phase.store(OFF, Release);
 }

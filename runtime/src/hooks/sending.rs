@@ -8,23 +8,38 @@ use omnitrace_events::Ticks;
 use omnitrace_events::message::{Head, LONGEST_PAYLOAD, PIECE_BYTES, Phase, Piece};
 use omnitrace_events::record::Record;
 
+/// Less than a piece, by two loads that overlap and no loop.
+#[inline(always)]
+fn padded(rest: &[u8]) -> [u8; PIECE_BYTES] {
+    let shift = |size: usize| 8 * (rest.len() - size) as u32;
+    let (low, high) = if let (Some(&first), Some(&last)) = (rest.first_chunk(), rest.last_chunk()) {
+        (u64::from_le_bytes(first), u64::from(u32::from_le_bytes(last)) << shift(8) >> 32)
+    } else if let (Some(&first), Some(&last)) = (rest.first_chunk(), rest.last_chunk()) {
+        (u64::from(u32::from_le_bytes(first)) | u64::from(u32::from_le_bytes(last)) << shift(4), 0)
+    } else {
+        (rest.iter().rfold(0, |all, &byte| all << 8 | u64::from(byte)), 0)
+    };
+    bytemuck::cast([low as u32, (low >> 32) as u32, high as u32])
+}
+
 /// Only the low 48 bits of `value` arrive.
 #[inline(always)]
 pub fn send(api: Api, phase: Phase, operation: u16, value: u64, payload: &[u8]) {
-    let Some(arena) = process::recording() else { return };
+    if !process::is_recording() {
+        return;
+    }
     if phase != Phase::Other {
-        buffer::measure(arena);
+        buffer::measure();
     }
     let payload = &payload[..payload.len().min(LONGEST_PAYLOAD)];
     let (whole, rest) = payload.as_chunks::<PIECE_BYTES>();
     for (count, &bytes) in (1..).zip(whole) {
-        buffer::write(arena, Piece { bytes, end: count * PIECE_BYTES as u32 }.record());
+        buffer::write(Piece { bytes, end: count * PIECE_BYTES as u32 }.record());
     }
     if !rest.is_empty() {
-        let [bytes @ .., _, _, _, _] = rest.iter().rfold(0u128, |all, &byte| all << 8 | u128::from(byte)).to_le_bytes();
-        buffer::write(arena, Piece { bytes, end: payload.len() as u32 }.record());
+        buffer::write(Piece { bytes: padded(rest), end: payload.len() as u32 }.record());
     }
-    buffer::write_now(arena, value, Head { api: api as u8, phase, operation, has_payload: !payload.is_empty() }.tag());
+    buffer::write_now(value, Head { api: api as u8, phase, operation, has_payload: !payload.is_empty() }.tag());
 }
 
 #[inline(always)]
@@ -40,16 +55,18 @@ pub fn end(api: Api, operation: u16, value: u64, payload: &[u8]) {
 /// The time on the records' clock, for [`send_at`].
 #[inline(always)]
 pub fn now() -> Ticks {
-    process::recording().map_or(Ticks(0), |arena| buffer::now(arena.header))
+    buffer::now()
 }
 
 /// A message about the past. It is taken to be no earlier than the thread's latest record.
 #[inline(always)]
 pub fn send_at(ticks: Ticks, api: Api, phase: Phase, operation: u16, value: u64) {
-    let Some(arena) = process::recording() else { return };
-    buffer::measure(arena);
+    if !process::is_recording() {
+        return;
+    }
+    buffer::measure();
     let tag = Head { api: api as u8, phase, operation, has_payload: false }.tag();
-    buffer::write(arena, Record { ticks, stack: value, tag });
+    buffer::write(Record { ticks, stack: value, tag });
 }
 
 /// A sentence for the summary.

@@ -100,7 +100,7 @@ fn wait_in(call: &Call) -> usize {
 
 fn create(call: &Call) -> usize {
     let [thread, attributes, function, argument, ..] = call.arguments();
-    if process::recording().is_none() {
+    if !process::is_recording() {
         // SAFETY: it has four arguments.
         return unsafe { call.forward(4) };
     }

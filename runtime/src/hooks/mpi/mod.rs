@@ -102,7 +102,7 @@ fn around<A: Abi>(call: &Call) -> usize {
     let (function, outer) = (&FUNCTIONS[usize::from(call.row & !LARGE)], &thread_state().mpi_call);
     // SAFETY: the call is one of this function, in a library with this ABI.
     let arguments = unsafe { Arguments::<A>::new(call, function) };
-    if process::recording().is_none() || !outer.enter(call) {
+    if !process::is_recording() || !outer.enter(call) {
         return arguments.forward();
     }
     let result = match function.kind {
