@@ -75,9 +75,9 @@ fn captured_calls_and_work_come_back_with_either_release() {
             &format!("select name, {} b from slice c where category = 'cuda_runtime' and b order by ts", arguments("c", "bytes")),
             &format!("select name, {} e from slice c where category glob 'cuda_*' and e", arguments("c", "error")),
             "select distinct name from slice where category = 'cuda_driver' and name not glob 'cuLibrary*'",
-            "select count(*) from slice c where category glob 'cuda_*' and not exists \
+            "select count(*) from slice c where category glob 'cuda_*' and (not exists \
              (select 1 from ancestor_slice(c.id) where name = 'compute') or \
-             exists (select 1 from descendant_slice(c.id) where category glob 'cuda_*')",
+             exists (select 1 from descendant_slice(c.id) where category glob 'cuda_*'))",
         ]);
         let expected = [
             &["cudaMemcpy|CopyHostToDevice|1024", "cudaMemset|FillBuffer|512", "cudaLaunchKernel|add<1>|256"][..],
