@@ -68,6 +68,9 @@ fn dispatch(invocation: Invocation, work: impl FnOnce(Invocation) -> Result<()>)
 /// Reads the tool's settings, runs `work`, and reports its error.
 pub fn run_tool(tool: Tool, work: impl FnOnce(Invocation) -> Result<()>) -> ExitCode {
     let words: Vec<_> = std::env::args_os().skip(1).collect();
+    if let Err(error) = omnitrace_recorder::take_over(&words) {
+        return exit_code(tool.name(), Err(error));
+    }
     let parsed = omnitrace_settings::parse(tool, &words, std::env::vars_os().collect(), baked_in);
     let code = exit_code(tool.name(), dispatch(parsed.unwrap_or_else(|error| error.exit()), work));
     omnitrace_recorder::end_now((code != ExitCode::SUCCESS).into())

@@ -24,7 +24,7 @@ impl Default for Census {
 impl Sink for Census {
     fn accept(&mut self, event: Event<'_>) {
         match event {
-            Event::Slices { track, edges, .. } => self.thinner.thin(track, edges, &[], &mut |_: Event<'_>| {}),
+            Event::Slices { track, edges, details } => self.thinner.thin(track, edges, details, &mut |_: Event<'_>| {}),
             Event::Sample(_) => self.samples += 1,
             Event::Reading(_) => self.readings += 1,
             _ => self.thinner.end_tracks(event),
@@ -33,8 +33,23 @@ impl Sink for Census {
 }
 
 impl Census {
-    /// A filter in front of `sink` that lets through at most `slices` slices, and a fraction as many of the rest.
-    pub fn fit(self, slices: u64, sink: &mut dyn Sink) -> Overview<'_> {
+    /// For a trace that is to have the events of both.
+    pub fn add(&mut self, other: &Self) {
+        self.thinner.durations.add_all(&other.thinner.durations);
+        self.thinner.repeats_left_out += other.thinner.repeats_left_out;
+        self.samples += other.samples;
+        self.readings += other.readings;
+    }
+
+    pub fn fits(&self, slice_budget: u64) -> bool {
+        let slices = self.thinner.durations.count() + self.thinner.repeats_left_out;
+        [slices, self.samples, self.readings].into_iter().all(|count| count <= slice_budget)
+    }
+
+    /// A filter in front of `sink` that keeps to the budget, and lets through a fraction as many of the other events.
+    pub fn fit(self, slice_budget: u64, sink: &mut dyn Sink) -> Overview<'_> {
+        // Notes are slices too, to Perfetto.
+        let slices = slice_budget * 49 / 50;
         let mut thinner = Thinner::new(|_| true);
         thinner.threshold_ns = self.thinner.durations.threshold_for(slices);
         let stride = |count: u64| count.div_ceil((slices / 5).max(1)).max(1);
@@ -59,6 +74,19 @@ pub struct Overview<'a> {
     samples_seen: FxHashMap<Task, u64>,
     readings_seen: FxHashMap<(Option<u32>, Name), u64>,
     latest: Nanos,
+}
+
+impl Overview<'_> {
+    /// What has been left out so far.
+    pub fn description(&self) -> String {
+        format!(
+            "This overview leaves out {} slices shorter than {}, and has 1 in {} of the samples and 1 in {} of the counter values.",
+            count(self.thinner.left_out),
+            duration(self.thinner.threshold_ns),
+            self.sample_stride,
+            self.reading_stride,
+        )
+    }
 }
 
 /// Counts one more, and says whether it is one to keep.
@@ -90,14 +118,8 @@ impl Sink for Overview<'_> {
             }
             Event::ThreadEnd(task) => drop(self.samples_seen.remove(&task)),
             Event::End => {
-                let text = format!(
-                    "This overview leaves out {} slices shorter than {}, and has 1 in {} of the samples and 1 in {} of the counter values.",
-                    count(self.thinner.left_out),
-                    duration(self.thinner.threshold_ns),
-                    self.sample_stride,
-                    self.reading_stride,
-                );
-                self.sink.accept(Event::Note { time: self.latest, text: &text });
+                let text = &self.description();
+                self.sink.accept(Event::Note { time: self.latest, text });
             }
             _ => {}
         }

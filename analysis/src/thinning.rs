@@ -19,6 +19,10 @@ impl Durations {
         self.0[(8 * shift as usize + (nanoseconds >> shift) as usize) % 512] += 1;
     }
 
+    pub fn add_all(&mut self, other: &Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(count, more)| *count += more);
+    }
+
     pub fn count(&self) -> u64 {
         self.0.iter().sum()
     }
@@ -102,6 +106,7 @@ impl Thinner {
         let open = self.tracks.entry(track).or_default();
         for (run, details) in runs(edges, details) {
             let (mut is_kept, is_repeat) = (false, details.iter().any(marks_repeat));
+            let mut last_ns = 0;
             for edge in run {
                 if edge.turn == Turn::Begin {
                     open.begins.push(*edge);
@@ -119,6 +124,7 @@ impl Thinner {
                     continue;
                 }
                 self.durations.add(nanoseconds);
+                last_ns = nanoseconds;
                 let mut may_thin = || *self.known.entry(edge.name).get_or_insert_with(|| (self.may_thin)(edge.name));
                 is_kept = !(open.passed < depth && nanoseconds < self.threshold_ns && may_thin());
                 if is_kept {
@@ -134,7 +140,13 @@ impl Thinner {
             }
             if run[run.len() - 1].turn == Turn::Begin {
                 Facts::about(open.begins.len() - 1, &mut open.details).copy(details);
-            } else if is_kept {
+                continue;
+            }
+            // The trace gives an arrow to an end a slice of its own, which stays or goes with this one.
+            if details.iter().any(|detail| matches!(detail.fact, Fact::FlowIn(_))) {
+                self.durations.add(last_ns);
+            }
+            if is_kept {
                 Facts::about(self.output.edges.len() - 1, &mut self.output.details).copy(details);
             }
         }

@@ -1,8 +1,9 @@
 //! Our commands beside their peers and the floor, in one run. docs/performance.md has the method and the figures.
 //!
-//!     cargo bench --bench speed -- [probes] [regions] [start] [openmp] [mpi] [rewrite] [overhead] [sampling [python3.11] [clang] [LAMMPS]]
+//!     cargo bench --bench speed -- [probes] [regions] [start] [openmp] [mpi] [rewrite] [overhead] [merge] [job] [sampling [python3.11] [clang] [LAMMPS]]
 
 mod measure;
+mod merge;
 mod mpi;
 mod openmp;
 mod probes;
@@ -22,6 +23,8 @@ fn main() {
         ("overhead", programs::overhead),
         ("sampling", sampling::sampling),
         ("mpi", mpi::calls),
+        ("merge", merge::merge),
+        ("job", merge::lammps),
     ];
     for (_, part) in parts.iter().filter(|(name, _)| measure::is_chosen(name, &parts.map(|(name, _)| name))) {
         part(&measure::Bench::new());

@@ -62,8 +62,9 @@ pub struct Process {
     pub pid: u32,
     #[prost(uint32, tag = "2")]
     pub parent: u32,
-    #[prost(string, tag = "3")]
-    pub name: String,
+    /// The first is its name. Perfetto cuts that at a space, unless there is a second.
+    #[prost(string, repeated, tag = "3")]
+    pub words: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -167,7 +168,7 @@ pub enum AnnotationValue {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct TrackDescriptor {
-    #[prost(uint64, tag = "1")]
+    #[prost(uint64, required, tag = "1")]
     pub uuid: u64,
     #[prost(string, tag = "2")]
     pub name: String,
@@ -182,6 +183,11 @@ pub struct TrackDescriptor {
     /// Whether Perfetto joins it to its siblings of the same name, as it does by default.
     #[prost(uint32, tag = "15")]
     pub merging: u32,
+    /// A process's place among the others, if the track with uuid 0 has `orders_processes`. Both are from v57.
+    #[prost(uint32, tag = "12")]
+    pub place: u32,
+    #[prost(bool, tag = "19")]
+    pub orders_processes: bool,
 }
 
 pub const NEVER_MERGED: u32 = 2;

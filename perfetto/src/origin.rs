@@ -6,7 +6,7 @@ use omnitrace_events::{Name, Origin, Rank, category};
 use prost::Message;
 use std::io::{self, Read};
 
-/// Room for the version and an origin, whose host has a name of at most 64 bytes.
+/// Room for the version, the start of the general sequence and an origin, whose host has a name of at most 64 bytes.
 const HEAD_BYTES: u64 = 512;
 
 impl From<Origin> for OriginRecord {
@@ -35,8 +35,8 @@ pub fn read_origin(file: impl Read) -> io::Result<Option<Origin>> {
     let mut head = Vec::with_capacity(HEAD_BYTES as usize);
     file.take(HEAD_BYTES).read_to_end(&mut head)?;
     let mut rest = &head[..];
-    let second = std::iter::from_fn(|| take_field(&mut rest, PACKET_FIELD)).nth(1);
-    Ok(second.and_then(|packet| Some(Packet::decode(packet).ok()?.ours?.origin.as_ref()?.into())))
+    let mut packets = std::iter::from_fn(|| take_field(&mut rest, PACKET_FIELD));
+    Ok(packets.find_map(|packet| Some(Packet::decode(packet).ok()?.ours?.origin.as_ref()?.into())))
 }
 
 /// Whether a file starts as our traces do, in any format.

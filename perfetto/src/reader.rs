@@ -5,7 +5,7 @@ use crate::fact_fields::{FactDecoder, ending};
 use crate::ledger::LedgerDecoder;
 use crate::messages::*;
 use crate::sample_packets::SampleDecoder;
-use crate::slice_packets::{Ids, parse_plain};
+use crate::slice_packets::{Ids, parse_detailed, parse_plain};
 use anyhow::{Context, Result, anyhow, ensure};
 use flate2::read::ZlibDecoder;
 use omnitrace_events::{Batch, Edge, Event, Facts, Name, Nanos, Reading, Sample, Sink, Task, Track, Turn, category};
@@ -48,10 +48,17 @@ fn inflate(stream: &[u8], plain: &mut Vec<u8>) -> Option<()> {
     ZlibDecoder::new(stream).take(LARGEST_PACKET).read_to_end(plain).ok().map(drop)
 }
 
+/// After an error too, the slices that `sink` has got have all ended.
 pub fn read(file: impl Read + Seek, scope: Scope, sink: &mut dyn Sink) -> Result<Ending> {
+    let mut reader = Reader { sink, state: State::default(), batch: Batch::default(), batch_of: 0, event: None };
+    let outcome = read_packets(file, scope, &mut reader);
+    let ending = reader.finish();
+    outcome.map(|()| ending)
+}
+
+fn read_packets(file: impl Read + Seek, scope: Scope, reader: &mut Reader<'_>) -> Result<()> {
     const FOREIGN: &str = "it is not a trace that omnitrace wrote";
     let mut file = BufReader::new(file);
-    let mut reader = Reader { sink, state: State::default(), batch: Batch::default(), batch_of: 0 };
     let (mut packet, mut plain) = (Vec::new(), Vec::new());
     let mut offset = 0;
     while reader.state.ending == Ending::CutOff && !file.fill_buf()?.is_empty() {
@@ -86,8 +93,7 @@ pub fn read(file: impl Read + Seek, scope: Scope, sink: &mut dyn Sink) -> Result
         }
         offset += (start.len() - rest.len()) as u64 + len;
     }
-    (offset > 0).then_some(()).context("it is empty")?;
-    Ok(reader.finish())
+    (offset > 0).then_some(()).context("it is empty")
 }
 
 /// One track's sequence, as far as it has been read.
@@ -146,6 +152,7 @@ struct Reader<'a> {
     batch: Batch,
     /// Its sequence.
     batch_of: u32,
+    event: Option<Box<TrackEvent>>,
 }
 
 fn task(thread: &ThreadDescriptor) -> Task {
@@ -197,8 +204,22 @@ impl Reader<'_> {
                 plain.ids,
                 plain.delta,
             ),
-            None => self.general_packet(Packet::decode(bytes).ok()?),
+            None => self.other_packet(bytes),
         }
+    }
+
+    /// Slices with arguments are many, so they share one event and its lists.
+    #[inline(never)]
+    fn other_packet(&mut self, bytes: &[u8]) -> Option<()> {
+        let Some((sequence, encoded, delta)) = parse_detailed(bytes) else {
+            return self.general_packet(Packet::decode(bytes).ok()?);
+        };
+        let mut event = self.event.take().unwrap_or_default();
+        event.clear();
+        event.merge(encoded).ok()?;
+        let outcome = self.track_event(sequence, Nanos(delta), &event);
+        self.event = Some(event);
+        outcome
     }
 
     #[inline]
@@ -247,7 +268,8 @@ impl Reader<'_> {
                 stack: state.samples.stack(stack_id)?,
             }));
         }
-        for Process { pid, parent, name } in packet.process_tree.iter().flat_map(|tree| &tree.processes) {
+        for Process { pid, parent, words } in packet.process_tree.iter().flat_map(|tree| &tree.processes) {
+            let name = words.first().map_or("", String::as_str);
             self.sink.accept(Event::Process { pid: *pid, parent: *parent, name });
         }
         if let Some(track) = packet.track {
@@ -316,6 +338,7 @@ impl Reader<'_> {
     }
 
     fn finish(mut self) -> Ending {
+        self.send_edges();
         let mut tracks: Vec<_> = self.state.lanes.values().map(|lane| lane.track).collect();
         tracks.sort_unstable();
         tracks.into_iter().for_each(|track| self.end_oldest_lane(track));

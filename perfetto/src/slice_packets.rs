@@ -215,13 +215,25 @@ pub struct PlainPacket {
     pub delta: u64,
 }
 
-/// Reads such a packet without the cost of a general decoder. `None` for any other.
+#[inline]
+fn field(bytes: &mut &[u8], key: u8) -> Option<u64> {
+    *bytes = bytes.strip_prefix(&[key])?;
+    decode_varint(bytes).ok()
+}
+
+/// The sequence, the encoded event and the time of a packet from [`Sequence::encode`]. `None` for any other.
+pub fn parse_detailed(mut bytes: &[u8]) -> Option<(u32, &[u8], u64)> {
+    let sequence = field(&mut bytes, SEQUENCE_KEY)? as u32;
+    bytes = bytes.strip_prefix(&FLAGS)?;
+    let len = field(&mut bytes, EVENT_KEY)?;
+    let event = bytes.split_off(..len as usize)?;
+    let delta = field(&mut bytes, TIMESTAMP_KEY)?;
+    bytes.is_empty().then_some((sequence, event, delta))
+}
+
+/// Reads a plain packet without the cost of a general decoder. `None` for any other.
 #[inline]
 pub fn parse_plain(mut bytes: &[u8]) -> Option<PlainPacket> {
-    fn field(bytes: &mut &[u8], key: u8) -> Option<u64> {
-        *bytes = bytes.strip_prefix(&[key])?;
-        decode_varint(bytes).ok()
-    }
     let bytes = &mut bytes;
     let sequence = field(bytes, SEQUENCE_KEY)? as u32;
     *bytes = bytes.strip_prefix(&FLAGS)?;

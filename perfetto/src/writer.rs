@@ -49,6 +49,8 @@ pub struct TraceWriter {
     samples: SampleEncoder,
     ledger: LedgerEncoder,
     slice_count: u64,
+    /// Of the latest process, if they are to be shown in the order in which they came.
+    last_place: Option<u32>,
 }
 
 fn descriptor(task: Task, name: &str) -> Option<ThreadDescriptor> {
@@ -68,7 +70,15 @@ impl TraceWriter {
             samples: SampleEncoder::default(),
             ledger: LedgerEncoder::default(),
             slice_count: 0,
+            last_place: None,
         })
+    }
+
+    /// Has the UI show the processes in the order in which they come, and not the busiest first.
+    pub fn order_processes(&mut self) {
+        let root = TrackDescriptor { uuid: 0, orders_processes: true, ..Default::default() };
+        self.packets.add(Packet { track: Some(root.into()), ..Default::default() });
+        self.last_place = Some(0);
     }
 
     /// How much the file system has yet to take.
@@ -112,8 +122,10 @@ impl TraceWriter {
             let process = pid.map(|pid| ProcessDescriptor { pid });
             // The machine's counters go in a group, lest those of a hundred CPUs push the program off the screen.
             let name = if pid.is_some() { String::new() } else { "Machine".to_owned() };
+            self.last_place = self.last_place.map(|last| last + 1);
+            let place = pid.and(self.last_place).unwrap_or(0);
             ProcessTracks {
-                uuid: self.packets.add_track(TrackDescriptor { process, name, ..Default::default() }),
+                uuid: self.packets.add_track(TrackDescriptor { process, name, place, ..Default::default() }),
                 ..Default::default()
             }
         })
@@ -121,7 +133,8 @@ impl TraceWriter {
 
     fn process(&mut self, pid: u32, parent: u32, name: &str) {
         let tracks = self.process_tracks(Some(pid));
-        tracks.unwritten = Some(Process { pid, parent: tracks.parent.unwrap_or(parent), name: name.to_owned() });
+        let words = [name.to_owned()].into_iter().chain(name.contains(' ').then(String::new)).collect();
+        tracks.unwritten = Some(Process { pid, parent: tracks.parent.unwrap_or(parent), words });
     }
 
     fn thread(&mut self, task: Task, number: u32, name: &str) {

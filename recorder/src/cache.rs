@@ -10,6 +10,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+pub const RUNTIME_NAME: &str = "libomnitrace-runtime.so";
+
 /// The folder holds code that we run, so nobody else may be able to change it.
 fn make_private(folder: &Path) -> bool {
     let _ = DirBuilder::new().recursive(true).mode(0o700).create(folder);
@@ -51,10 +53,17 @@ pub fn store(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
 
 /// Where the runtime library is, after unpacking it if need be. It must be a real file: children close descriptors.
 pub fn runtime_library(bytes: &[u8]) -> Result<PathBuf> {
-    let name = format!("{:016x}/libomnitrace-runtime.so", xxhash_rust::xxh3::xxh3_64(bytes));
+    let name = format!("{:016x}/{RUNTIME_NAME}", xxhash_rust::xxh3::xxh3_64(bytes));
     let mut paths = folders().filter(|folder| can_preload_from(folder)).map(|folder| folder.join(&name));
     paths.find(|path| fs::read(path).is_ok_and(|found| found == bytes) || store(path, &[bytes]).is_ok()).context(
         "there is no folder to unpack the runtime library to; set XDG_CACHE_HOME to one that you own, \
          that allows execution and has no space or colon in its path",
     )
+}
+
+/// The same, but in `folder` if a library can be preloaded from there.
+pub fn runtime_library_in(folder: &Path, bytes: &[u8]) -> Result<PathBuf> {
+    let (folder, is_stored) = (std::path::absolute(folder)?, |path: &Path| store(path, &[bytes]).is_ok());
+    let path = folder.join(RUNTIME_NAME);
+    if can_preload_from(&folder) && is_stored(&path) { Ok(path) } else { runtime_library(bytes) }
 }

@@ -1,6 +1,8 @@
 //! Where results go, and where they are found again.
 
 use anyhow::{Context, Result, ensure};
+use omnitrace_events::Rank;
+use omnitrace_merge::MERGED;
 use omnitrace_settings::Settings;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -24,10 +26,14 @@ pub const LISTS: &str = "instrumentation";
 #[derive(Clone)]
 pub struct OutputFolder {
     pub path: PathBuf,
+    /// The same without the prefix's folders.
+    pub(crate) top: PathBuf,
     /// What each file's name starts with.
     prefix: OsString,
     /// Without the pid.
     trace: PathBuf,
+    /// In a job: the rank, and the name of the folder to which all ranks move what is in their way.
+    rank: Option<(Rank, String)>,
 }
 
 /// The folder in `text`, up to its last `/`, and the rest.
@@ -50,7 +56,15 @@ fn create_new_folder(parent: &Path, stem: &str) -> io::Result<PathBuf> {
     }
 }
 
-fn cannot_write(folder: &Path) -> String {
+/// `NAME-NUMBER.EXTENSION`.
+fn numbered(path: &Path, number: u32) -> PathBuf {
+    let extension = path.extension().map(|extension| [".".as_ref(), extension].join("".as_ref()));
+    let parts =
+        [path.file_stem().unwrap_or_default().into(), format!("-{number}").into(), extension.unwrap_or_default()];
+    path.with_file_name(parts.into_iter().collect::<OsString>())
+}
+
+pub(crate) fn cannot_write(folder: &Path) -> String {
     format!(
         "cannot write to the output folder {}; choose another with --output or OMNITRACE_OUTPUT_PATH",
         folder.display()
@@ -74,7 +88,7 @@ impl OutputFolder {
         let trace_folder = if trace_folder.as_os_str().is_empty() { &path } else { trace_folder };
         let trace_name = if trace_name.is_empty() { TRACE.as_ref() } else { trace_name };
         let trace = trace_folder.join([prefix, trace_name].join("".as_ref()));
-        Self { path, prefix: prefix.into(), trace }
+        Self { path, top: top.into(), prefix: prefix.into(), trace, rank: None }
     }
 
     pub(crate) fn create(settings: &Settings, tag: &OsStr) -> Result<Self> {
@@ -83,7 +97,15 @@ impl OutputFolder {
             true => create_new_folder(&base, settings.launch_time().trim_matches('/')),
             false => Ok(base.clone()),
         };
-        let folder = Self::under(&top.with_context(|| cannot_write(&base))?, settings, tag);
+        Self::create_under(&top.with_context(|| cannot_write(&base))?, settings, tag)
+    }
+
+    pub(crate) fn of_rank(top: &Path, settings: &Settings, tag: &OsStr, rank: Rank, aside: String) -> Result<Self> {
+        Ok(Self { rank: Some((rank, aside)), ..Self::create_under(top, settings, tag)? })
+    }
+
+    fn create_under(top: &Path, settings: &Settings, tag: &OsStr) -> Result<Self> {
+        let folder = Self::under(top, settings, tag);
         for path in [&folder.path, folder.trace_folder()] {
             fs::create_dir_all(path).with_context(|| cannot_write(path))?;
         }
@@ -96,12 +118,23 @@ impl OutputFolder {
         Ok(folder)
     }
 
-    /// The path of the file or folder that is called `name` but for the prefix.
+    /// The path of the file or folder that is called `name` but for the prefix and the rank.
     pub fn file(&self, name: impl AsRef<OsStr>) -> PathBuf {
+        let path = self.shared_file(name);
+        self.rank.as_ref().map(|(rank, _)| numbered(&path, rank.number)).unwrap_or(path)
+    }
+
+    /// The same for one that a job has only once.
+    pub(crate) fn shared_file(&self, name: impl AsRef<OsStr>) -> PathBuf {
         self.path.join([&*self.prefix, name.as_ref()].join("".as_ref()))
     }
 
-    fn trace_folder(&self) -> &Path {
+    /// Whether we write those.
+    pub(crate) fn is_first(&self) -> bool {
+        self.rank.as_ref().is_none_or(|(rank, _)| rank.number == 0)
+    }
+
+    pub(crate) fn trace_folder(&self) -> &Path {
         self.trace.parent().unwrap_or(&self.path)
     }
 
@@ -121,48 +154,36 @@ impl OutputFolder {
         reserved: NamedTempFile,
         pid: Option<u32>,
     ) -> io::Result<(File, PathBuf, Option<PathBuf>)> {
-        let mut path = self.trace.clone();
-        if let Some(pid) = pid {
-            let extension = path.extension().map(|extension| [".".as_ref(), extension].join("".as_ref()));
-            let parts =
-                [path.file_stem().unwrap_or_default().into(), format!("-{pid}").into(), extension.unwrap_or_default()];
-            path.set_file_name(parts.into_iter().collect::<OsString>());
-        }
-        let others = [OVERVIEW, COVERAGE_TEXT, COVERAGE_JSON, LISTS].map(|name| self.file(name));
-        let taken: Vec<_> = [&path].into_iter().chain(&others).filter(|path| path.symlink_metadata().is_ok()).collect();
+        let number = self.rank.as_ref().map(|(rank, _)| rank.number).or(pid);
+        let path = number.map_or_else(|| self.trace.clone(), |number| numbered(&self.trace, number));
+        let own = [OVERVIEW, COVERAGE_TEXT, COVERAGE_JSON].map(|name| self.file(name));
+        let shared = [MERGED, LISTS].map(|name| self.shared_file(name)).into_iter().filter(|_| self.is_first());
+        let exists = |path: &PathBuf| path.symlink_metadata().is_ok();
+        // An earlier job may have had more ranks.
+        let first_beyond = self.rank.as_ref().filter(|_| self.is_first()).and_then(|(rank, _)| rank.count);
+        let beyond = first_beyond.into_iter().flat_map(|first| first..).map(|number| numbered(&self.trace, number));
+        let taken: Vec<_> = [path.clone()]
+            .into_iter()
+            .chain(own)
+            .chain(shared)
+            .filter(exists)
+            .chain(beyond.take_while(exists))
+            .collect();
         // Lists alone are from a rewrite or a simulation, which is no run.
-        let is_run = taken.iter().any(|path| **path != self.file(LISTS));
+        let is_run = taken.iter().any(|path| *path != self.shared_file(LISTS));
         let mut asides = BTreeMap::new();
-        for file in taken.into_iter().filter(|_| is_run) {
+        for file in taken.iter().filter(|_| is_run) {
             let (folder, name) = split_folder(file);
             if !asides.contains_key(folder) {
-                asides.insert(folder, create_new_folder(folder, "earlier")?);
+                let aside = match &self.rank {
+                    Some((_, name)) => fs::create_dir_all(folder.join(name)).map(|()| folder.join(name))?,
+                    None => create_new_folder(folder, "earlier")?,
+                };
+                asides.insert(folder, aside);
             }
             fs::rename(file, asides[folder].join(name))?;
         }
         let aside = asides.into_values().next();
         Ok((reserved.persist(&path)?, path, aside))
     }
-}
-
-/// The trace that `path` is, or the newest under it; and how many older ones there are.
-pub fn find_trace(path: &Path) -> Result<(PathBuf, usize)> {
-    if !path.metadata().with_context(|| format!("cannot read {}", path.display()))?.is_dir() {
-        ensure!(path.is_file(), "{} is neither a folder nor a regular file", path.display());
-        return Ok((path.to_owned(), 0));
-    }
-    let is_trace = |name: &[u8]| {
-        let ends_with = |end: &str| name.ends_with(end.as_bytes());
-        [".proto", ".pftrace", ".perfetto-trace"].into_iter().any(ends_with) && !ends_with(OVERVIEW)
-    };
-    let entries = walkdir::WalkDir::new(path).max_depth(5).into_iter().flatten();
-    let traces = entries.filter(|entry| is_trace(entry.file_name().as_bytes())).map(walkdir::DirEntry::into_path);
-    let traces: Vec<_> = traces.filter_map(|path| Some((path.metadata().ok()?.modified().ok()?, path))).collect();
-    let missing = || {
-        format!(
-            "there is no perfetto-trace*.proto or other trace under {}; name the output folder of a run",
-            path.display()
-        )
-    };
-    Ok((traces.iter().max().with_context(missing)?.1.clone(), traces.len() - 1))
 }

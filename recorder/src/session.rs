@@ -3,18 +3,20 @@
 use crate::control::{Control, Order};
 use crate::drain::{Clock, Doorbell, Drain, SharedMemory};
 use crate::hooks::{CodeMaps, offer_as_tool, set_naming, switches};
+use crate::job::{Offer, Outcome, Place, Seat};
 use crate::launch::{Program, Supervisor};
 use crate::output::{OVERVIEW, OutputFolder};
 use crate::plans::{Lister, Lists, PlanSource, Registry, Service};
 use crate::pump::{Message, Pump, Pumped};
 use crate::sampling::Sampling;
 use crate::sinks::{Sinks, write_overview};
-use crate::summary::Summary;
+use crate::summary::{Summary, is_loss};
 use crate::tasks::Tasks;
 use crate::{cache, coverage, job};
 use anyhow::{Context, Result, ensure};
 use omnitrace_analysis::{bytes, count};
 use omnitrace_apis::openmp::note_on_untraceable_runtime;
+use omnitrace_events::job::{HANDOVER_VARIABLE, is_launching_program};
 use omnitrace_events::{Event, Nanos, Sink, Task, handshake};
 use omnitrace_perfetto::TraceWriter;
 use omnitrace_sampling::perf::Rings;
@@ -22,8 +24,7 @@ use omnitrace_sampling::{Observer, now};
 use omnitrace_settings::{self as settings, Settings};
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::io::Write;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::atomic::Ordering::Relaxed;
@@ -45,10 +46,16 @@ pub fn record(
     source: Option<PlanSource>,
 ) -> Result<ExitStatus> {
     program.check_runnable()?;
-    let mut supervisor = Supervisor::new().context("cannot set up the handling of signals")?;
+    let supervisor = Supervisor::new().context("cannot set up the handling of signals")?;
     let mut command = Command::new(&program.path);
     command.arg0(&program.words[0]).args(&program.words[1..]).envs(settings.sources.exports.iter().cloned());
     let sampling = Sampling::new(settings)?;
+    if is_launching_program(program.name().as_encoded_bytes()) {
+        return job::run_launcher(program, command, supervisor, settings, runtime);
+    }
+    let place = Place::find();
+    let mut supervisor =
+        if place.is_some() { supervisor.shelter().context("cannot start the rank's recorder")? } else { supervisor };
     let rings = match Rings::open(&sampling.request) {
         Err(error) if sampling.needs_perf() => return Err(error.context("cannot sample on overflow")),
         rings => rings,
@@ -58,7 +65,13 @@ pub fn record(
     let is_preloaded = source.is_some() || timer_period_ns.is_some() || switches != 0;
     let runtime = is_preloaded.then(|| cache::runtime_library(runtime)).transpose()?;
     let service = runtime.as_ref().map(|runtime| preload(runtime, &mut command)).transpose()?;
-    let mut session = Session::prepare(settings, program.name(), sampling, service, source)?;
+    let mut session = Session::prepare(settings, program.name(), place.as_ref(), sampling, service, source)?;
+    // One of several ranks starts no jobs of its own.
+    if place.is_none_or(|place| place.rank.count == Some(1)) {
+        session.offer = Some(job::offer(&mut command, settings, &session.folder.top, true)?);
+    } else {
+        command.env_remove(HANDOVER_VARIABLE);
+    }
     session.memory.arena.header.timer_period_ns.store(timer_period_ns.unwrap_or(0), Relaxed);
     session.memory.arena.header.switches.store(switches, Relaxed);
     session.notes.extend(runtime.iter().flat_map(|runtime| offer_as_tool(runtime, switches, &mut command)));
@@ -112,10 +125,14 @@ pub(crate) fn variable(command: &Command, name: &str) -> Option<OsString> {
 fn preload(runtime: &Path, command: &mut Command) -> Result<Service> {
     let service = Service::listen().context("cannot open a socket for the program to reach the recorder")?;
     command.env(handshake::VARIABLE, service.address());
+    add_to_preloads(runtime, command);
+    Ok(service)
+}
+
+pub(crate) fn add_to_preloads(runtime: &Path, command: &mut Command) {
     command.env("LD_PRELOAD", joined(variable(command, "LD_PRELOAD"), runtime.as_os_str()));
     // AddressSanitizer refuses to start behind another library, lest that one replace `malloc`. Ours does not.
     command.env("ASAN_OPTIONS", joined(variable(command, "ASAN_OPTIONS"), "verify_asan_link_order=0".as_ref()));
-    Ok(service)
 }
 
 /// Everything that can fail is made before the program starts.
@@ -123,6 +140,8 @@ pub(crate) struct Session<'a> {
     settings: &'a Settings,
     name: String,
     folder: OutputFolder,
+    seat: Option<Seat>,
+    offer: Option<Offer>,
     trace: tempfile::NamedTempFile,
     memory: &'static SharedMemory,
     clock: Clock,
@@ -137,6 +156,8 @@ pub(crate) struct Recording<'a> {
     settings: &'a Settings,
     name: String,
     folder: OutputFolder,
+    seat: Option<Seat>,
+    offer: Option<Offer>,
     trace: PathBuf,
     start: Nanos,
     has_probes: bool,
@@ -155,6 +176,7 @@ impl<'a> Session<'a> {
     pub fn prepare(
         settings: &'a Settings,
         name: &OsStr,
+        place: Option<&Place>,
         sampling: Sampling,
         service: Option<Service>,
         source: Option<PlanSource>,
@@ -174,12 +196,17 @@ impl<'a> Session<'a> {
             notes.push("--trace-buffer-size only limits a ring_buffer; this trace is streamed to disk whole.".into());
         }
         let control = Control::new(settings)?;
-        let folder = OutputFolder::create(settings, name)?;
+        let (seat, folder) = match place {
+            Some(place) => Seat::take(place, settings, name).map(|(seat, folder)| (Some(seat), folder))?,
+            None => (None, OutputFolder::create(settings, name)?),
+        };
         let (trace, name) = (folder.reserve_trace()?, name.to_string_lossy().into_owned());
         Ok(Self {
             settings,
             name,
             folder,
+            seat,
+            offer: None,
             trace,
             memory,
             clock: Clock::new(is_tsc),
@@ -236,7 +263,7 @@ impl<'a> Session<'a> {
         let (file, trace, aside) = self.folder.name_trace(self.trace, settings.use_pid.then_some(pid))?;
         self.notes.extend(aside.map(|aside| format!("An earlier run's files were moved to {}.", aside.display())));
         let mut sinks = Sinks::new(TraceWriter::new(file)?, &trace, settings, self.sampling.category(), start);
-        sinks.accept(Event::Origin(job::origin(job::Place::find().map(|place| place.rank))));
+        sinks.accept(Event::Origin(job::origin(self.seat.as_ref().map(|seat| seat.rank))));
         self.notes.iter().for_each(|note| sinks.note(note));
         let mut tasks = Tasks::default();
         tasks.introduce_program(pid, &self.name, &mut sinks);
@@ -276,6 +303,8 @@ impl<'a> Session<'a> {
             settings,
             name: self.name,
             folder: self.folder,
+            seat: self.seat,
+            offer: self.offer,
             trace,
             start,
             has_probes: source.is_some(),
@@ -329,12 +358,24 @@ impl Recording<'_> {
             );
         }
         let (trace, slices) = (self.trace.display(), count(written.slices));
-        results.push(match &written.trace_bytes {
-            Ok(size) => format!("Trace: {trace} ({}, {slices} slices)", bytes(*size)),
+        results.extend(match &written.trace_bytes {
+            Ok(size) => self.seat.is_none().then(|| format!("Trace: {trace} ({}, {slices} slices)", bytes(*size))),
             Err(error) => {
-                format!("Lost: the end of the trace, as writing failed: {error}. What came before is in {trace}")
+                Some(format!("Lost: the end of the trace, as writing failed: {error}. What came before is in {trace}"))
             }
         });
+        let (elapsed_ns, profile) = (end.since(self.start), &written.profile);
+        let jobs = self.offer.iter().flat_map(Offer::rosters).collect::<Vec<_>>();
+        if !jobs.is_empty() {
+            let lines = profile.notes.iter().filter(|note| is_loss(note)).chain(&results);
+            let around: Vec<_> = lines.map(|line| format!("{line} (around the job)")).collect();
+            return job::end_jobs(&jobs, &self.folder, self.settings, &around);
+        }
+        if let Some(seat) = &self.seat {
+            let (job, program, status) = (seat.rank.job, self.name, status.map(ExitStatus::into_raw));
+            let outcome = Outcome { job, program, status, elapsed_ns, processes, threads, results };
+            return job::end_rank(seat, &outcome, profile, &self.folder, self.settings);
+        }
         let mut file_to_open = self.trace.clone();
         let budget = self.settings.slice_budget.into();
         if written.slices > budget && !self.settings.exact && written.trace_bytes.is_ok() {
@@ -351,11 +392,11 @@ impl Recording<'_> {
                 Err(error) => format!("Error: cannot write {}: {error:#}.", overview.display()),
             });
         }
-        let (program, elapsed_ns, profile) = (&self.name, end.since(self.start), &written.profile);
         let summary = Summary {
-            program,
+            program: &self.name,
             status,
             elapsed_ns,
+            ranks: None,
             processes,
             threads,
             profile,
@@ -363,11 +404,7 @@ impl Recording<'_> {
             file_to_open: &file_to_open,
             trace: &self.trace,
         };
-        // In one piece, so that the summaries of several ranks do not mix. A closed stream changes nothing.
-        let mut text = Vec::new();
-        let written =
-            if self.settings.verbose.0 < 0 { summary.write_losses(&mut text) } else { summary.write(&mut text) };
-        let _ = written.and_then(|()| std::io::stderr().write_all(&text));
+        summary.print(self.settings);
     }
 }
 

@@ -2,6 +2,7 @@
 
 use crate::launch::describe_signal;
 use omnitrace_analysis::{FlatProfile, count, duration, printable};
+use omnitrace_settings::Settings;
 use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
@@ -16,6 +17,8 @@ pub struct Summary<'a> {
     /// `None` if the program is still running.
     pub status: Option<ExitStatus>,
     pub elapsed_ns: u64,
+    /// Such as `4 ranks on 2 hosts`.
+    pub ranks: Option<String>,
     pub processes: u64,
     pub threads: u64,
     pub profile: &'a FlatProfile,
@@ -25,38 +28,60 @@ pub struct Summary<'a> {
     pub trace: &'a Path,
 }
 
-fn counted(amount: u64, one: &str, many: &str) -> String {
+pub fn counted(amount: u64, one: &str, many: &str) -> String {
     format!("{} {}", count(amount), if amount == 1 { one } else { many })
 }
 
 /// A path as it would be typed in a shell.
-fn quoted(path: &Path) -> String {
+pub fn quoted(path: &Path) -> String {
     let text = printable(&path.to_string_lossy(), usize::MAX);
     let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-+%:,=".contains(c));
     if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
+pub fn is_loss(line: &str) -> bool {
+    ["Lost", "Error", "Cut off", "Missing"].iter().any(|start| line.starts_with(start))
+}
+
+pub fn describe_ending(status: Option<ExitStatus>) -> String {
+    match status.map(|status| (status.code(), status.signal())) {
+        Some((Some(code), _)) => format!("exited with {code}"),
+        Some((_, Some(signal))) => format!("was ended by signal {signal} ({})", describe_signal(signal)),
+        _ => "was recorded".to_owned(),
+    }
+}
+
+/// In one piece, so that what several ranks say does not mix. A closed stream changes nothing.
+pub fn say(text: &(impl AsRef<[u8]> + ?Sized)) {
+    let _ = io::stderr().write_all(text.as_ref());
+}
+
 impl Summary<'_> {
+    pub fn print(&self, settings: &Settings) {
+        let mut text = Vec::new();
+        let written = if settings.verbose.0 < 0 { self.write_losses(&mut text) } else { self.write(&mut text) };
+        written.expect("writing to memory does not fail");
+        say(&text);
+    }
+
     /// What even a user who asked for quiet must know.
-    pub fn write_losses(&self, output: &mut impl Write) -> io::Result<()> {
+    fn write_losses(&self, output: &mut impl Write) -> io::Result<()> {
         let lines = self.profile.notes.iter().chain(self.results);
-        let mut losses = lines.filter(|line| line.starts_with("Lost") || line.starts_with("Error"));
+        let mut losses = lines.filter(|line| is_loss(line));
         losses.try_for_each(|line| writeln!(output, "omnitrace: {}", printable(line, usize::MAX)))
     }
 
-    pub fn write(&self, output: &mut impl Write) -> io::Result<()> {
-        let ending = match self.status.map(|status| (status.code(), status.signal())) {
-            Some((Some(code), _)) => format!("exited with {code} after"),
-            Some((_, Some(signal))) => format!("was ended by signal {signal} ({}) after", describe_signal(signal)),
-            _ => "was recorded for".to_owned(),
-        };
+    fn write(&self, output: &mut impl Write) -> io::Result<()> {
+        let (ending, ranks) = (describe_ending(self.status), self.ranks.as_ref().map(|ranks| format!("{ranks}, ")));
+        let link = if self.status.is_some() { "after" } else { "for" };
         let (processes, threads) =
             (counted(self.processes, "process", "processes"), counted(self.threads, "thread", "threads"));
         writeln!(
             output,
-            "\nomnitrace: {} {ending} {} ({processes}, {threads})",
+            "\nomnitrace: {} {ending} {link} {} ({}{processes}, {threads})",
             printable(self.program, WIDTH),
-            duration(self.elapsed_ns)
+            duration(self.elapsed_ns),
+            ranks.unwrap_or_default()
         )?;
         self.profile.write_tables(output, HOTTEST, WIDTH)?;
         writeln!(output)?;

@@ -17,6 +17,7 @@ mod buffer;
 mod chained;
 mod compiler_hooks;
 mod connection;
+mod handover;
 mod hooks;
 mod loader;
 mod modules;

@@ -7,7 +7,7 @@
 use crate::connection::{self, Connection};
 use crate::shared_memory;
 use crate::x86_64::{self, imports};
-use crate::{chained, hooks, modules, process};
+use crate::{chained, handover, hooks, modules, process};
 use core::ffi::{CStr, c_char};
 use core::iter::successors;
 use core::sync::atomic::AtomicBool;
@@ -121,7 +121,7 @@ pub extern "C" fn on_change() {
     modules::hold();
     chained::update(loaded_files());
     let is_new_image = !STARTED.swap(true, Relaxed);
-    if is_new_image {
+    if is_new_image && handover::hand_over_if_rank().is_none() {
         connection::set_recorder(variable(handshake::VARIABLE).unwrap_or_default());
     }
     if modules::update(loaded_files()) && (is_new_image || process::is_recording()) {
@@ -133,12 +133,21 @@ pub extern "C" fn on_change() {
     modules::release();
 }
 
-/// The words that the process started with: its arguments, or with `is_environment` its variables.
-fn first_words(is_environment: bool) -> impl Iterator<Item = &'static [u8]> {
-    // SAFETY: the first stack holds `argc`, the arguments, a null, the environment and a null.
+/// The arguments that the process started with.
+pub fn argument_pointers() -> Option<&'static [*const c_char]> {
+    // SAFETY: the first stack holds `argc`, and then the arguments.
     unsafe {
-        (imports::stack_end_variable() as *const *const usize).as_ref().into_iter().flat_map(move |&count| {
-            let first = count.add(if is_environment { *count + 2 } else { 1 }).cast::<*const c_char>();
+        let count = *(imports::stack_end_variable() as *const *const usize).as_ref()?;
+        Some(core::slice::from_raw_parts(count.add(1).cast(), *count))
+    }
+}
+
+/// Those arguments, or with `is_environment` its variables.
+fn first_words(is_environment: bool) -> impl Iterator<Item = &'static [u8]> {
+    // SAFETY: after the arguments come a null, the environment and a null.
+    unsafe {
+        argument_pointers().into_iter().flat_map(move |arguments| {
+            let first = arguments.as_ptr().add(if is_environment { arguments.len() + 1 } else { 0 });
             let entries = (0..).map(move |index| *first.add(index)).take_while(|entry| !entry.is_null());
             entries.map(|entry| CStr::from_ptr(entry).to_bytes())
         })

@@ -19,3 +19,13 @@ pub fn cpu_time_ns(pid: u32) -> Option<u64> {
     // SAFETY: the call only writes the clock's id.
     (unsafe { libc::clock_getcpuclockid(pid as i32, &mut clock) } == 0).then(|| read(clock))?
 }
+
+/// What our time namespace adds to [`now`]. The times in perf's records lack it.
+pub(crate) fn namespace_offset_ns() -> i64 {
+    static OFFSET: std::sync::LazyLock<Option<i64>> = std::sync::LazyLock::new(|| {
+        let offsets = std::fs::read_to_string("/proc/self/timens_offsets").ok()?;
+        let mut words = offsets.lines().find_map(|line| line.strip_prefix("boottime"))?.split_whitespace();
+        Some(words.next()?.parse::<i64>().ok()? * 1_000_000_000 + words.next()?.parse::<i64>().ok()?)
+    });
+    OFFSET.unwrap_or(0)
+}

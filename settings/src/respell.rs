@@ -155,7 +155,7 @@ pub fn respell(tool: Tool, words: &[OsString]) -> Result<Respelt, String> {
             }
             None => respelt.words.push(if word == "-?" { "--help".into() } else { word.clone() }),
         }
-        if !matches!(flags[..], [(_, Meaning::Row { name: "launcher", .. }, _)]) {
+        if !matches!(flags[..], [(_, Meaning::Row { name: "launcher" | "command", .. }, _)]) {
             respelt.passed_on.extend_from_slice(&rest[..=taken]);
         }
         rest = &after[taken..];

@@ -162,9 +162,9 @@ settings! {
     /// Give slices their arguments.
     annotations: bool = "on", ["PERFETTO_ANNOTATIONS"], RECORDERS "perfetto-annotations" "";
     /// Record every call: no throttling, no thinning and no overview, whatever that costs.
-    exact: bool = "off", ["EXACT"], RECORDERS "exact" "";
+    exact: bool = "off", ["EXACT"], RECORDERS "exact" "", [Report] "exact" "";
     /// The most slices that the file to open should have. A larger trace gets an `overview.proto` beside it.
-    slice_budget: u32 = "5000000", ["SLICE_BUDGET"], RECORDERS "slice-budget" "";
+    slice_budget: u32 = "5000000", ["SLICE_BUDGET"], RECORDERS "slice-budget" "", [Report] "slice-budget" "";
     /// The probes' clock. `auto` takes the TSC unless the kernel does not trust it.
     clock: Clock = "auto", ["CLOCK"], [Run, Instrument] "clock" "";
     /// Trace these: mpip, ompt, kokkosp, roctracer, roctx, rcclp, rocm-smi, cuda, nvtx, mutex-locks, rw-locks, spin-locks or all.
@@ -194,6 +194,14 @@ settings! {
     buffer_size_kb: u32 = "1024000", ["PERFETTO_BUFFER_SIZE_KB"], RECORDERS "trace-buffer-size" "";
     /// The trace on disk is brought up to date after this many milliseconds.
     flush_interval_ms: u32 = "500", ["PERFETTO_FLUSH_PERIOD_MS"], RECORDERS "flush-interval" "";
+
+    ["Jobs"]
+    /// At the end of a job, merge the ranks' traces into `merged.proto`.
+    combine_traces: bool = "on", ["PERFETTO_COMBINE_TRACES"], RECORDERS "combine-traces" "";
+    /// Give that up after this long; 0 means never.
+    merge_timeout: Seconds = "60", ["MERGE_TIMEOUT"], RECORDERS "merge-timeout" "";
+    /// Write `merged.proto` from whatever the ranks of the newest job have left, and print no profile.
+    merge: bool = "off", [], [Report] "merge" "";
 
     ["Sampling"]
     /// Take stack samples.

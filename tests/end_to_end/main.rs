@@ -14,6 +14,8 @@ mod differential;
 mod faults;
 mod gpu_metrics;
 mod hard_cases;
+mod jobs;
+mod jobs_on_clusters;
 mod kokkos;
 mod metrics;
 mod mpi;

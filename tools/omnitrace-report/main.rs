@@ -2,6 +2,7 @@
 
 mod critical_path;
 mod input;
+mod merge;
 mod output;
 mod profile;
 
@@ -14,6 +15,9 @@ fn main() -> std::process::ExitCode {
 }
 
 fn report(Invocation { settings, operands }: Invocation) -> Result<()> {
+    if settings.merge {
+        return merge::merge(operands[0].as_ref(), &settings);
+    }
     let input = Input::find(operands[0].as_ref(), &settings)?;
     if settings.critical_path {
         return critical_path::write(&input, &settings);

@@ -49,7 +49,8 @@ fn record(pid: u32, settings: &Settings, runtime: &'static [u8], source: Option<
     }
     let (start, rings) = (now(), Rings::open_for_running(pid, &sampling.request));
     let rings = if target.is_none() || sampling.needs_perf() { Ok(rings?) } else { rings };
-    let mut session = Session::prepare(settings, program.file_name().unwrap_or_default(), sampling, service, source)?;
+    let mut session =
+        Session::prepare(settings, program.file_name().unwrap_or_default(), None, sampling, service, source)?;
     session.notes.extend(target.is_some().then(|| LATE_START.to_owned()));
     let recording = session.start(pid, start, rings, true)?;
 

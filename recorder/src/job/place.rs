@@ -13,6 +13,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 pub struct Place {
     pub rank: Rank,
+    /// For its folder.
+    pub job_name: String,
 }
 
 /// What our own environment says.
@@ -50,7 +52,12 @@ impl Place {
         }
         let hydra = (launcher.rank == PMI_RANK).then(hydra_address).flatten();
         let identity = hydra.or_else(|| values(launcher.job)).or_else(|| values(&SLURM_STEP)).unwrap_or_default();
-        Some(Self { rank: Rank { job: xxh3_64(&identity), number, count } })
+        let job = xxh3_64(&identity);
+        let step = str::from_utf8(&identity).ok().filter(|step| {
+            values(&SLURM_STEP).as_ref() == Some(&identity) && step.split('.').all(|id| id.parse::<u32>().is_ok())
+        });
+        let job_name = step.map_or_else(|| format!("{:010x}", job >> 24), str::to_owned);
+        Some(Self { rank: Rank { job, number, count }, job_name })
     }
 }
 

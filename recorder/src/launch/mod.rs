@@ -1,6 +1,7 @@
 //! Starts the program and stands in for it: signals go on to it, and we end as it ended.
 
 mod program;
+mod shelter;
 mod signals;
 mod supervisor;
 mod witness;

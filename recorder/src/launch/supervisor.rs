@@ -1,5 +1,6 @@
 //! Waits for the program, and meanwhile passes on the signals that were meant for it.
 
+use super::shelter::{Shelter, Side, split};
 use super::signals::{self, Delivery, Inbox, Inheritance};
 use super::witness::Witness;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -18,13 +19,26 @@ pub struct Supervisor {
     inbox: Inbox,
     inheritance: Inheritance,
     witness: Witness,
+    shelter: Option<Shelter>,
 }
 
 impl Supervisor {
     /// Must come before the first thread is started.
     pub fn new() -> io::Result<Self> {
         let (inbox, inheritance) = Inbox::open()?;
-        Ok(Self { witness: Witness::spawn(&inbox)?, inbox, inheritance })
+        Ok(Self { witness: Witness::spawn(&inbox)?, inbox, inheritance, shelter: None })
+    }
+
+    /// Returns in a child, which is to record a rank, while this process stands in for both and ends as they do.
+    pub fn shelter(mut self) -> io::Result<Self> {
+        match split()? {
+            Side::Recorder(shelter) => Ok(Self { shelter: Some(shelter), ..self }),
+            Side::StandIn { recorder, program, line: _open_until_we_die } => {
+                let status = self.supervise(recorder, program.unwrap_or(recorder))?;
+                drop(self);
+                signals::end_like(status)
+            }
+        }
     }
 
     /// The program gets our terminal, streams, process group and signal dispositions as we got them.
@@ -39,10 +53,20 @@ impl Supervisor {
                 Ok(())
             })
         };
-        Ok(command.spawn()?.id())
+        let pid = command.spawn()?.id();
+        self.shelter.iter_mut().for_each(|shelter| shelter.enter(pid));
+        Ok(pid)
     }
 
-    pub fn wait(mut self, pid: u32) -> io::Result<ExitStatus> {
+    pub fn wait(&mut self, pid: u32) -> io::Result<ExitStatus> {
+        match &self.shelter {
+            Some(shelter) => shelter.wait(&self.inbox),
+            None => self.supervise(pid, pid),
+        }
+    }
+
+    /// Waits for `child`, and passes signals on to `pid`.
+    fn supervise(&mut self, child: u32, pid: u32) -> io::Result<ExitStatus> {
         let mut held: Vec<(Instant, Delivery)> = Vec::new();
         let mut witnessed: Vec<(Instant, Delivery)> = Vec::new();
         let mut is_asked_to_stop = false;
@@ -58,7 +82,8 @@ impl Supervisor {
                     held.push((Instant::now(), delivery));
                 }
             }
-            if let Some((_, status)) = waitpid(Pid::from_raw(pid as i32), WaitOptions::NOHANG | WaitOptions::UNTRACED)?
+            if let Some((_, status)) =
+                waitpid(Pid::from_raw(child as i32), WaitOptions::NOHANG | WaitOptions::UNTRACED)?
             {
                 match status.stopping_signal() {
                     None => return Ok(ExitStatus::from_raw(status.as_raw())),

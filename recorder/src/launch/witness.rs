@@ -14,6 +14,7 @@ const NAME: &std::ffi::CStr = c"signal-witness";
 
 pub struct Witness {
     pid: i32,
+    parent: u32,
     line: UnixStream,
 }
 
@@ -36,7 +37,7 @@ impl Witness {
                 // SAFETY: it only ends this process.
                 unsafe { libc::_exit(0) }
             }
-            pid => Ok(Self { pid, line }),
+            pid => Ok(Self { pid, parent: std::process::id(), line }),
         }
     }
 
@@ -54,8 +55,10 @@ impl Witness {
 
 impl Drop for Witness {
     fn drop(&mut self) {
-        signals::send(self.pid as u32, libc::SIGKILL);
-        let _ = waitpid(Pid::from_raw(self.pid), WaitOptions::empty());
+        if self.parent == std::process::id() {
+            signals::send(self.pid as u32, libc::SIGKILL);
+            let _ = waitpid(Pid::from_raw(self.pid), WaitOptions::empty());
+        }
     }
 }
 

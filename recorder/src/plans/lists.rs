@@ -24,13 +24,16 @@ impl Lists {
     pub fn new(settings: &Settings, output_folder: &OutputFolder) -> Self {
         let formats =
             if settings.print_format.is_empty() { &[Format::Text, Format::Json] } else { &settings.print_format[..] };
-        let formats = formats.iter().map(|format| match format {
+        let formats = formats.iter().filter(|_| output_folder.is_first()).map(|format| match format {
             Format::Text => ListFormat::Text,
             Format::Json => ListFormat::Json,
             Format::Xml => ListFormat::Xml,
         });
         Self {
-            folder: settings.print_dir.as_ref().map_or_else(|| output_folder.file(LISTS), |folder| folder.join(LISTS)),
+            folder: settings
+                .print_dir
+                .as_ref()
+                .map_or_else(|| output_folder.shared_file(LISTS), |folder| folder.join(LISTS)),
             formats: formats.collect(),
         }
     }

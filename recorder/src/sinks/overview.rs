@@ -11,7 +11,6 @@ pub fn write_overview(trace: &Path, overview: &Path, slice_budget: u64) -> Resul
     let mut census = Census::default();
     read(File::open(trace)?, Scope::Everything, &mut census)?;
     let mut writer = TraceWriter::new(File::create(overview)?)?;
-    // Notes are slices too, to Perfetto.
-    read(File::open(trace)?, Scope::Everything, &mut census.fit(slice_budget * 49 / 50, &mut writer))?;
+    read(File::open(trace)?, Scope::Everything, &mut census.fit(slice_budget, &mut writer))?;
     Ok(writer.finish()?)
 }

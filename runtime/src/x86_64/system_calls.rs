@@ -1,10 +1,12 @@
 //! The system calls that `rustix` does not offer.
 
 use core::arch::asm;
+use core::ffi::c_char;
 
 const RT_SIGACTION: usize = 13;
 const RT_SIGPROCMASK: usize = 14;
 const GETSOCKOPT: usize = 55;
+const EXECVE: usize = 59;
 const GETRUSAGE: usize = 98;
 const FUTEX: usize = 202;
 const TIMER_CREATE: usize = 222;
@@ -77,6 +79,15 @@ pub fn start_thread_timer(tid: u32, signal: u32, period_ns: u64) -> Option<u32> 
         call(TIMER_SETTIME, [id as usize, 0, at(&mut [period; 2]), 0]);
     }
     Some(id)
+}
+
+/// Returns only if it fails.
+///
+/// # Safety
+/// The path is a C string, and the lists are of C strings and end in a null.
+pub unsafe fn execute(path: *const c_char, arguments: *const *const c_char, environment: *const *const c_char) {
+    // SAFETY: by the caller's word.
+    unsafe { call(EXECVE, [path.expose_provenance(), arguments.expose_provenance(), environment.expose_provenance()]) };
 }
 
 pub fn delete_timer(id: u32) {

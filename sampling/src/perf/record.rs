@@ -58,7 +58,7 @@ fn text(bytes: &[u8]) -> Option<&[u8]> {
 /// In a sample it follows the task; every other record ends with it and an id.
 pub fn time(record: &[u8]) -> Nanos {
     let at = if take(&mut &*record) == Some(PERF_RECORD_SAMPLE) { 16 } else { record.len() - 16 };
-    Nanos(pod_read_unaligned(&record[at..at + 8]))
+    Nanos(pod_read_unaligned::<u64>(&record[at..at + 8]).wrapping_add_signed(crate::clocks::namespace_offset_ns()))
 }
 
 /// `source` tells what an event's id stands for, and reads the period if that event's samples have one.

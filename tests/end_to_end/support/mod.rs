@@ -1,5 +1,6 @@
 //! A folder to build and trace programs in.
 
+pub mod job;
 pub mod mpi;
 pub mod nvidia;
 pub mod rocm;

@@ -7,23 +7,23 @@ mod places;
 mod window;
 
 use crate::output::say;
-use anyhow::{Context, Result};
+use anyhow::Result;
 use names::NameFilter;
 use omnitrace_events::{Event, Nanos, Sink};
+use omnitrace_merge::{Run, find_run};
 use omnitrace_perfetto::{Ending, Scope};
 use omnitrace_settings::Settings;
 use places::PlaceFilter;
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashSet;
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use window::WindowFilter;
 
 /// How the notes start that say what a timeline lacks.
 const GAPS: [&str; 7] = ["Thinned", "Forgotten", "Throttled", "Lost", "Cut off", "Missing", "The timeline is off"];
 
 pub struct Input<'a> {
-    path: PathBuf,
+    run: Run,
     settings: &'a Settings,
     start: OnceCell<Nanos>,
     said: RefCell<HashSet<String>>,
@@ -32,26 +32,24 @@ pub struct Input<'a> {
 impl<'a> Input<'a> {
     /// The trace that `path` is, or the newest run under it.
     pub fn find(path: &Path, settings: &'a Settings) -> Result<Self> {
-        let (path, older) = omnitrace_recorder::find_trace(path)?;
+        let (run, older) = find_run(path)?;
         if older > 0 {
             say(&format!(
                 "this is {}, the newest of {} runs; name another trace to read that",
-                path.display(),
+                run.path().display(),
                 older + 1
             ));
         }
-        Ok(Self { path, settings, start: OnceCell::new(), said: RefCell::default() })
+        Ok(Self { run, settings, start: OnceCell::new(), said: RefCell::default() })
     }
 
     pub fn path(&self) -> &Path {
-        &self.path
+        self.run.path()
     }
 
     /// Every event, unfiltered.
     fn read(&self, scope: Scope, sink: &mut dyn Sink) -> Result<Ending> {
-        let ending =
-            File::open(&self.path).map_err(Into::into).and_then(|file| omnitrace_perfetto::read(file, scope, sink));
-        ending.with_context(|| format!("cannot read {}", self.path().display()))
+        self.run.read(scope, sink)
     }
 
     /// The time from which `--from` and `--to` count.

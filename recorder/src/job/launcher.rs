@@ -1,0 +1,40 @@
+//! Runs `mpirun` or `srun`. The ranks are recorded, and the launcher is not.
+
+use super::{end_jobs, offer};
+use crate::cache;
+use crate::launch::{Program, Supervisor};
+use crate::output::{OutputFolder, cannot_write};
+use crate::session::add_to_preloads;
+use crate::summary::say;
+use anyhow::{Context, Result};
+use omnitrace_analysis::printable;
+use omnitrace_settings::Settings;
+use std::process::{Command, ExitStatus};
+
+pub fn run_launcher(
+    program: &Program,
+    mut command: Command,
+    mut supervisor: Supervisor,
+    settings: &Settings,
+    runtime: &[u8],
+) -> Result<ExitStatus> {
+    let folder = OutputFolder::create(settings, program.name())?;
+    // The output folder is the only one that other hosts are sure to see.
+    let shared = tempfile::Builder::new().prefix(".runtime-").tempdir_in(&folder.top);
+    let shared = shared.with_context(|| cannot_write(&folder.top))?;
+    add_to_preloads(&cache::runtime_library_in(shared.path(), runtime)?, &mut command);
+    let offer = offer(&mut command, settings, &folder.top, false)?;
+    let pid = supervisor.launch(&mut command).map_err(|error| program.explain(error))?;
+    let status = supervisor.wait(pid).context("cannot wait for the program")?;
+
+    let rosters = offer.rosters();
+    if rosters.is_empty() {
+        let launcher = printable(&program.name().to_string_lossy(), usize::MAX);
+        say(&format!(
+            "omnitrace: no rank was recorded. If {launcher} started any, they are static programs or did not get its \
+             environment; put this command after {launcher}'s options instead.\n"
+        ));
+    }
+    end_jobs(&rosters, &folder, settings, &[]);
+    Ok(status)
+}

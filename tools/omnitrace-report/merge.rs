@@ -1,0 +1,34 @@
+//! `--merge`: one trace of whatever the ranks of a job have left.
+
+use crate::output::say;
+use anyhow::{Result, bail};
+use omnitrace_analysis::{FlatProfile, bytes, count, printable};
+use omnitrace_merge::{Run, find_run};
+use omnitrace_perfetto::Scope;
+use omnitrace_settings::Settings;
+use std::io::Write;
+use std::path::Path;
+
+pub fn merge(folder: &Path, settings: &Settings) -> Result<()> {
+    let job = match find_run(folder)? {
+        (Run::Job(job), _) => job,
+        (Run::Single(path), _) if path == folder => bail!("{} is a file; name the folder of a job", path.display()),
+        (Run::Single(path), _) => {
+            bail!("the newest run there, {}, was no job of several ranks; name the folder of one", path.display())
+        }
+    };
+    let (path, mut profile) = (job.merged_path(), FlatProfile::default());
+    let merged = job.merge(&path, (!settings.exact).then_some(settings.slice_budget.into()), None)?;
+    job.read(Scope::Profile, &mut profile);
+    let is_fault = |note: &&String| ["Cut off", "Lost", "Missing"].iter().any(|start| note.starts_with(start));
+    for note in profile.notes.iter().filter(is_fault).chain(&merged.notes) {
+        say(note);
+    }
+    let (ranks, size, slices) = (count(job.files.len() as u64), bytes(merged.bytes), count(merged.slices));
+    let path = printable(&path.to_string_lossy(), usize::MAX);
+    Ok(writeln!(
+        std::io::stdout(),
+        "Merged {ranks} of {} ranks: {path} ({size}, {slices} slices)",
+        count(job.rank_count().into())
+    )?)
+}
