@@ -91,9 +91,11 @@ pub fn lammps(bench: &Bench) {
     const MPIRUN: &str =
         "mpirun.openmpi -n 2 --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo --mca btl self,vader";
     heading(&["LAMMPS under `omnitrace-run`", "plain", "slower by, with the merge"]);
-    for (name, launcher, rounds) in [("2 ranks", MPIRUN, 70), ("2 OpenMP threads", "env OMP_NUM_THREADS=2", 35)] {
-        let lines = ["", "omnitrace-run --"].map(|tool| format!("{launcher} {tool} {MELT} {rounds}"));
-        let [plain, traced] = bench.compare_for(Duration::from_secs(55), [&lines[0], &lines[1]]);
+    for (name, launcher, rest) in
+        [("2 ranks", MPIRUN, "100"), ("2 OpenMP threads", "env OMP_NUM_THREADS=2", "50 -var dumps 1")]
+    {
+        let lines = ["", "omnitrace-run --"].map(|tool| format!("{launcher} {tool} {MELT} {rest}"));
+        let [plain, traced] = bench.compare_for(Duration::from_secs(62), [&lines[0], &lines[1]]);
         let [plain_energy, traced_energy] = [&plain, &traced]
             .map(|runs| runs.median(|timing| timing.stdout.replace("energy", "").trim().parse().unwrap()));
         assert_eq!(plain_energy, traced_energy);
