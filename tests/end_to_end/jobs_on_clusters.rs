@@ -11,7 +11,8 @@ const OPEN_MPI: &str = "mpirun.openmpi -H host1,host2,host3 --allow-run-as-root 
                         --mca plm_rsh_agent $TESTS/clusters/remote-shell --mca plm_rsh_no_tree_spawn 1 --mca pml ob1 \
                         --leave-session-attached --mca btl self,tcp --mca btl_tcp_if_include net0 --mca oob_tcp_if_include net0 --mca mpi_yield_when_idle 1";
 const MPICH: &str = "mpirun.mpich -hosts host1,host2,host3 -iface net0 -launcher rsh \
-                     -launcher-exec $TESTS/clusters/remote-shell -genv UCX_TLS self,tcp";
+                     -launcher-exec $TESTS/clusters/remote-shell -genv UCX_TLS self,tcp \
+                     -genv SKIP_FINALIZE 1 -disable-auto-cleanup";
 /// How far each rank's clock is ahead of the one before.
 const AHEAD_NS: u64 = 7_000_000_000;
 

@@ -34,5 +34,6 @@ int main(int argc, char **argv) {
     if (rank == 0) puts(atoi(argv[1]) ? "done" : "waiting");
     fflush(stdout);
     if (!atoi(argv[1])) pause();
-    return MPI_Finalize();
+    // Over TCP, MPICH 4.0 often hangs in MPI_Finalize.
+    return getenv("SKIP_FINALIZE") ? 0 : MPI_Finalize();
 }
