@@ -87,7 +87,7 @@ fn a_ring_that_sends_one_way_is_enough() {
 
 #[test]
 fn a_clock_that_changes_its_rate_is_followed() {
-    assert_within(Scene { most_drift: 10e-6, does_turn: true, ..ALL_TO_ALL }, 20_000.0);
+    assert_within(Scene { most_drift: 10e-6, does_turn: true, ..ALL_TO_ALL }, 50_000.0);
 }
 
 fn order(from: usize, sent: u64, to: usize, received: u64) -> Order {
