@@ -26,6 +26,7 @@ const IN_DRIVER: Function = Function::new(Function::DRIVER_DOMAIN, 307).unwrap()
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Launch {
+    #[expect(dead_code, reason = "the loader writes it")]
     Outside,
     Entered,
     Begun,
