@@ -197,7 +197,7 @@ impl FlatProfile {
 }
 
 /// Spreadsheets run a cell that starts like a formula, unless an apostrophe comes first.
-fn cell(text: &str) -> String {
+pub fn cell(text: &str) -> String {
     let guard = if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { "'" } else { "" };
     format!("{guard}{text}")
 }

@@ -9,7 +9,7 @@ mod thinning;
 mod windows;
 
 pub use figures::{bytes, count, duration, printable};
-pub use flat_profile::{FlatProfile, Row};
+pub use flat_profile::{FlatProfile, Row, cell};
 pub use overview::{Census, Overview};
 pub use profiler::Profiler;
 pub use sample_slices::SampleSlices;

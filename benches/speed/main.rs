@@ -1,7 +1,8 @@
 //! Our commands beside their peers and the floor, in one run. docs/performance.md has the method and the figures.
 //!
-//!     cargo bench --bench speed -- [probes] [regions] [start] [openmp] [mpi] [rewrite] [overhead] [merge] [job] [sampling [python3.11] [clang] [LAMMPS]]
+//!     cargo bench --bench speed -- [probes] [regions] [start] [openmp] [mpi] [rewrite] [overhead] [merge] [job] [exports] [sampling [python3.11] [clang] [LAMMPS]]
 
+mod exports;
 mod measure;
 mod merge;
 mod mpi;
@@ -25,6 +26,7 @@ fn main() {
         ("mpi", mpi::calls),
         ("merge", merge::merge),
         ("job", merge::lammps),
+        ("exports", exports::exports),
     ];
     for (_, part) in parts.iter().filter(|(name, _)| measure::is_chosen(name, &parts.map(|(name, _)| name))) {
         part(&measure::Bench::new());

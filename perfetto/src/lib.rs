@@ -23,4 +23,4 @@ pub use writer::TraceWriter;
 const FORMAT_VERSION: u32 = 2;
 
 /// Perfetto never ends slices nested deeper than 511, so a track continues on another after this many levels.
-const LEVELS_PER_TRACK: usize = 500;
+pub const LEVELS_PER_TRACK: usize = 500;

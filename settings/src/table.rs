@@ -382,12 +382,16 @@ settings! {
     print_instructions: bool = "off", [], [Instrument] "print-instructions" "";
 
     ["Reports"]
-    /// What to write. `text` is tables to read, and `csv` the profile with every figure.
+    /// What to write. `text` is tables to read, `csv` the profile with every figure, and the rest are for other tools.
     format: ReportFormat = "text", [], [Report] "format" "";
     /// Write there, and not to the standard output.
     report_path: Option<PathBuf>, [], [Report] "output" "o";
     /// Print the chain of work that set the run's length, and write a trace with it as a track of its own.
     critical_path: bool = "off", [], [Report] "critical-path" "";
+    /// Show the trace in Perfetto's UI, which fetches it from a server on this machine's loopback address.
+    open: bool = "off", [], [Report] "open" "";
+    /// Where that UI is, for a site that has its own copy.
+    ui: String = "https://ui.perfetto.dev", [], [Report] "ui" "";
 
     ["Filtering reports"]
     /// Keep only the names that match.

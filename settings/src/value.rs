@@ -278,5 +278,12 @@ choice!(GpuMetric {
 choice!(Format { Text = "txt", Json = "json", Xml = "xml" });
 choice!(ReportFormat {
     Text = "text",
-    Csv = "csv"
+    Csv = "csv",
+    KernelsCsv = "kernels-csv",
+    Json = "json",
+    Ctf = "ctf",
+    Sqlite = "sqlite",
+    Folded = "folded",
+    FlameGraph = "flamegraph",
+    Perfetto = "perfetto"
 });

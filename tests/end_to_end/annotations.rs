@@ -6,7 +6,7 @@ use crate::support::{Sandbox, test_tools};
 const USER_API: &str = "$(PKG_CONFIG_PATH=$PWD/prefix/lib/pkgconfig pkg-config --cflags --libs omnitrace-user)";
 const STAND_IN: &str = "g++ -O1 -shared -fPIC $TESTS/programs/marker_tools.cpp -o libtools.so";
 
-fn with_user_api(program: &str) -> Sandbox {
+pub fn with_user_api(program: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.run("omnitrace-avail --install-user-api prefix").ok();
     let flags = "-O2 -std=gnu99 -Wall -Wextra -Werror -pthread";

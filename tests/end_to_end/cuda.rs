@@ -9,7 +9,7 @@ const WORKS: u64 = 13;
 const LAST_RECORDS_LOST: &str = "in about its last 0.25 s";
 
 /// With the stand-in for CUPTI in `cupti/`, where nothing looks for it.
-fn replayer(release: u32) -> Sandbox {
+pub fn replayer(release: u32) -> Sandbox {
     let sandbox = Sandbox::new();
     let compile = format!("gcc -O1 -fPIC -pthread {} $TESTS/cuda/replay", nvidia::include_flags(release));
     let library = |name: &str| format!("-shared -Wl,-soname,{name} -o {name}");
@@ -25,14 +25,14 @@ fn replayer(release: u32) -> Sandbox {
 }
 
 /// `before` is variables, the tool and its flags.
-fn record(sandbox: &Sandbox, before: &str, steps: &str) -> (String, Trace) {
+pub fn record(sandbox: &Sandbox, before: &str, steps: &str) -> (String, Trace) {
     let capture = source(CAPTURE);
     let (ran, trace) = sandbox.record(&format!("CAPTURE={} {before} -- ./app {steps}", capture.display()));
     assert_eq!(ran.status, if steps.ends_with("kill") { -libc::SIGKILL } else { 0 }, "{ran:#?}");
     (ran.stdout, trace)
 }
 
-const RUN: &str = "LD_LIBRARY_PATH=cupti omnitrace-run";
+pub const RUN: &str = "LD_LIBRARY_PATH=cupti omnitrace-run";
 
 fn works(trace: &Trace) -> u64 {
     trace.profile("device_cuda").values().map(|row| row.calls).sum()

@@ -59,6 +59,22 @@ fn the_reader_survives_damaged_traces() {
 }
 
 #[test]
+fn the_reader_and_the_exports_survive_damage_to_any_field() {
+    let sandbox = Sandbox::new();
+    let original = std::fs::read(crate::exports::showcase(&sandbox, 3).0).unwrap();
+    let (fields, mut random) = (checks::inflated(&original), Rng::with_seed(2));
+    assert!(checks::read_trace(&checks::deflated(&fields)));
+    let mut damaged = || {
+        let mut fields = fields.clone();
+        let at = random.usize(..fields.len());
+        fields[at] = random.u8(..) >> random.u8(..8);
+        checks::deflated(&fields)
+    };
+    let read = (0..1000).filter(|_| checks::read_trace(&damaged())).count();
+    assert!((100..900).contains(&read), "{read} of 1000 were read");
+}
+
+#[test]
 fn the_config_parsers_survive_damaged_files() {
     use omnitrace_settings::{Format, Settings, config_text};
     let settings = &Settings::default().effective()[..12];

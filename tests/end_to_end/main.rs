@@ -11,6 +11,7 @@ mod critical_path;
 mod cuda;
 mod damaged_files;
 mod differential;
+mod exports;
 mod faults;
 mod gpu_metrics;
 mod hard_cases;

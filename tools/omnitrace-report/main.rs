@@ -1,8 +1,10 @@
 //! Answers questions about a recorded run. Each answer is a sink that `input` feeds.
 
 mod critical_path;
+mod exports;
 mod input;
 mod merge;
+mod open;
 mod output;
 mod profile;
 
@@ -22,8 +24,18 @@ fn report(Invocation { settings, operands }: Invocation) -> Result<()> {
     if settings.critical_path {
         return critical_path::write(&input, &settings);
     }
+    if settings.open {
+        return open::open(operands[0].as_ref(), &input, &settings);
+    }
     match settings.format {
         ReportFormat::Text => profile::write_text(&input, &settings),
         ReportFormat::Csv => profile::write_csv(&input, &settings),
+        ReportFormat::KernelsCsv => exports::kernels_csv(&input, &settings),
+        ReportFormat::Json => exports::json(&input, &settings),
+        ReportFormat::Ctf => exports::ctf(&input, &settings),
+        ReportFormat::Sqlite => exports::sqlite(&input, &settings),
+        ReportFormat::Folded => exports::folded(&input, &settings),
+        ReportFormat::FlameGraph => exports::flame_graph(&input, &settings),
+        ReportFormat::Perfetto => exports::perfetto(&input, &settings),
     }
 }

@@ -47,6 +47,16 @@ impl<'a> Input<'a> {
         self.run.path()
     }
 
+    pub fn run(&self) -> &Run {
+        &self.run
+    }
+
+    pub fn is_filtered(&self) -> bool {
+        let Settings { window_start, window_end, ranks, threads, .. } = self.settings;
+        let is_narrowed = window_start.or(*window_end).is_some() || ranks.is_some() || threads.is_some();
+        is_narrowed || !NameFilter::new(self.settings).keeps_all()
+    }
+
     /// Every event, unfiltered.
     fn read(&self, scope: Scope, sink: &mut dyn Sink) -> Result<Ending> {
         self.run.read(scope, sink)

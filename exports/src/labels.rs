@@ -1,0 +1,63 @@
+//! What the formats call tracks, endings and names.
+
+use omnitrace_events::{Event, Name, NameTable, Nanos, Task, Track, Turn};
+use rustc_hash::FxHashMap;
+
+/// Each name as one format spells it, worked out once.
+pub struct Spellings {
+    known: NameTable<Option<Box<str>>>,
+    spell: fn(Name) -> String,
+}
+
+impl Spellings {
+    pub fn new(spell: fn(Name) -> String) -> Self {
+        Self { known: NameTable::default(), spell }
+    }
+
+    #[inline]
+    pub fn of(&mut self, name: Name) -> &str {
+        self.known.entry(name).get_or_insert_with(|| (self.spell)(name).into())
+    }
+}
+
+/// Names tracks as the Perfetto trace does.
+#[derive(Default)]
+pub struct TrackNames {
+    thread_numbers: FxHashMap<Task, u32>,
+}
+
+impl TrackNames {
+    pub fn learn(&mut self, event: Event<'_>) {
+        if let Event::Thread { task, number, .. } = event {
+            self.thread_numbers.insert(task, number);
+        }
+    }
+
+    pub fn of(&self, track: Track) -> String {
+        let number = self.thread_numbers.get(&track.task()).copied().unwrap_or(0);
+        match track {
+            Track::Calls(_) => format!("Thread {number}"),
+            Track::Regions(_) => format!("Thread {number} regions"),
+            Track::Samples(task) => format!("Thread {number} (S) {}", task.tid),
+            Track::Lane { name, .. } => name.text().to_owned(),
+        }
+    }
+}
+
+/// Why a slice ended, if not by itself.
+pub fn ending(turn: Turn) -> Option<&'static str> {
+    match turn {
+        Turn::Begin | Turn::End => None,
+        Turn::Unwound => Some("unwound"),
+        Turn::Unfinished => Some("unfinished"),
+    }
+}
+
+/// What a timeline shows of a note or of a function's throttling.
+pub fn mark(event: Event<'_>) -> Option<(Nanos, String)> {
+    match event {
+        Event::Note { time, text } => Some((time, text.to_owned())),
+        Event::Throttled { name, time } => Some((time, format!("throttled: {}", name.text()))),
+        _ => None,
+    }
+}

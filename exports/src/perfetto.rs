@@ -1,0 +1,56 @@
+//! A trace again, of what the filters leave.
+
+use crate::Export;
+use omnitrace_events::{Event, Nanos, Origin, Sink};
+use omnitrace_perfetto::TraceWriter;
+use std::fs::File;
+use std::io;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+/// A file can be read faster than a slow file system takes the result.
+const MOST_WAITING_BYTES: usize = 64 << 20;
+
+pub struct Perfetto {
+    writer: TraceWriter,
+    window: RangeInclusive<Nanos>,
+    has_ranks: bool,
+}
+
+impl Perfetto {
+    /// Notes from outside `window` move to its edges, as the UI would otherwise open on the whole run.
+    pub fn new(file: File, window: RangeInclusive<Nanos>) -> io::Result<Self> {
+        Ok(Self { writer: TraceWriter::new(file)?, window, has_ranks: false })
+    }
+}
+
+impl Sink for Perfetto {
+    fn accept(&mut self, event: Event<'_>) {
+        if let Event::Origin(origin @ Origin { rank: Some(_), .. }) = event
+            && !std::mem::replace(&mut self.has_ranks, true)
+        {
+            // A file that starts with a rank's origin would be taken for that rank's own, if it lay in the job's folder.
+            self.writer.accept(Event::Origin(Origin { rank: None, ..origin }));
+            self.writer.order_processes();
+        }
+        let within = |time: Nanos| time.max(*self.window.start()).min(*self.window.end());
+        self.writer.accept(match event {
+            Event::Note { time, text } => Event::Note { time: within(time), text },
+            Event::Throttled { time, name } => Event::Throttled { time: within(time), name },
+            _ => event,
+        });
+        // The writer holds totals until it is told to flush.
+        if matches!(event, Event::Totals(_)) {
+            self.writer.accept(Event::Flush);
+        }
+        while self.writer.waiting_bytes() > MOST_WAITING_BYTES {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+}
+
+impl Export for Perfetto {
+    fn finish(self: Box<Self>) -> io::Result<Vec<String>> {
+        self.writer.finish().map(|_| Vec::new())
+    }
+}
