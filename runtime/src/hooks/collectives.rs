@@ -11,9 +11,10 @@ use omnitrace_events::message::Phase;
 
 type Question = Import<extern "C" fn(u64, &mut c_int) -> c_int>;
 
-// SAFETY: that is their signature.
-static QUESTIONS: [[Question; 2]; 2] =
-    [const { unsafe { [Import::new(c"ncclCommUserRank"), Import::new(c"ncclCommCount")] } }; 2];
+static QUESTIONS: [[Question; 2]; 2] = [const {
+    // SAFETY: that is their signature.
+    unsafe { [Import::new(c"ncclCommUserRank"), Import::new(c"ncclCommCount")] }
+}; 2];
 
 pub fn bind(library: &'static LinkMap) -> Option<()> {
     if !is_on(Switch::Collectives) {

@@ -44,7 +44,7 @@ fn allocate(bytes: usize) -> Option<*mut Kept> {
     static FREE: AtomicUsize = AtomicUsize::new(0);
     const WORD_BITS: u32 = 17;
     let words = bytes.div_ceil(8);
-    let take = |free: usize| (free % (1 << WORD_BITS) >= words).then(|| free + (words * 8 << WORD_BITS) - words);
+    let take = |free: usize| (free % (1 << WORD_BITS) >= words).then(|| free + ((words * 8) << WORD_BITS) - words);
     if let Ok(free) = FREE.try_update(Relaxed, Relaxed, take) {
         return Some((free >> WORD_BITS) as *mut Kept);
     }

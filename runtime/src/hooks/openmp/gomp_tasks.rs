@@ -65,8 +65,8 @@ fn create(call: &Call) -> usize {
     // run cancelled tasks. So where the program has none, the header is joined to the data here if that can be done.
     let result = match offset + bytes {
         _ if copy != 0 || alignment > align_of::<Joined<0>>() => create_with_copy(call, arguments, header, bytes),
-        ..=SMALL => create_joined::<SMALL>(call, arguments, header, bytes),
-        ..=LARGE => create_joined::<LARGE>(call, arguments, header, bytes),
+        size if size <= SMALL => create_joined::<SMALL>(call, arguments, header, bytes),
+        size if size <= LARGE => create_joined::<LARGE>(call, arguments, header, bytes),
         _ => create_with_copy(call, arguments, header, bytes),
     };
     if construct == Taskloop {
