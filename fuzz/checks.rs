@@ -1,6 +1,6 @@
 //! What must hold for any input. The fuzz targets and the seeded tests share it.
 
-use omnitrace_analysis::{Census, FlatProfile};
+use omnitrace_analysis::{CallTree, Census, FlatProfile};
 use omnitrace_elf::Image;
 use omnitrace_events::{Event, Nanos, Sink, Turn};
 use omnitrace_instrument::{Coverage, Input, Selection, SizeLimit, checked_plan, embedded_plan, write_rewritten};
@@ -52,7 +52,7 @@ pub fn read_trace(bytes: &[u8]) -> bool {
         });
         outcome.ok().map(|_| slices)
     };
-    let (mut profile, mut census) = (FlatProfile::default(), Census::default());
+    let (mut profile, mut census, mut tree) = (FlatProfile::default(), Census::default(), CallTree::default());
     let (folder, [mut json, mut table, mut folded, mut graph]) =
         (tempfile::tempdir().unwrap(), <[Vec<u8>; 4]>::default());
     let file = |name| std::fs::File::create(folder.path().join(name)).unwrap();
@@ -68,9 +68,13 @@ pub fn read_trace(bytes: &[u8]) -> bool {
     let slices = read(bytes, &mut |event: Event<'_>| {
         profile.accept(event);
         census.accept(event);
+        if let Event::Totals(totals) = event {
+            totals.iter().for_each(|total| tree.add(total));
+        }
         exports.iter_mut().for_each(|export| export.accept(event));
     });
     profile.write_tables(&mut std::io::sink(), usize::MAX, 100).unwrap();
+    tree.rows(true).iter().for_each(|row| _ = row.figures.spread.statistics());
     exports.into_iter().for_each(|export| drop(export.finish().unwrap()));
     let Some(slices) = slices else { return false };
 

@@ -25,6 +25,9 @@ pub fn bytes(value: u64) -> String {
 
 /// At most `width` characters, none of which can command a terminal. A long text loses its middle.
 pub fn printable(text: &str, width: usize) -> String {
+    if text.len() <= width && !text.contains(char::is_control) {
+        return text.to_owned();
+    }
     let escaped = text.chars().flat_map(|c| if c.is_control() { c.escape_default().collect() } else { vec![c] });
     let escaped: Vec<_> = escaped.collect();
     if escaped.len() <= width {

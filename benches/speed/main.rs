@@ -1,6 +1,6 @@
 //! Our commands beside their peers and the floor, in one run. docs/performance.md has the method and the figures.
 //!
-//!     cargo bench --bench speed -- [probes] [regions] [start] [openmp] [mpi] [rewrite] [overhead] [merge] [job] [exports] [sampling [python3.11] [clang] [LAMMPS]]
+//!     cargo bench --bench speed -- [probes] [regions] [start] [openmp] [mpi] [rewrite] [overhead] [report] [merge] [job] [exports] [sampling [python3.11] [clang] [LAMMPS]]
 
 mod exports;
 mod measure;
@@ -10,6 +10,7 @@ mod openmp;
 mod probes;
 mod programs;
 mod regions;
+mod report;
 mod sampling;
 
 type Part = fn(&measure::Bench);
@@ -20,6 +21,7 @@ fn main() {
         ("regions", regions::regions_and_pauses),
         ("start", probes::start),
         ("openmp", openmp::events),
+        ("report", report::profiles),
         ("rewrite", programs::rewrite),
         ("overhead", programs::overhead),
         ("sampling", sampling::sampling),

@@ -36,7 +36,7 @@ impl Clipped {
     /// Most self time first. Those of slices add up to the path's length; those of samples cover the same time again.
     pub fn shares(&self) -> Vec<Share> {
         let mut sums = FxHashMap::<_, (u64, u64)>::default();
-        for total in &self.totals {
+        for total in self.totals.iter().filter(|total| total.metric.is_none()) {
             let (is_step, own) = (total.name.category() == STEP, total.sums);
             let (self_ns, total_ns) =
                 sums.entry(if is_step { Name::new(STEP, ELSEWHERE) } else { total.name }).or_default();

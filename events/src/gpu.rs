@@ -26,3 +26,15 @@ impl Chore {
 pub fn is_kernel(name: &str) -> bool {
     !NAMES.contains(&name)
 }
+
+#[cfg(feature = "std")]
+pub fn lane_name(runtime: &str, device: u32, queue: u64, pci_address: &str) -> String {
+    format!("{runtime} Activity Device {device}, Queue {queue} ({pci_address})")
+}
+
+/// Such as `Device 0 (0000:03:00.0)`, if it is a [`lane_name`].
+#[cfg(feature = "std")]
+pub fn device_of_lane(name: &str) -> Option<String> {
+    let (device, queue) = name.split_once(" Activity ")?.1.split_once(", Queue ")?;
+    Some(format!("{device} {}", queue.split_once(' ')?.1))
+}

@@ -24,8 +24,10 @@ mod names;
 mod recent;
 #[cfg(feature = "std")]
 mod stream;
+#[cfg(feature = "std")]
+mod totals;
 
 pub use region_metric::RegionMetric;
 pub use units::*;
 #[cfg(feature = "std")]
-pub use {details::*, names::*, recent::Recent, stream::*};
+pub use {details::*, names::*, recent::Recent, stream::*, totals::*};

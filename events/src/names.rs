@@ -1,4 +1,4 @@
-//! Names and stack frames as small numbers, shared by every source and sink in the process.
+//! Names, call paths and stack frames as small numbers, shared by every source and sink in the process.
 
 use crate::LinkAddress;
 use rustc_hash::FxHashMap;
@@ -25,6 +25,13 @@ pub mod category {
     pub const DEVICE_PREFIX: &str = "device_";
     /// Paths of files.
     pub const FILE: &str = "file";
+    /// In the profile, a GPU. Its self time is how long a process kept it busy, its inclusive time runs from the first
+    /// work to the last, and its total is the process's life.
+    pub const GPU_USE: &str = "gpu_use";
+
+    pub fn is_sampled(category: &str) -> bool {
+        category == SAMPLED || category == OVERFLOW
+    }
 }
 
 /// Gives equal values equal numbers, counting from zero.
@@ -47,6 +54,7 @@ impl<T: Copy + Eq + Hash> Interner<T> {
 }
 
 static NAMES: LazyLock<Mutex<Interner<(&str, &str)>>> = LazyLock::new(Interner::new);
+static PATHS: LazyLock<Mutex<Interner<(CallPath, Name)>>> = LazyLock::new(Interner::new);
 static FRAMES: LazyLock<Mutex<Interner<FrameInfo>>> = LazyLock::new(Interner::new);
 
 /// A text in a category. Names are never freed: there are no more of them than functions that ran.
@@ -80,6 +88,42 @@ impl Name {
 
     pub fn text(self) -> &'static str {
         NAMES.lock().unwrap().values[self.index()].1
+    }
+}
+
+/// The names on a stack, outermost first. Paths are never freed, so whoever makes them keeps their number bounded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CallPath(u32);
+
+impl CallPath {
+    /// The path was not kept: the call tree had no room for it, or the trace has no call tree.
+    pub const FOLDED: Self = Self(0);
+    /// The empty stack.
+    pub const ROOT: Self = Self(1);
+    const SPECIAL: u32 = 2;
+
+    pub fn then(self, name: Name) -> Self {
+        Self(PATHS.lock().unwrap().number((self, name)) + Self::SPECIAL)
+    }
+
+    /// The same, unless it would be a new path and there are `most` already.
+    pub fn then_within(self, name: Name, most: usize) -> Option<Self> {
+        let mut paths = PATHS.lock().unwrap();
+        let has_room = paths.values.len() < most || paths.numbers.contains_key(&(self, name));
+        has_room.then(|| Self(paths.number((self, name)) + Self::SPECIAL))
+    }
+
+    /// The rest, and the innermost name.
+    pub fn split_last(self) -> Option<(Self, Name)> {
+        Some(PATHS.lock().unwrap().values[self.0.checked_sub(Self::SPECIAL)? as usize])
+    }
+
+    /// Outermost first.
+    pub fn names(self) -> Vec<Name> {
+        let steps = std::iter::successors(self.split_last(), |(rest, _)| rest.split_last());
+        let mut names: Vec<_> = steps.map(|(_, name)| name).collect();
+        names.reverse();
+        names
     }
 }
 

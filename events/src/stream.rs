@@ -1,6 +1,6 @@
 //! The one stream between sources and sinks. Sources know no output format and sinks know no source.
 
-use crate::{Detail, Frame, Name, Nanos, Task};
+use crate::{Detail, Frame, Name, Nanos, Task, Total};
 
 /// Why a slice starts or ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,34 +75,6 @@ pub struct Reading {
     pub unit: &'static str,
     pub time: Nanos,
     pub value: f64,
-}
-
-/// What a name added up to on one thread since its previous `Total`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Total {
-    pub task: Task,
-    pub name: Name,
-    /// What the sums count, if not time. A metric that can fall has sums that are to be read as signed.
-    pub metric: Option<Name>,
-    pub sums: Sums,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Sums {
-    /// Calls, or for a sampled function the samples that had it on the stack.
-    pub calls: u64,
-    /// Time with the function anywhere on the stack: recursion counts once.
-    pub total_ns: u64,
-    /// Time with the function on top of the stack.
-    pub self_ns: u64,
-}
-
-impl std::ops::AddAssign for Sums {
-    fn add_assign(&mut self, more: Self) {
-        self.calls = self.calls.wrapping_add(more.calls);
-        self.total_ns = self.total_ns.wrapping_add(more.total_ns);
-        self.self_ns = self.self_ns.wrapping_add(more.self_ns);
-    }
 }
 
 /// A process's place in a parallel job.

@@ -4,7 +4,7 @@ use crate::Export;
 use crate::dispatches::{Dispatch, Dispatches};
 use crate::labels::Spellings;
 use crate::output::Output;
-use omnitrace_analysis::cell;
+use omnitrace_analysis::text_field;
 use omnitrace_events::{Event, Sink};
 use std::io::{self, Write};
 
@@ -23,7 +23,7 @@ impl<'a> KernelsCsv<'a> {
     pub fn new(destination: &'a mut dyn Write) -> Self {
         let mut output = Output::new(destination);
         output.text(HEADER);
-        let names = Spellings::new(|name| format!(",\"{}\"", cell(name.text()).replace('"', "\"\"")));
+        let names = Spellings::new(|name| format!(",\"{}\"", text_field(name.text()).replace('"', "\"\"")));
         Self { output, dispatches: Dispatches::default(), names, rows: 0 }
     }
 }

@@ -5,7 +5,7 @@ use crate::files::{Job, RankFile};
 use crate::ids::Ids;
 use crate::notes::{Notes, describe_ranges};
 use crate::survey::Timing;
-use omnitrace_events::{Edge, Event, Name, Nanos, Origin, Reading, Sample, Sink, Sums, Task, Total};
+use omnitrace_events::{Edge, Event, Name, Nanos, Origin, Reading, RunningTotals, Sample, Sink, Task};
 use omnitrace_perfetto::{Ending, Scope, read};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
@@ -44,7 +44,7 @@ struct RankFilter<'a> {
     /// `None` if the times stay as they are.
     correction: Option<&'a Correction>,
     /// The instalments of a long run would make up most of the merged file.
-    totals: FxHashMap<(Task, Name, Option<Name>), Sums>,
+    totals: RunningTotals,
     /// Those that have not ended, as in a file that is cut off.
     threads: BTreeSet<Task>,
     processes: BTreeSet<u32>,
@@ -70,8 +70,7 @@ impl RankFilter<'_> {
     }
 
     fn finish(self) {
-        let total = |((task, name, metric), sums)| Total { task, name, metric, sums };
-        self.sink.accept(Event::Totals(&self.totals.into_iter().map(total).collect::<Vec<_>>()));
+        self.sink.accept(Event::Totals(self.totals.as_slice()));
         self.threads.into_iter().for_each(|task| self.sink.accept(Event::ThreadEnd(task)));
         self.processes.into_iter().for_each(|pid| self.sink.accept(Event::ProcessEnd(pid)));
         for counter in self.joint.host_counters.entry(self.host).or_default().values_mut() {
@@ -127,9 +126,7 @@ impl Sink for RankFilter<'_> {
                 Event::Reading(reading)
             }
             Event::Totals(totals) => {
-                for &Total { task, name, metric, sums } in totals {
-                    *self.totals.entry((ids.task(task), name, metric)).or_default() += sums;
-                }
+                totals.iter().for_each(|total| self.totals.add(ids.task(total.task), total));
                 return;
             }
             Event::Throttled { name, time } => Event::Throttled { name, time: self.time(time) },

@@ -1,13 +1,24 @@
 //! The profile and the notes, which travel in the trace so that a report needs nothing else.
 
-use crate::messages::{Ledger, LedgerName, LedgerNote, LedgerThrottle, LedgerTotal};
-use omnitrace_events::{Event, Name, NameTable, Nanos, Sink, Sums, Task, Total};
+use crate::messages::{Ledger, LedgerName, LedgerNote, LedgerPath, LedgerThread, LedgerThrottle, LedgerTotal, Process};
+use omnitrace_events::{CallPath, Event, Name, NameTable, Nanos, Sink, Spread, Sums, Task, Total};
+use rustc_hash::FxHashMap;
 
-#[derive(Default)]
+/// The paths that every file has, by their numbers.
+const FIRST_PATHS: [CallPath; 2] = [CallPath::FOLDED, CallPath::ROOT];
+
 pub struct LedgerEncoder {
     numbers: NameTable<Option<u32>>,
     name_count: u32,
+    paths: FxHashMap<CallPath, u32>,
     pub pending: Ledger,
+}
+
+impl Default for LedgerEncoder {
+    fn default() -> Self {
+        let (numbers, name_count, pending) = Default::default();
+        Self { numbers, name_count, paths: FIRST_PATHS.into_iter().zip(0..).collect(), pending }
+    }
 }
 
 impl LedgerEncoder {
@@ -19,11 +30,53 @@ impl LedgerEncoder {
         })
     }
 
-    pub fn add_totals(&mut self, totals: &[Total]) {
-        for &Total { task: Task { pid, tid }, name, metric, sums: Sums { calls, total_ns, self_ns } } in totals {
-            let (name, metric) = (self.number(name), metric.map(|metric| self.number(metric)));
-            self.pending.totals.push(LedgerTotal { metric, pid, tid, name, calls, total_ns, self_ns });
+    fn path_number(&mut self, mut path: CallPath) -> u32 {
+        let mut unknown = Vec::new();
+        while let Some((caller, name)) = (!self.paths.contains_key(&path)).then(|| path.split_last()).flatten() {
+            unknown.push((std::mem::replace(&mut path, caller), name));
         }
+        unknown.into_iter().rfold(self.paths[&path], |caller, (path, name)| {
+            let (name, number) = (self.number(name), self.paths.len() as u32);
+            self.pending.paths.push(LedgerPath { caller, name });
+            self.paths.insert(path, number);
+            number
+        })
+    }
+
+    pub fn add_totals(&mut self, totals: &[Total]) {
+        for &Total { task: Task { pid, tid }, caller, name, metric, sums, ref spread } in totals {
+            let (name, metric) = (self.number(name), metric.map(|metric| self.number(metric)));
+            let caller = self.path_number(caller);
+            let Sums { calls, total_ns, self_ns, inclusive_ns } = sums;
+            let &Spread { sum, squares, min, max, ref histogram } = spread;
+            let mut previous = 0;
+            let step =
+                |&(bucket, count): &(u16, u64)| [(bucket - std::mem::replace(&mut previous, bucket)).into(), count];
+            self.pending.totals.push(LedgerTotal {
+                pid,
+                tid,
+                caller,
+                name,
+                metric,
+                calls,
+                total_ns,
+                self_ns,
+                recursive_ns: inclusive_ns.wrapping_sub(total_ns) as i64,
+                open_ns: (inclusive_ns as i64).wrapping_sub(sum),
+                squares,
+                min,
+                max,
+                histogram: histogram.iter().flat_map(step).collect(),
+            });
+        }
+    }
+
+    pub fn add_process(&mut self, pid: u32, parent: u32, name: &str) {
+        self.pending.processes.push(Process { pid, parent, words: vec![name.to_owned()] });
+    }
+
+    pub fn add_thread(&mut self, Task { pid, tid }: Task, number: u32, name: &str) {
+        self.pending.threads.push(LedgerThread { pid, tid, number, name: name.to_owned() });
     }
 
     pub fn add_throttled(&mut self, name: Name, time: Nanos) {
@@ -36,29 +89,66 @@ impl LedgerEncoder {
     }
 }
 
-#[derive(Default)]
 pub struct LedgerDecoder {
     names: Vec<Name>,
+    paths: Vec<CallPath>,
+}
+
+impl Default for LedgerDecoder {
+    fn default() -> Self {
+        Self { names: Vec::new(), paths: FIRST_PATHS.into() }
+    }
+}
+
+fn histogram(steps: &[u64]) -> Option<Vec<(u16, u64)>> {
+    let mut bucket = 0u64;
+    let step = |&[step, count]: &[u64; 2]| {
+        bucket = bucket.checked_add(step).filter(|&bucket| bucket < Spread::BUCKETS as u64)?;
+        Some((bucket as u16, count))
+    };
+    steps.as_chunks().0.iter().map(step).collect()
+}
+
+/// For a reader that skips the timeline, where processes and threads are introduced too.
+pub fn introduce_tasks(ledger: &Ledger, sink: &mut dyn Sink) {
+    for &Process { pid, parent, ref words } in &ledger.processes {
+        sink.accept(Event::Process { pid, parent, name: &words.join(" ") });
+    }
+    for &LedgerThread { pid, tid, number, ref name } in &ledger.threads {
+        sink.accept(Event::Thread { task: Task { pid, tid }, number, name });
+    }
 }
 
 impl LedgerDecoder {
-    /// `None` if the ledger refers to a name that was never defined.
+    fn name(&self, number: u32) -> Option<Name> {
+        self.names.get(number as usize).copied()
+    }
+
+    fn total(&self, total: &LedgerTotal) -> Option<Total> {
+        let &LedgerTotal { pid, tid, calls, total_ns, self_ns, squares, min, max, .. } = total;
+        let inclusive_ns = total_ns.wrapping_add_signed(total.recursive_ns);
+        let sum = if total.histogram.is_empty() { 0 } else { (inclusive_ns as i64).wrapping_sub(total.open_ns) };
+        Some(Total {
+            task: Task { pid, tid },
+            caller: *self.paths.get(total.caller as usize)?,
+            name: self.name(total.name)?,
+            metric: total.metric.map_or(Some(None), |metric| self.name(metric).map(Some))?,
+            sums: Sums { calls, total_ns, self_ns, inclusive_ns },
+            spread: Spread { sum, squares, min, max, histogram: histogram(&total.histogram)? },
+        })
+    }
+
+    /// `None` if the ledger refers to a name or a path that was never defined.
     pub fn replay(&mut self, ledger: &Ledger, sink: &mut dyn Sink) -> Option<()> {
         self.names.extend(ledger.names.iter().map(|name| Name::new(&name.category, &name.text)));
-        let name = |number: u32| self.names.get(number as usize).copied();
-        let totals =
-            ledger.totals.iter().map(|&LedgerTotal { pid, tid, name: number, calls, total_ns, self_ns, metric }| {
-                let metric = metric.map_or(Some(None), |metric| name(metric).map(Some))?;
-                Some(Total {
-                    task: Task { pid, tid },
-                    name: name(number)?,
-                    metric,
-                    sums: Sums { calls, total_ns, self_ns },
-                })
-            });
+        for &LedgerPath { caller, name } in &ledger.paths {
+            let caller = self.paths.get(caller as usize).filter(|&&caller| caller != CallPath::FOLDED)?;
+            self.paths.push(caller.then(self.name(name)?));
+        }
+        let totals = ledger.totals.iter().map(|total| self.total(total));
         sink.accept(Event::Totals(&totals.collect::<Option<Vec<_>>>()?));
         for throttle in &ledger.throttled {
-            sink.accept(Event::Throttled { name: name(throttle.name)?, time: Nanos(throttle.time) });
+            sink.accept(Event::Throttled { name: self.name(throttle.name)?, time: Nanos(throttle.time) });
         }
         for note in &ledger.notes {
             sink.accept(Event::Note { time: Nanos(note.time), text: &note.text });

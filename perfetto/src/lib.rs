@@ -15,7 +15,7 @@ mod sample_packets;
 mod slice_packets;
 mod writer;
 
-pub use origin::{is_ours, read_origin};
+pub use origin::{format_version, read_origin};
 pub use reader::{Ending, Scope, read};
 pub use writer::TraceWriter;
 

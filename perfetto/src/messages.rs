@@ -391,6 +391,33 @@ pub struct Ledger {
     pub notes: Vec<LedgerNote>,
     #[prost(bool, tag = "5")]
     pub is_last: bool,
+    /// Paths count from two: 0 is one that was not kept, as in all of format 1, and 1 is the empty stack.
+    #[prost(message, repeated, tag = "6")]
+    pub paths: Vec<LedgerPath>,
+    #[prost(message, repeated, tag = "7")]
+    pub processes: Vec<Process>,
+    #[prost(message, repeated, tag = "8")]
+    pub threads: Vec<LedgerThread>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct LedgerPath {
+    #[prost(uint32, tag = "1")]
+    pub caller: u32,
+    #[prost(uint32, tag = "2")]
+    pub name: u32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct LedgerThread {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    #[prost(uint32, tag = "2")]
+    pub tid: u32,
+    #[prost(uint32, tag = "3")]
+    pub number: u32,
+    #[prost(string, tag = "4")]
+    pub name: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -418,6 +445,24 @@ pub struct LedgerTotal {
     /// The name of what is counted, if not time.
     #[prost(uint32, optional, tag = "7")]
     pub metric: Option<u32>,
+    /// A path.
+    #[prost(uint32, tag = "8")]
+    pub caller: u32,
+    /// The inclusive time less the total.
+    #[prost(sint64, tag = "9")]
+    pub recursive_ns: i64,
+    /// The inclusive time less that of the calls that have ended, which the rest describes.
+    #[prost(sint64, tag = "10")]
+    pub open_ns: i64,
+    #[prost(double, tag = "11")]
+    pub squares: f64,
+    #[prost(sint64, tag = "12")]
+    pub min: i64,
+    #[prost(sint64, tag = "13")]
+    pub max: i64,
+    /// In pairs: how many buckets on from the one before, and the count there.
+    #[prost(uint64, repeated, tag = "14")]
+    pub histogram: Vec<u64>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -39,10 +39,10 @@ pub fn read_origin(file: impl Read) -> io::Result<Option<Origin>> {
     Ok(packets.find_map(|packet| Some(Packet::decode(packet).ok()?.ours?.origin.as_ref()?.into())))
 }
 
-/// Whether a file starts as our traces do, in any format.
-pub fn is_ours(file: impl Read) -> bool {
+/// `None` if the file does not start as our traces do.
+pub fn format_version(file: impl Read) -> Option<u32> {
     let mut head = Vec::new();
-    let first =
-        file.take(HEAD_BYTES).read_to_end(&mut head).ok().and_then(|_| take_field(&mut &head[..], PACKET_FIELD));
-    first.and_then(|packet| Packet::decode(packet).ok()?.ours).is_some_and(|ours| ours.format_version > 0)
+    file.take(HEAD_BYTES).read_to_end(&mut head).ok()?;
+    let first = Packet::decode(take_field(&mut &head[..], PACKET_FIELD)?).ok()?;
+    Some(first.ours?.format_version).filter(|&version| version > 0)
 }

@@ -2,7 +2,7 @@
 
 use crate::FORMAT_VERSION;
 use crate::fact_fields::{FactDecoder, ending};
-use crate::ledger::LedgerDecoder;
+use crate::ledger::{LedgerDecoder, introduce_tasks};
 use crate::messages::*;
 use crate::sample_packets::SampleDecoder;
 use crate::slice_packets::{Ids, parse_detailed, parse_plain};
@@ -19,7 +19,8 @@ const LARGEST_PACKET: u64 = 256 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
-    /// Only origins, totals, throttling and notes. The timeline is skipped unread.
+    /// Only origins, totals, throttling, notes and, from format 2 on, the introductions of processes and threads.
+    /// The timeline is skipped unread.
     Profile,
     Everything,
 }
@@ -50,7 +51,7 @@ fn inflate(stream: &[u8], plain: &mut Vec<u8>) -> Option<()> {
 
 /// After an error too, the slices that `sink` has got have all ended.
 pub fn read(file: impl Read + Seek, scope: Scope, sink: &mut dyn Sink) -> Result<Ending> {
-    let mut reader = Reader { sink, state: State::default(), batch: Batch::default(), batch_of: 0, event: None };
+    let mut reader = Reader { sink, scope, state: State::default(), batch: Batch::default(), batch_of: 0, event: None };
     let outcome = read_packets(file, scope, &mut reader);
     let ending = reader.finish();
     outcome.map(|()| ending)
@@ -148,6 +149,7 @@ impl Default for State {
 /// Its methods return `None` for a packet that makes no sense.
 struct Reader<'a> {
     sink: &'a mut dyn Sink,
+    scope: Scope,
     state: State,
     batch: Batch,
     /// Its sequence.
@@ -189,6 +191,9 @@ impl Reader<'_> {
         } else if !ours.ledger.is_empty() {
             inflate(&ours.ledger, plain)?;
             let ledger = Ledger::decode(&plain[..]).ok()?;
+            if self.scope == Scope::Profile {
+                introduce_tasks(&ledger, self.sink);
+            }
             self.state.ledger.replay(&ledger, self.sink)?;
             self.state.ending = if ledger.is_last { Ending::Whole } else { Ending::CutOff };
         }

@@ -264,8 +264,14 @@ impl Sink for TraceWriter {
     fn accept(&mut self, event: Event<'_>) {
         match event {
             Event::Origin(origin) => self.origin(origin),
-            Event::Process { pid, parent, name } => self.process(pid, parent, name),
-            Event::Thread { task, number, name } => self.thread(task, number, name),
+            Event::Process { pid, parent, name } => {
+                self.ledger.add_process(pid, parent, name);
+                self.process(pid, parent, name);
+            }
+            Event::Thread { task, number, name } => {
+                self.ledger.add_thread(task, number, name);
+                self.thread(task, number, name);
+            }
             Event::ThreadEnd(task) => {
                 self.threads.remove(&task);
                 Track::of_thread(task).iter().for_each(|track| drop(self.lanes.remove(track)));

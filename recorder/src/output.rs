@@ -1,5 +1,6 @@
 //! Where results go, and where they are found again.
 
+use crate::profile_files;
 use anyhow::{Context, Result, ensure};
 use omnitrace_events::Rank;
 use omnitrace_merge::MERGED;
@@ -167,6 +168,12 @@ impl OutputFolder {
             .chain(own)
             .chain(shared)
             .filter(exists)
+            .chain(
+                self.is_first()
+                    .then(|| profile_files::existing(self, pid.filter(|_| self.rank.is_none())))
+                    .into_iter()
+                    .flatten(),
+            )
             .chain(beyond.take_while(exists))
             .collect();
         // Lists alone are from a rewrite or a simulation, which is no run.

@@ -12,7 +12,7 @@ use crate::sampling::Sampling;
 use crate::sinks::{Sinks, write_overview};
 use crate::summary::{Summary, is_loss};
 use crate::tasks::Tasks;
-use crate::{cache, coverage, job};
+use crate::{cache, coverage, job, profile_files};
 use anyhow::{Context, Result, ensure};
 use omnitrace_analysis::{bytes, count};
 use omnitrace_apis::openmp::note_on_untraceable_runtime;
@@ -375,6 +375,9 @@ impl Recording<'_> {
             let (job, program, status) = (seat.rank.job, self.name, status.map(ExitStatus::into_raw));
             let outcome = Outcome { job, program, status, elapsed_ns, processes, threads, results };
             return job::end_rank(seat, &outcome, profile, &self.folder, self.settings);
+        }
+        if written.trace_bytes.is_ok() {
+            results.extend(profile_files::write_for_run(&self.trace, &self.folder, &self.name, self.settings));
         }
         let mut file_to_open = self.trace.clone();
         let budget = self.settings.slice_budget.into();

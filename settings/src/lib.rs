@@ -10,6 +10,7 @@ mod control;
 mod foreign;
 mod help;
 mod keys;
+mod profiles;
 mod reference;
 mod resolve;
 mod respell;
@@ -20,7 +21,7 @@ mod table;
 mod tool;
 mod value;
 
-pub use assignment::Environment;
+pub use assignment::{Environment, PREFIXES};
 pub use command_line::{Invocation, parse};
 pub use config::{PRESETS, config_pairs, config_text};
 pub use control::{Period, PeriodClock};
@@ -35,5 +36,5 @@ pub use table::Settings;
 pub use tool::Tool;
 pub use value::{
     Clock, Component, Coverage, FillPolicy, Format, Frequency, GpuMetric, LabelPart, Linkage, Listing, Mode, Output,
-    ReportFormat, Seconds, TimerKind, Visibility,
+    ReportFormat, Seconds, Split, TimerKind, Visibility,
 };

@@ -199,8 +199,12 @@ pub fn resolve(
     baked: &[u8],
 ) -> Result<Settings, String> {
     let (mut settings, mut notes, mut idle) = (Settings::default(), Vec::new(), Idle::default());
-    let by_flags = crate::backends::assignments(&flags).into_iter().chain(std::mem::take(&mut flags.assignments));
-    let mut layers = vec![by_flags.collect(), from_environment(&environment, &mut notes)];
+    let by_flags = [
+        crate::backends::assignments(&flags),
+        crate::profiles::assignments(&flags),
+        std::mem::take(&mut flags.assignments),
+    ];
+    let mut layers = vec![by_flags.concat(), from_environment(&environment, &mut notes)];
     (settings.sources.environment, settings.sources.command) = (environment, command.to_vec());
 
     imply_sampling(tool, &flags, &mut layers);

@@ -3,6 +3,7 @@
 use crate::Tool::{self, Instrument, Report, Run, Sample};
 use crate::backends::Backend;
 use crate::control::*;
+use crate::profiles::*;
 use crate::sampling::*;
 use crate::sources::Sources;
 use crate::value::*;
@@ -172,6 +173,50 @@ settings! {
     include: Vec<Backend>, [], [Run, Sample] "include" "I";
     /// Do not trace these, unless they are included too.
     exclude: Vec<Backend>, [], [Run, Sample] "exclude" "E";
+
+    ["Profile files"]
+    /// Write `wall_clock.txt`, `wall_clock.json` and their kin beside the trace.
+    profile: bool = "on", ["PROFILE"], [Run, Sample] "profile" "P", [Instrument] "profile" "";
+    /// Give them a row for each name, and not for each call path.
+    flat_profile: bool = "off", ["FLAT_PROFILE"], [Run, Sample] "flat-profile" "F", [Instrument] "flat-profile" "";
+    /// Give them a row for each timed call that the timeline has.
+    timeline_profile: bool = "off", ["TIMELINE_PROFILE"], RECORDERS "timeline-profile" "";
+    /// Give rows to this many of each thread's call paths, the longest; 0 means all.
+    profile_rows: u32 = "1000", ["PROFILE_ROWS"], RECORDERS "profile-rows" "";
+    /// Add the threads up.
+    collapse_threads: bool = "off", ["COLLAPSE_THREADS"], RECORDERS "collapse-threads" "";
+    /// Add the processes and ranks up.
+    collapse_processes: bool = "off", ["COLLAPSE_PROCESSES"], RECORDERS "collapse-processes" "";
+    /// Write them in these ways and no others.
+    profile_formats: ProfileFormats, [], RECORDERS "profile-format" "";
+    /// Write the `.txt` files.
+    text_output: bool = "on", ["TEXT_OUTPUT"], RECORDERS "text-output" "";
+    /// Put the list of rows in the `.json` files.
+    json_output: bool = "on", ["JSON_OUTPUT"], RECORDERS "json-output" "";
+    /// Put the tree, which Hatchet reads, in the `.json` files.
+    tree_output: bool = "on", ["TREE_OUTPUT"], RECORDERS "tree-output" "";
+    /// When off, write none of these files, nor `metadata.json`.
+    file_output: bool = "on", ["FILE_OUTPUT"], RECORDERS "file-output" "";
+    /// Print the tables to the standard output.
+    console_output: bool = "off", ["COUT_OUTPUT"], RECORDERS "cout-output" "";
+    /// The unit of times, from `psec` and `nsec` to `min` and `hr`.
+    timing_unit: TimeUnit = "sec", ["TIMING_UNITS"], RECORDERS "timing-units" "";
+    /// The decimals in the tables.
+    timing_precision: u32 = "6", ["TIMING_PRECISION"], RECORDERS "timing-precision" "";
+    /// The unit of memory, such as `KB` or `GiB`.
+    memory_unit: MemoryUnit = "MB", ["MEMORY_UNITS"], RECORDERS "memory-units" "";
+    /// Shorten the tables' labels to this many characters; 0 keeps them whole.
+    max_width: u32 = "120", ["MAX_WIDTH"], RECORDERS "max-width" "";
+    /// Leave out the rows of a call tree that are deeper. The outermost have depth 0.
+    max_depth: u32 = "65535", ["MAX_DEPTH"], [Run, Sample, Instrument, Report] "max-depth" "";
+    /// Turns on the next setting, and gives the two after it.
+    profile_diff: Vec<PathBuf>, [], RECORDERS "profile-diff" "";
+    /// Also write `wall_clock.diff.txt` and so on: this run less an earlier one.
+    diff_output: bool = "off", ["DIFF_OUTPUT"], RECORDERS "diff-output" "";
+    /// The folder whose newest run is that earlier one. Unless given, the output folder.
+    input_path: Option<PathBuf>, ["INPUT_PATH"], RECORDERS "input-path" "";
+    /// The start of its files' names.
+    input_prefix: Prefix, ["INPUT_PREFIX"], RECORDERS "input-prefix" "";
 
     ["When to record"]
     /// Record nothing for this long after the start.
@@ -392,6 +437,32 @@ settings! {
     open: bool = "off", [], [Report] "open" "";
     /// Where that UI is, for a site that has its own copy.
     ui: String = "https://ui.perfetto.dev", [], [Report] "ui" "";
+
+    ["Profiles in reports"]
+    /// A row for each call path, and not for each name.
+    tree: bool = "off", [], [Report] "tree" "t";
+    /// Who called the functions that match.
+    callers: Option<Regex>, [], [Report] "callers" "";
+    /// Add the calls' mean, median, minimum, maximum and standard deviation.
+    statistics: bool = "off", [], [Report] "stats" "s";
+    /// A profile for each thread or rank.
+    split: Option<Split>, [], [Report] "by" "";
+    /// How unevenly the time falls on the ranks, or with `--by thread` on the threads.
+    imbalance: bool = "off", [], [Report] "imbalance" "";
+    /// At most this many rows in each table.
+    top: Option<u32>, [], [Report] "top" "";
+    /// Shorten no name.
+    full_names: bool = "off", [], [Report] "full-names" "";
+    /// The tables' width. Unless given, the terminal's, or else 80.
+    width: Option<u32>, [], [Report] "width" "";
+
+    ["Comparing runs"]
+    /// Say what has changed since this earlier run, and end with status 3 if anything is slower.
+    baseline: Option<PathBuf>, [], [Report] "diff" "";
+    /// A total time counts as changed if it differs by more than this share of the earlier one.
+    threshold: Percent = "10", [], [Report] "threshold" "";
+    /// It must also differ by this much. Unless given, 1% of the earlier run's longest total.
+    least_change: Option<Seconds>, [], [Report] "min-change" "";
 
     ["Filtering reports"]
     /// Keep only the names that match.

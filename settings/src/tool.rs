@@ -51,7 +51,9 @@ impl Tool {
             Self::Instrument => {
                 "Puts entry and exit probes in a program: in memory as it runs, or with -o in a copy of its file."
             }
-            Self::Report => "Prints the flat profile of a recorded run.",
+            Self::Report => {
+                "Says where the time of a recorded run went, compares two runs, or writes one in another format."
+            }
         }
     }
 
@@ -76,7 +78,7 @@ impl Tool {
                  omnitrace-instrument -o app.inst -- ./app\n  omnitrace-instrument -p 4242 --duration 10\n  omnitrace-instrument --simulate --print-excluded functions -- ./app"
             }
             Self::Report => {
-                "  omnitrace-report omnitrace-app-output\n  omnitrace-report --format csv results > profile.csv"
+                "  omnitrace-report omnitrace-app-output\n  omnitrace-report --tree --stats results\n  omnitrace-report --diff before after\n  omnitrace-report --format csv results > profile.csv"
             }
         }
     }

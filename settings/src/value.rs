@@ -287,3 +287,4 @@ choice!(ReportFormat {
     FlameGraph = "flamegraph",
     Perfetto = "perfetto"
 });
+choice!(Split { Thread = "thread", Rank = "rank" });

@@ -17,6 +17,7 @@ fn main() -> std::process::ExitCode {
 }
 
 fn report(Invocation { settings, operands }: Invocation) -> Result<()> {
+    profile::check_flags(&settings)?;
     if settings.merge {
         return merge::merge(operands[0].as_ref(), &settings);
     }
@@ -28,8 +29,7 @@ fn report(Invocation { settings, operands }: Invocation) -> Result<()> {
         return open::open(operands[0].as_ref(), &input, &settings);
     }
     match settings.format {
-        ReportFormat::Text => profile::write_text(&input, &settings),
-        ReportFormat::Csv => profile::write_csv(&input, &settings),
+        ReportFormat::Text | ReportFormat::Csv => profile::report(&input, &settings),
         ReportFormat::KernelsCsv => exports::kernels_csv(&input, &settings),
         ReportFormat::Json => exports::json(&input, &settings),
         ReportFormat::Ctf => exports::ctf(&input, &settings),

@@ -17,7 +17,7 @@ pub fn say(text: &str) {
 /// What `-o` names. A recording cannot be made again, so it is never one of our traces.
 pub fn path(settings: &Settings) -> Result<Option<&Path>> {
     let Some(path) = settings.report_path.as_deref() else { return Ok(None) };
-    let is_trace = path.is_file() && File::open(path).is_ok_and(omnitrace_perfetto::is_ours);
+    let is_trace = path.is_file() && File::open(path).ok().and_then(omnitrace_perfetto::format_version).is_some();
     ensure!(!is_trace, "-o would overwrite the trace {}; give another name, or remove it first", path.display());
     Ok(Some(path))
 }

@@ -88,7 +88,7 @@ impl Activity {
         let Work { backend, device, queue, begin, end, correlation, operation } = work;
         let lane = *self.lanes.entry((backend, device, queue)).or_insert_with(|| {
             let (runtime, index, address) = (backend.runtime, device.index, device.pci_address.text());
-            Name::new(category::TEXT, &format!("{runtime} Activity Device {index}, Queue {queue} ({address})"))
+            Name::new(category::TEXT, &gpu::lane_name(runtime, index, queue, address))
         });
         let name = match operation {
             Operation::Kernel(name, _) => name,

@@ -101,6 +101,7 @@ fn end_job(roster: &Roster, attendance: &Attendance, trace_folder: &Path, settin
             file_to_open = &merged;
         }
     }
+    results.extend(crate::profile_files::write_for_job(&job, Some(&outcomes[0].1.program), settings));
     let all = || outcomes.iter().map(|(_, outcome)| outcome);
     let statuses = || all().filter_map(|outcome| outcome.status);
     let summary = Summary {

@@ -5,7 +5,7 @@
 //! end the two are joined.
 
 use anyhow::Result;
-use omnitrace_events::{Batch, Edge, Event, Fact, Name, Nanos, Origin, Sink, Sums, Task, Total, Track, Turn};
+use omnitrace_events::{Batch, Edge, Event, Fact, Name, Nanos, Origin, RunningTotals, Sink, Task, Track, Turn};
 use omnitrace_perfetto::{Scope, TraceWriter, read};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -32,7 +32,7 @@ pub struct FlightRecorder {
     threads: BTreeMap<Task, (u32, String)>,
     /// With the time of each track's latest edge.
     open: FxHashMap<Track, (Nanos, Vec<Name>)>,
-    totals: FxHashMap<(Task, Name, Option<Name>), Sums>,
+    totals: RunningTotals,
     throttled: Vec<Name>,
     notes: Vec<String>,
 }
@@ -81,9 +81,7 @@ impl FlightRecorder {
                     if edge.turn == Turn::Begin { open.push(edge.name) } else { _ = open.pop() }
                 }
             }
-            Event::Totals(totals) => totals.iter().for_each(|total| {
-                *self.totals.entry((total.task, total.name, total.metric)).or_default() += total.sums
-            }),
+            Event::Totals(totals) => totals.iter().for_each(|total| self.totals.add(total.task, total)),
             Event::Throttled { name, .. } => self.throttled.push(name),
             Event::Note { text, .. } => self.notes.push(text.to_owned()),
             _ => {}
@@ -125,9 +123,7 @@ impl FlightRecorder {
             open.iter().for_each(|&name| _ = batch.push(Edge { time, name, turn: Turn::Begin }).add(Fact::Resumed));
             batch.send(track, &mut new);
         }
-        let totals: Vec<_> =
-            self.totals.iter().map(|(&(task, name, metric), &sums)| Total { task, name, metric, sums }).collect();
-        new.accept(Event::Totals(&totals));
+        new.accept(Event::Totals(self.totals.as_slice()));
         self.throttled.iter().for_each(|&name| new.accept(Event::Throttled { name, time: seam }));
         self.notes.iter().for_each(|text| new.accept(Event::Note { time: seam, text }));
         new.accept(Event::Flush);

@@ -19,11 +19,17 @@ use std::io;
 use std::path::Path;
 use volume::Volume;
 
+/// A large profile is stored less often: at this much for each row, or a sixteenth of the run so far if that is
+/// sooner. So it takes a bounded part of a long run's trace, and is never far behind in one that is cut off.
+const PAUSE_PER_TOTAL_NS: u64 = 10_000_000;
+
 pub struct Sinks {
     filter: Filter,
     /// `None` if the whole run is recorded.
     pub windows: Option<Box<Windows>>,
     profiler: Profiler,
+    start: Nanos,
+    next_totals: Nanos,
     sample_slices: SampleSlices,
     /// `None` in an exact run, and in a flight recorder.
     volume: Option<Volume>,
@@ -56,6 +62,8 @@ impl Sinks {
             windows: None,
             filter: Filter::new(settings, start),
             profiler,
+            start,
+            next_totals: start,
             sample_slices: SampleSlices::new(sample_category),
             volume: slice_budget.filter(|_| flight.is_none()).map(Volume::new),
             timeline: Backpressure::new(writer, flight),
@@ -73,13 +81,16 @@ impl Sinks {
         if let Some(volume) = &mut self.volume {
             volume.thinner.pass_long_ones(now, &mut self.timeline);
         }
-        self.send_totals();
-        self.timeline.accept(Event::Flush);
-    }
-
-    fn send_totals(&mut self) {
-        let totals = self.profiler.take_totals();
+        let totals = if now < self.next_totals {
+            self.profiler.take_totals_of_ended()
+        } else {
+            let totals = self.profiler.take_totals();
+            self.next_totals =
+                Nanos(now.0 + (totals.len() as u64 * PAUSE_PER_TOTAL_NS).min(now.since(self.start) / 16));
+            totals
+        };
         self.accept(Event::Totals(&totals));
+        self.timeline.accept(Event::Flush);
     }
 
     /// Every thread must have ended.
@@ -127,7 +138,8 @@ impl Sinks {
                 }
             });
         }
-        self.send_totals();
+        let totals = self.profiler.take_totals();
+        self.accept(Event::Totals(&totals));
         self.timeline.accept(Event::End);
         let sampled =
             self.sampled.as_slice().iter().flatten().map(|frame| (frame, self.profile.sums(frame.function())));

@@ -37,10 +37,12 @@ impl JobFolder {
         Trace(self.0.clone())
     }
 
-    /// The names that `ls` shows.
+    /// The names that `ls` shows, without the profile files.
     pub fn listing(&self) -> Vec<String> {
         let names = self.0.read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
-        let mut names: Vec<_> = names.filter(|name| !name.starts_with('.')).collect();
+        let mut names: Vec<_> = names
+            .filter(|name| !name.starts_with('.') && !name.ends_with(".txt") && !name.ends_with(".json"))
+            .collect();
         names.sort();
         names
     }

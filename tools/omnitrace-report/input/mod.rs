@@ -8,7 +8,7 @@ mod window;
 
 use crate::output::say;
 use anyhow::Result;
-use names::NameFilter;
+pub use names::NameFilter;
 use omnitrace_events::{Event, Nanos, Sink};
 use omnitrace_merge::{Run, find_run};
 use omnitrace_perfetto::{Ending, Scope};
@@ -16,6 +16,7 @@ use omnitrace_settings::Settings;
 use places::PlaceFilter;
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashSet;
+use std::fs::File;
 use std::path::Path;
 use window::WindowFilter;
 
@@ -90,9 +91,46 @@ impl<'a> Input<'a> {
 
     /// The same, for an answer that needs every slice to be right and only then leaves names out.
     pub fn feed_every_name(&self, scope: Scope, sink: &mut dyn Sink) -> Result<Ending> {
-        let (mut places, mut window) = (PlaceFilter::new(self.settings), WindowFilter::new(self)?);
+        self.feed_through(WindowFilter::new(self)?, scope, sink)
+    }
+
+    /// Sends the totals, which can be asked to have their spreads and their threads' numbers.
+    pub fn feed_profile(&self, needs_spreads: bool, needs_threads: bool, sink: &mut dyn Sink) -> Result<Ending> {
+        let mut names = NameFilter::new(self.settings);
+        self.feed_totals(needs_spreads, needs_threads, &mut |event: Event<'_>| names.filter(event, sink))
+    }
+
+    /// Format 1 stores only a flat profile, and introduces threads only in its timeline.
+    fn is_format_1(&self) -> bool {
+        File::open(self.path()).ok().and_then(omnitrace_perfetto::format_version) == Some(1)
+    }
+
+    /// [`Self::feed_profile`] with every name. The details are spreads and callers.
+    pub fn feed_totals(&self, needs_details: bool, needs_threads: bool, sink: &mut dyn Sink) -> Result<Ending> {
+        let is_format_1 = self.is_format_1();
+        let (window, why) = match WindowFilter::new(self)? {
+            None if needs_details && is_format_1 => {
+                (Some(WindowFilter::whole_run()), "This older trace stores no call tree")
+            }
+            window => (window, "Only a window was asked for"),
+        };
+        let text = window
+            .as_ref()
+            .map(|_| format!("{why}, so these figures are from the timeline and lack any calls that it lacks."));
+        let ending = self.feed_through(
+            window,
+            if needs_threads && is_format_1 { Scope::Everything } else { Scope::Profile },
+            sink,
+        )?;
+        text.iter().for_each(|text| sink.accept(Event::Note { time: Nanos(0), text }));
+        Ok(ending)
+    }
+
+    fn feed_through(&self, mut window: Option<WindowFilter>, scope: Scope, sink: &mut dyn Sink) -> Result<Ending> {
+        let mut places = PlaceFilter::new(self.settings);
         let is_from_timeline = scope == Scope::Everything || window.is_some();
-        let scope = if is_from_timeline || self.settings.threads.is_some() { Scope::Everything } else { scope };
+        let needs_timeline = is_from_timeline || self.settings.threads.is_some() && self.is_format_1();
+        let scope = if needs_timeline { Scope::Everything } else { scope };
         let mut pass_on = |event: Event<'_>| {
             if let Event::Note { text, .. } = event
                 && is_from_timeline

@@ -22,6 +22,12 @@ pub struct WindowFilter {
 }
 
 impl WindowFilter {
+    pub fn whole_run() -> Self {
+        let mut windows = Windows::default();
+        windows.open(Nanos(0));
+        Self { windows, profiler: Profiler::default() }
+    }
+
     pub fn new(input: &Input) -> Result<Option<Self>> {
         let nanoseconds = |seconds: Option<Seconds>| seconds.map(|seconds| seconds.0.as_nanos() as u64);
         let (from, to) = (nanoseconds(input.settings.window_start), nanoseconds(input.settings.window_end));

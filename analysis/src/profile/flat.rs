@@ -1,0 +1,102 @@
+//! One row for each name.
+
+use super::{Figures, Part};
+use omnitrace_events::{Event, Name, Sink, Statistics, Sums, Total, category};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Row {
+    pub name: &'static str,
+    pub category: &'static str,
+    pub sums: Sums,
+    pub statistics: Option<Statistics>,
+    /// Its probes were taken out during the run, so its figures are lower bounds.
+    pub is_throttled: bool,
+}
+
+/// What one process did with one GPU.
+pub struct GpuUse {
+    pub device: &'static str,
+    pub rank: Option<u32>,
+    pub pid: u32,
+    pub busy_ns: u64,
+    /// From the start of its first work to the end of its last.
+    pub active_ns: u64,
+    /// The process's life, as far as it was recorded.
+    pub run_ns: u64,
+}
+
+#[derive(Default)]
+pub struct FlatProfile {
+    figures: FxHashMap<Name, Figures>,
+    /// By the metric's name, and then by the function's own whether it was timed or sampled.
+    pub(crate) metrics: BTreeMap<&'static str, FxHashMap<&'static str, Sums>>,
+    gpus: BTreeMap<(Option<u32>, u32, &'static str), Sums>,
+    rank: Option<u32>,
+    pub throttled: FxHashSet<Name>,
+    pub notes: Vec<String>,
+}
+
+impl Part for FlatProfile {
+    fn add(&mut self, total: &Total, rank: Option<u32>) {
+        let Total { task, name, sums, .. } = *total;
+        match total.metric {
+            None => self.figures.entry(name).or_default().add(total),
+            Some(_) if name.category() == category::GPU_USE => {
+                *self.gpus.entry((rank, task.pid, name.text())).or_default() += sums;
+            }
+            Some(metric) => {
+                // A function that only a counter has seen gets a row too.
+                self.figures.entry(name).or_default();
+                *self.metrics.entry(metric.text()).or_default().entry(name.text()).or_default() += sums;
+            }
+        }
+    }
+}
+
+impl Sink for FlatProfile {
+    fn accept(&mut self, event: Event<'_>) {
+        match event {
+            Event::Origin(origin) => self.rank = origin.rank.map(|rank| rank.number),
+            Event::Totals(totals) => totals.iter().for_each(|total| self.add(total, self.rank)),
+            Event::Throttled { name, .. } => drop(self.throttled.insert(name)),
+            Event::Note { text, .. } => self.notes.push(text.to_owned()),
+            _ => {}
+        }
+    }
+}
+
+impl FlatProfile {
+    pub fn sums(&self, name: Name) -> Sums {
+        self.figures.get(&name).map(|figures| figures.sums).unwrap_or_default()
+    }
+
+    pub fn throttled_count(&self) -> usize {
+        self.throttled.len()
+    }
+
+    /// By category, and within one by self time, most first.
+    pub fn rows(&self) -> Vec<Row> {
+        let row = |(name, figures): (&Name, &Figures)| Row {
+            name: name.text(),
+            category: name.category(),
+            sums: figures.sums,
+            statistics: figures.spread.statistics(),
+            is_throttled: self.throttled.contains(name),
+        };
+        let mut rows: Vec<_> = self.figures.iter().map(row).collect();
+        rows.sort_unstable_by_key(|row| {
+            (row.category, Reverse(row.sums.self_ns), Reverse(row.sums.total_ns), row.name)
+        });
+        rows
+    }
+
+    pub fn gpus(&self) -> impl Iterator<Item = GpuUse> {
+        self.gpus.iter().map(|(&(rank, pid, device), sums)| {
+            let (busy_ns, active_ns) = (sums.self_ns.min(sums.inclusive_ns), sums.inclusive_ns);
+            GpuUse { device, rank, pid, busy_ns, active_ns, run_ns: sums.total_ns.max(active_ns) }
+        })
+    }
+}

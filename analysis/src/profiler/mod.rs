@@ -1,0 +1,121 @@
+//! Adds slices and samples up into a call tree for each track, whose size is bounded.
+
+mod gpu_usage;
+mod nodes;
+mod tally;
+#[cfg(test)]
+mod tests;
+mod track;
+
+use gpu_usage::GpuUsage;
+use omnitrace_events::{Detail, Edge, Event, Fact, Frame, Name, Nanos, Sink, Task, Total, Track, Value, category, key};
+use rustc_hash::FxHashMap;
+use std::sync::LazyLock;
+use track::TrackProfile;
+
+/// The profiles by their track, and by what they add up if not time.
+#[derive(Default)]
+struct Tracks {
+    profiles: FxHashMap<(Track, Option<Name>), TrackProfile>,
+    metrics: Vec<Option<Name>>,
+}
+
+impl Tracks {
+    fn changing(&mut self, track: Track, metric: Option<Name>) -> &mut TrackProfile {
+        if !self.metrics.contains(&metric) {
+            self.metrics.push(metric);
+        }
+        let new = || TrackProfile::new(matches!(track, Track::Samples(_)));
+        let profile = self.profiles.entry((track, metric)).or_insert_with(new);
+        profile.has_changed = true;
+        profile
+    }
+}
+
+#[derive(Default)]
+pub struct Profiler {
+    tracks: Tracks,
+    gpus: GpuUsage,
+    of_ended_threads: Vec<Total>,
+}
+
+impl Profiler {
+    /// What has been added since the last call.
+    pub fn take_totals(&mut self) -> Vec<Total> {
+        let mut totals = self.take_totals_of_ended();
+        for (&(track, metric), profile) in &mut self.tracks.profiles {
+            profile.take_totals(track.task(), metric, &mut totals);
+        }
+        self.gpus.take_totals(&mut totals);
+        totals
+    }
+
+    /// Only the part of that which is from threads and processes that have ended.
+    pub fn take_totals_of_ended(&mut self) -> Vec<Total> {
+        std::mem::take(&mut self.of_ended_threads)
+    }
+
+    fn add_slices(&mut self, track: Track, edges: &[Edge], details: &[Detail]) {
+        static BYTES: LazyLock<Name> = LazyLock::new(|| Name::new(category::METRIC, "bytes"));
+        let mut done = 0;
+        for &Detail { edge, fact } in details {
+            match fact {
+                Fact::Resumed => {
+                    let profile = self.tracks.changing(track, None);
+                    let run = std::mem::replace(&mut done, edge as usize + 1)..done;
+                    profile.add_edges(&edges[run]);
+                    profile.uncount_innermost();
+                }
+                Fact::Argument(key, Value::Unsigned(bytes)) if key == key!("bytes") => {
+                    self.tracks.changing(track, Some(*BYTES)).add_amount(edges[edge as usize].name, bytes);
+                }
+                _ => {}
+            }
+        }
+        self.tracks.changing(track, None).add_edges(&edges[done..]);
+        self.gpus.add_edges(track, edges);
+    }
+
+    fn add_sample(&mut self, task: Task, metric: Option<Name>, stack: &[Frame], weight: u64) {
+        let names = stack.iter().map(|frame| frame.function());
+        self.tracks.changing(Track::Samples(task), metric).add_sample(names, weight);
+    }
+}
+
+impl Sink for Profiler {
+    fn accept(&mut self, event: Event<'_>) {
+        match event {
+            Event::Slices { track: Track::Samples(_), .. } => {}
+            Event::Slices { track, edges, details } => self.add_slices(track, edges, details),
+            Event::Measured { track, metric, edges, values } => {
+                let by_value = edges.iter().zip(values).map(|(&edge, &value)| Edge { time: Nanos(value), ..edge });
+                self.tracks.changing(track, Some(metric)).add_edges(&by_value.collect::<Vec<_>>());
+            }
+            Event::Sample(sample) => {
+                self.gpus.saw(sample.task.pid, sample.time..sample.time);
+                self.add_sample(sample.task, None, sample.stack, sample.weight_ns);
+            }
+            Event::Counted { task, metric, amount, stack, .. } => self.add_sample(task, Some(metric), stack, amount),
+            Event::Reading(reading) => {
+                reading.pid.into_iter().for_each(|pid| self.gpus.saw(pid, reading.time..reading.time))
+            }
+            Event::ThreadEnd(task) => {
+                let Tracks { profiles, metrics } = &mut self.tracks;
+                for key in metrics.iter().flat_map(|&metric| Track::of_thread(task).map(|track| (track, metric))) {
+                    if let Some(mut profile) = profiles.remove(&key) {
+                        profile.take_totals(task, key.1, &mut self.of_ended_threads);
+                    }
+                }
+            }
+            Event::ProcessEnd(pid) => {
+                for ((track, metric), mut lane) in
+                    self.tracks.profiles.extract_if(|(track, _), _| track.is_lane_of(pid))
+                {
+                    lane.take_totals(track.task(), metric, &mut self.of_ended_threads);
+                }
+                self.gpus.end_process(pid, &mut self.of_ended_threads);
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,280 @@
+//! Follows one track's stack, and adds each call that ends to its node.
+//!
+//! This is on the recorder's hot path. A first pass pairs the edges up without a branch on their kind, which a varied
+//! call tree would make unpredictable. All else is done once for each call.
+
+use super::nodes::{DEEPEST, Figures, NodeId, Nodes, cache_slot};
+use omnitrace_events::{Edge, Name, NameTable, Nanos, Sums, Task, Total, Turn};
+use std::hint::select_unpredictable;
+
+/// Once paths have been refused, the tree may gain this many nodes while the track's age grows by a factor of e.
+const GROWTH: u64 = 1024;
+const LEAST_TIME_PER_NODE: u64 = 100_000;
+/// The calls of so many edges stay in the first-level cache.
+const EDGES_AT_ONCE: usize = 512;
+const OPEN: u32 = u32::MAX;
+
+#[derive(Clone, Copy)]
+struct Call {
+    begin: u64,
+    /// So far.
+    end: u64,
+    self_ns: u64,
+    name: Name,
+    /// An index, like the next.
+    caller: u32,
+    /// The first call that is not inside it, or [`OPEN`].
+    after: u32,
+    node: NodeId,
+}
+
+/// What else must be kept of a call that stays open.
+#[derive(Clone, Copy, Default)]
+struct Standing {
+    /// No call of the same name is around it, so it adds to the name's total.
+    is_outermost: bool,
+    is_counted: bool,
+}
+
+impl Call {
+    #[inline]
+    fn sums(&self, end: u64, Standing { is_outermost, is_counted }: Standing) -> Sums {
+        let inclusive_ns = end.wrapping_sub(self.begin);
+        let total_ns = select_unpredictable(is_outermost, inclusive_ns, 0);
+        Sums { calls: is_counted.into(), total_ns, self_ns: self.self_ns, inclusive_ns }
+    }
+
+    #[inline]
+    fn add_to(&self, figures: &mut [Figures], standing: Standing) {
+        let (figures, sums) = (&mut figures[self.node.index()], self.sums(self.end, standing));
+        // The tally has the inclusive time.
+        figures.sums += Sums { inclusive_ns: 0, ..sums };
+        figures.tally.add(sums.inclusive_ns as i64);
+    }
+}
+
+pub struct TrackProfile {
+    nodes: Nodes,
+    /// Each name's own node, or [`NodeId::ROOT`] until it has been seen.
+    names: NameTable<NodeId>,
+    /// By that node's index: the number of the first call that is not inside an earlier one of the name.
+    outside_from: Vec<u64>,
+    /// The root and the open calls, and then room for those that begin in one run of edges.
+    calls: Vec<Call>,
+    /// For the root and each open call.
+    stack: Vec<Standing>,
+    /// A call's index plus this is its number, which never repeats.
+    numbering: u64,
+    /// A sample counts once for a name, however often its stack has it.
+    is_sampled: bool,
+    start: Option<u64>,
+    time: u64,
+    /// The stack at this time earns nodes. There is none until a path has been refused.
+    next_look: u64,
+    /// What the last instalment said of calls that were open.
+    advanced: Vec<(NodeId, Sums)>,
+    pub has_changed: bool,
+}
+
+impl TrackProfile {
+    pub fn new(is_sampled: bool) -> Self {
+        let (nodes, names, outside_from, calls, numbering, start, time, advanced, has_changed) = Default::default();
+        let (stack, next_look) = (vec![Standing::default()], u64::MAX);
+        Self {
+            nodes,
+            names,
+            outside_from,
+            calls,
+            stack,
+            numbering,
+            is_sampled,
+            start,
+            time,
+            next_look,
+            advanced,
+            has_changed,
+        }
+    }
+
+    fn folded(&mut self, name: Name) -> NodeId {
+        let known = self.names.entry(name);
+        if *known == NodeId::ROOT {
+            *known = self.nodes.add_folded(name);
+            self.outside_from.resize(known.index() + 1, 0);
+        }
+        *known
+    }
+
+    fn earn_nodes(&mut self, now: u64) {
+        let mut earned = 0;
+        for depth in 1..self.stack.len().min(DEEPEST + 1) {
+            let (parent, node) = (self.calls[depth - 1].node, self.calls[depth].node);
+            if node.is_folded() {
+                let name = self.calls[depth].name;
+                let Some(child) = self.nodes.child(parent, name, true) else { break };
+                self.nodes.remember(parent.key(name), child);
+                (self.calls[depth].node, earned) = (child, earned + 1);
+            }
+        }
+        let time_per_node = (now.saturating_sub(self.start.unwrap_or(now)) / GROWTH).max(LEAST_TIME_PER_NODE);
+        self.next_look = now.saturating_add(time_per_node.saturating_mul(earned.max(1)));
+    }
+
+    /// Adds the calls that begin after the open ones. Returns where they end, and the innermost that is open now.
+    #[inline(never)]
+    fn pair(&mut self, edges: &[Edge]) -> (usize, usize) {
+        let (calls, mut previous) = (&mut self.calls[..], self.time);
+        let (mut next, mut top) = (self.stack.len(), self.stack.len() - 1);
+        for &Edge { time: Nanos(time), name, turn } in edges {
+            let running = &mut calls[top];
+            running.self_ns = running.self_ns.wrapping_add(time.wrapping_sub(previous));
+            (running.end, running.after, previous) = (time, next as u32, time);
+            let (caller, begun, is_begin) = (running.caller as usize, &mut calls[next], turn == Turn::Begin);
+            (begun.begin, begun.self_ns, begun.name, begun.caller) = (time, 0, name, top as u32);
+            (top, next) = (select_unpredictable(is_begin, next, caller), next + usize::from(is_begin));
+        }
+        self.time = previous;
+        (next, top)
+    }
+
+    /// Finds the nodes of the calls in `range`, and adds those that have ended, until one is unheard of.
+    #[inline(never)]
+    fn settle<const IS_SAMPLED: bool>(&mut self, range: std::ops::Range<usize>) -> usize {
+        let (calls, names, numbering) = (&mut self.calls[..range.end], self.names.as_slice(), self.numbering);
+        let (cache, figures, outside_from) =
+            (&self.nodes.cache[..], &mut self.nodes.figures[..], &mut self.outside_from[..]);
+        for index in range.clone() {
+            let (name, caller) = (calls[index].name, calls[calls[index].caller as usize].node);
+            let Some(&folded) = names.get(name.index()).filter(|&&folded| folded != NodeId::ROOT) else {
+                return index;
+            };
+            let node = if caller.is_folded() {
+                folded
+            } else {
+                let cached = cache[cache_slot(caller.key(name), cache.len())];
+                if cached.key != caller.key(name) {
+                    return index;
+                }
+                cached.node
+            };
+            let outside_from = &mut outside_from[folded.index()];
+            let (call, is_outermost) = (&mut calls[index], numbering + index as u64 >= *outside_from);
+            let standing = Standing { is_outermost, is_counted: is_outermost || !IS_SAMPLED };
+            call.node = node;
+            if call.after == OPEN {
+                *outside_from = if is_outermost { u64::MAX } else { *outside_from };
+                self.stack.push(standing);
+                continue;
+            }
+            *outside_from = (*outside_from).max(numbering + u64::from(call.after));
+            call.add_to(figures, standing);
+        }
+        range.end
+    }
+
+    #[cold]
+    fn introduce(&mut self, index: usize) {
+        let Call { name, caller, .. } = self.calls[index];
+        let (folded, caller) = (self.folded(name), self.calls[caller as usize].node);
+        if !caller.is_folded() {
+            let child = self.nodes.child(caller, name, false);
+            self.nodes.remember(caller.key(name), child.unwrap_or(folded));
+            if child.is_none() && self.next_look == u64::MAX {
+                self.next_look = self.time;
+            }
+        }
+    }
+
+    fn add_run(&mut self, edges: &[Edge]) {
+        let first = self.stack.len();
+        let blank = Call { begin: 0, end: 0, self_ns: 0, name: edges[0].name, caller: 0, after: 0, node: NodeId::ROOT };
+        self.calls.resize(self.calls.len().max(first + edges.len()), blank);
+        let (end, innermost) = self.pair(edges);
+        let mut oldest = innermost;
+        while oldest >= first {
+            self.calls[oldest].after = OPEN;
+            oldest = self.calls[oldest].caller as usize;
+        }
+        for (call, standing) in self.calls[oldest + 1..].iter().zip(self.stack.drain(oldest + 1..)) {
+            call.add_to(&mut self.nodes.figures, standing);
+            if standing.is_outermost {
+                self.outside_from[self.names.entry(call.name).index()] = self.numbering + u64::from(call.after);
+            }
+        }
+        let settle = if self.is_sampled { Self::settle::<true> } else { Self::settle::<false> };
+        let mut index = settle(self, first..end);
+        while index < end {
+            self.introduce(index);
+            index = settle(self, index..end);
+        }
+        self.close_up(oldest, innermost);
+        self.numbering += (end - self.stack.len()) as u64;
+    }
+
+    /// Moves the calls that were left open, from `innermost` outwards, down to those after `oldest`.
+    fn close_up(&mut self, oldest: usize, innermost: usize) {
+        // Outermost first, lest one be overwritten before it has moved.
+        let (mut index, mut callee) = (innermost, 0);
+        while index != oldest {
+            self.calls[index].after = std::mem::replace(&mut callee, index as u32);
+            index = self.calls[index].caller as usize;
+        }
+        for depth in oldest + 1..self.stack.len() {
+            self.calls[depth] = Call { caller: depth as u32 - 1, ..self.calls[callee as usize] };
+            callee = self.calls[depth].after;
+        }
+    }
+
+    pub fn add_edges(&mut self, mut edges: &[Edge]) {
+        while let Some(first) = edges.first() {
+            self.start.get_or_insert(first.time.0);
+            if first.time.0 > self.next_look {
+                self.earn_nodes(first.time.0);
+            }
+            let most = &edges[..edges.len().min(EDGES_AT_ONCE)];
+            let (run, rest) = edges.split_at(most.partition_point(|edge| edge.time.0 <= self.next_look).max(1));
+            self.add_run(run);
+            edges = rest;
+        }
+    }
+
+    /// Samples follow each other without a gap, on a clock of their own.
+    pub fn add_sample(&mut self, stack: impl DoubleEndedIterator<Item = Name> + Clone, weight: u64) {
+        let (begin, end) = (Nanos(self.time), Nanos(self.time.wrapping_add(weight)));
+        let begins = stack.clone().map(|name| Edge { time: begin, name, turn: Turn::Begin });
+        let ends = stack.rev().map(|name| Edge { time: end, name, turn: Turn::End });
+        self.add_edges(&begins.chain(ends).collect::<Vec<_>>());
+    }
+
+    /// The innermost open call continues an earlier one.
+    pub fn uncount_innermost(&mut self) {
+        self.stack.last_mut().into_iter().for_each(|standing| standing.is_counted = false);
+    }
+
+    pub fn add_amount(&mut self, name: Name, amount: u64) {
+        let node = self.folded(name);
+        self.nodes.figures[node.index()].sums +=
+            Sums { calls: 1, total_ns: amount, self_ns: amount, inclusive_ns: amount };
+    }
+
+    /// Open calls count up to the track's latest edge, so that a trace that is cut off still has them.
+    pub fn take_totals(&mut self, task: Task, metric: Option<Name>, totals: &mut Vec<Total>) {
+        if !std::mem::take(&mut self.has_changed) {
+            return;
+        }
+        let open = self.calls.iter().zip(&self.stack).skip(1);
+        let so_far = open.map(|(call, &standing)| (call.node, call.sums(self.time, standing)));
+        let earlier = std::mem::replace(&mut self.advanced, so_far.collect());
+        let taken_back = earlier.into_iter().map(|(node, sums)| (node, sums.negated()));
+        for (node, sums) in taken_back.chain(self.advanced.iter().copied()) {
+            self.nodes.figures[node.index()].sums += sums;
+        }
+        for (label, figures) in self.nodes.iter_mut() {
+            let (mut sums, spread) = (std::mem::take(&mut figures.sums), figures.tally.take());
+            sums.inclusive_ns = sums.inclusive_ns.wrapping_add_signed(spread.sum);
+            if sums != Sums::default() || !spread.histogram.is_empty() {
+                totals.push(Total { task, caller: label.caller, name: label.name, metric, sums, spread });
+            }
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! CSV in which names stay text.
+
+use crate::FlatProfile;
+use omnitrace_events::{Statistics, Sums, category};
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
+/// Columns that are a clock as a percentage of the wall time.
+const UTILISATIONS: [(&str, &str); 2] = [("cpu_util", "cpu_clock_ns"), ("thread_cpu_util", "thread_cpu_clock_ns")];
+
+pub const STATISTICS_COLUMNS: [&str; 5] = ["mean_ns", "median_ns", "min_ns", "max_ns", "stddev_ns"];
+
+pub fn statistics_fields(statistics: Option<Statistics>) -> [String; 5] {
+    let fields = statistics.map(|it| [it.mean, it.median, it.min, it.max, it.deviation].map(|ns| format!("{ns:.0}")));
+    fields.unwrap_or_default()
+}
+
+/// Spreadsheets run a cell that starts like a formula, unless an apostrophe comes first.
+pub fn text_field(text: &str) -> String {
+    let guard = if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { "'" } else { "" };
+    format!("{guard}{text}")
+}
+
+pub struct CsvFile<W: Write>(csv::Writer<W>);
+
+impl<W: Write> CsvFile<W> {
+    pub fn new(output: W) -> Self {
+        Self(csv::Writer::from_writer(output))
+    }
+
+    /// The error is the output's own, so that a closed pipe is known as one.
+    pub fn row(&mut self, fields: impl IntoIterator<Item = impl AsRef<[u8]>>) -> io::Result<()> {
+        self.0.write_record(fields).map_err(|error| match error.into_kind() {
+            csv::ErrorKind::Io(error) => error,
+            other => io::Error::other(format!("{other:?}")),
+        })
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+
+    /// Each profile comes with its fields for the `last_columns`.
+    pub fn flat_profiles(
+        mut self,
+        profiles: &[(&FlatProfile, Vec<String>)],
+        last_columns: &[&str],
+        has_statistics: bool,
+    ) -> io::Result<()> {
+        let metrics: BTreeSet<_> = profiles.iter().flat_map(|(profile, _)| profile.metrics.keys().copied()).collect();
+        let utilisations: Vec<_> = UTILISATIONS.into_iter().filter(|(_, clock)| metrics.contains(clock)).collect();
+        let mut columns = ["name", "category", "calls", "total_ns", "self_ns", "throttled"].map(str::to_owned).to_vec();
+        columns.extend(metrics.iter().flat_map(|metric| [format!("total_{metric}"), format!("self_{metric}")]));
+        let statistics = STATISTICS_COLUMNS.iter().filter(|_| has_statistics);
+        columns.extend(
+            utilisations.iter().map(|(name, _)| name).chain(statistics).chain(last_columns).map(|it| it.to_string()),
+        );
+        self.row(columns)?;
+        for (profile, last_fields) in profiles {
+            for row in profile.rows() {
+                let measured = |metric: &str| profile.metrics.get(metric)?.get(row.name).copied();
+                let mut fields = vec![text_field(row.name), text_field(row.category)];
+                fields.extend([row.sums.calls, row.sums.total_ns, row.sums.self_ns].map(|figure| figure.to_string()));
+                fields.push(row.is_throttled.to_string());
+                let sums = metrics.iter().map(|metric| measured(metric).unwrap_or_default());
+                fields.extend(sums.flat_map(|sums| [sums.total_ns, sums.self_ns]).map(|it| (it as i64).to_string()));
+                let percent = |cpu: Sums| super::percent(cpu.total_ns, row.sums.total_ns);
+                fields.extend(utilisations.iter().map(|(_, clock)| {
+                    measured(clock).filter(|_| row.category == category::HOST).map(percent).unwrap_or_default()
+                }));
+                fields.extend(statistics_fields(row.statistics).into_iter().filter(|_| has_statistics));
+                self.row(fields.iter().chain(last_fields))?;
+            }
+        }
+        self.finish()
+    }
+}

@@ -1,0 +1,138 @@
+//! The profile and the comparisons, as tables or as CSV.
+
+mod callers;
+mod diff;
+mod imbalance;
+mod tree;
+
+use crate::input::Input;
+use crate::output;
+use anyhow::{Result, ensure};
+use omnitrace_analysis::{CsvFile, FlatProfile, Grouped, Grouping, Layout, Part, Place, printable};
+use omnitrace_settings::{ReportFormat, Settings, Split};
+use std::io::{self, Write};
+
+const WIDTH: usize = 80;
+
+/// A profile, or a comparison, that is ready to be written.
+trait Answer {
+    fn write_text(&self, output: &mut dyn Write, layout: Layout) -> io::Result<()>;
+    fn write_csv(&self, csv: CsvFile<&mut dyn Write>, has_statistics: bool) -> io::Result<()>;
+}
+
+/// A comparison that gave way to another answer would pass in silence.
+pub fn check_flags(settings: &Settings) -> Result<()> {
+    let views = [settings.tree, settings.callers.is_some(), settings.imbalance, settings.baseline.is_some()];
+    ensure!(
+        views.iter().filter(|&&is_on| is_on).count() < 2,
+        "give only one of --tree, --callers, --imbalance and --diff"
+    );
+    let is_other = settings.merge
+        || settings.open
+        || settings.critical_path
+        || !matches!(settings.format, ReportFormat::Text | ReportFormat::Csv);
+    ensure!(
+        !is_other || !views.contains(&true),
+        "--tree, --callers, --imbalance and --diff give a profile, as text or csv; ask for anything else in a command of its own"
+    );
+    Ok(())
+}
+
+pub fn report(input: &Input, settings: &Settings) -> Result<()> {
+    match (&settings.baseline, &settings.callers) {
+        (Some(baseline), _) => diff::report(baseline, input, settings),
+        (_, Some(pattern)) => callers::report(pattern, input, settings),
+        _ if settings.tree => tree::report(input, settings),
+        _ if settings.imbalance => imbalance::report(input, settings),
+        _ => {
+            let profiles = flat_profiles(input, settings, grouping(settings.split))?;
+            write(&profiles, &format!("Flat profile of {}", input.path().display()), &profiles.notes, settings)
+        }
+    }
+}
+
+fn grouping(split: Option<Split>) -> Grouping {
+    Grouping { by_rank: split.is_some(), by_thread: split == Some(Split::Thread) }
+}
+
+fn flat_profiles(input: &Input, settings: &Settings, grouping: Grouping) -> Result<Grouped<FlatProfile>> {
+    let mut profiles = Grouped::<FlatProfile>::new(grouping);
+    input.feed_profile(settings.statistics, grouping.by_thread, &mut profiles)?;
+    profiles.parts.values_mut().for_each(|profile| profile.throttled.clone_from(&profiles.throttled));
+    Ok(profiles)
+}
+
+fn width(settings: &Settings) -> usize {
+    let terminal = || rustix::termios::tcgetwinsize(io::stdout()).ok().filter(|_| settings.report_path.is_none());
+    let width = settings.width.or_else(|| Some(terminal()?.ws_col.into()));
+    width.filter(|&width| width > 0).map_or(WIDTH, |width| width as usize)
+}
+
+/// Breaks lines between words.
+fn write_paragraph(output: &mut dyn Write, text: &str, width: usize) -> io::Result<()> {
+    let mut column = 0;
+    for word in printable(text, usize::MAX).split(' ') {
+        let length = word.chars().count();
+        let before = match column {
+            0 => "",
+            _ if column + 1 + length > width => "\n  ",
+            _ => " ",
+        };
+        column = length + if before.len() > 1 { 2 } else { column + before.len() };
+        write!(output, "{before}{word}")?;
+    }
+    writeln!(output)
+}
+
+fn write(answer: &dyn Answer, title: &str, notes: &[String], settings: &Settings) -> Result<()> {
+    output::write(settings, |output| {
+        if settings.format == ReportFormat::Csv {
+            return Ok(answer.write_csv(CsvFile::new(output), settings.statistics)?);
+        }
+        let (width, most_rows) = (width(settings), settings.top.map_or(usize::MAX, |top| top as usize));
+        let layout =
+            Layout { width, most_rows, has_statistics: settings.statistics, has_full_names: settings.full_names };
+        write_paragraph(output, title, width)?;
+        answer.write_text(output, layout)?;
+        writeln!(output)?;
+        Ok(notes.iter().try_for_each(|note| write_paragraph(output, note, width))?)
+    })
+}
+
+/// Gives `write` each part, under a heading if it is not the whole.
+fn write_parts<P: Part>(
+    grouped: &Grouped<P>,
+    output: &mut dyn Write,
+    write: impl Fn(&P, &mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    for (&place, part) in &grouped.parts {
+        let (mut text, heading) = (Vec::new(), grouped.describe(place));
+        write(part, &mut text)?;
+        if !text.is_empty() && !heading.is_empty() {
+            writeln!(output, "\n== {}", printable(&heading, usize::MAX))?;
+        }
+        output.write_all(&text)?;
+    }
+    Ok(())
+}
+
+/// The columns with which a CSV of several parts ends.
+fn place_columns<P>(grouped: &Grouped<P>) -> &'static [&'static str] {
+    &["rank", "pid", "thread"][..grouped.parts.keys().next().map_or(0, |&place| place_fields(place).len())]
+}
+
+fn place_fields(Place { rank, pid, thread }: Place) -> Vec<String> {
+    let thread = thread.map(|number| if number < Place::UNKNOWN { number.to_string() } else { String::new() });
+    [rank, pid].into_iter().flatten().map(|number| number.to_string()).chain(thread).collect()
+}
+
+impl Answer for Grouped<FlatProfile> {
+    fn write_text(&self, output: &mut dyn Write, layout: Layout) -> io::Result<()> {
+        write_parts(self, output, |profile, output| profile.write_laid_out(output, layout))
+    }
+
+    fn write_csv(&self, csv: CsvFile<&mut dyn Write>, has_statistics: bool) -> io::Result<()> {
+        let profiles: Vec<_> = self.parts.iter().map(|(&place, profile)| (profile, place_fields(place))).collect();
+        csv.flat_profiles(&profiles, place_columns(self), has_statistics)
+    }
+}
