@@ -1,4 +1,4 @@
-//! Builds the preloaded runtime and the user library, which the tools carry as bytes, so that `cargo install` is all it
+//! Builds the libraries that run in traced programs. The tools carry them as bytes, so that `cargo install` is all it
 //! takes.
 
 use std::path::PathBuf;
@@ -10,7 +10,9 @@ fn main() {
     let target = env::var("TARGET").unwrap();
     assert!(target.starts_with("x86_64") && target.contains("linux"), "only Linux on x86-64 is supported");
 
-    for (name, link_option) in [("runtime", "--hash-style=gnu"), ("user", "-soname,libomnitrace-user.so.1")] {
+    let libraries =
+        [("runtime", "--hash-style=gnu"), ("user", "-soname,libomnitrace-user.so.1"), ("rocprofiler", "-znodelete")];
+    for (name, link_option) in libraries {
         let mut cargo = Command::new(env::var_os("CARGO").unwrap());
         cargo.args(["rustc", "--locked", "--package", &format!("omnitrace-{name}"), "--crate-type", "cdylib"]);
         cargo.args(["--profile", "preload", "--target", &target, "--target-dir"]).arg(out.join("runtime"));
@@ -25,7 +27,7 @@ fn main() {
         let library = out.join("runtime").join(&target).join(format!("preload/libomnitrace_{name}.so"));
         fs::copy(library, out.join(format!("libomnitrace-{name}.so"))).unwrap();
     }
-    for input in ["runtime", "user", "apis", "events", "Cargo.toml", "Cargo.lock"] {
+    for input in ["runtime", "user", "gpu/rocprofiler", "apis", "events", "Cargo.toml", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={input}");
     }
 }

@@ -10,8 +10,10 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
-/// The library that is preloaded into traced programs.
-pub static RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libomnitrace-runtime.so"));
+pub static RUNTIME: &omnitrace_recorder::Runtime = &omnitrace_recorder::Runtime {
+    preloaded: include_bytes!(concat!(env!("OUT_DIR"), "/libomnitrace-runtime.so")),
+    rocprofiler_tool: include_bytes!(concat!(env!("OUT_DIR"), "/libomnitrace-rocprofiler.so")),
+};
 
 /// The settings in a program that was rewritten with `--env` or `-C`. What is wrong with the file is said later.
 fn baked_in(program: &OsStr) -> Vec<u8> {

@@ -21,6 +21,7 @@ const DECODERS: &[(Api, Constructor)] = &[
     (Api::Threads, boxed::<threads::ThreadDecoder>),
     (Api::Collectives, boxed::<crate::collectives::CollectiveDecoder>),
     (Api::Cuda, boxed::<crate::cuda::CudaDecoder>),
+    (Api::Rocm, boxed::<crate::rocm::RocmDecoder>),
 ];
 
 /// The program can write over its buffers, so none of this can be trusted.
@@ -62,12 +63,12 @@ pub trait Decoder: Send {
     /// The last chance for [`Timeline::end_late`] on a thread that is gone.
     fn end_late(&mut self, _tid: u32, _timeline: &mut Timeline) {}
 
+    /// The process has ended, and all is settled.
+    fn finish(&mut self, _timeline: &mut Timeline) {}
+
     /// The last chance to keep the thread's promises. If it has any, what the other threads sent before its end has
     /// been decoded.
     fn end_thread(&mut self, _tid: u32, _timeline: &mut Timeline) {}
-
-    /// The process has ended, and all is settled.
-    fn finish(&mut self, _timeline: &mut Timeline) {}
 }
 
 #[derive(Default)]

@@ -11,6 +11,7 @@ pub mod kokkos;
 pub mod mpi;
 pub mod openmp;
 pub mod regions;
+pub mod rocm;
 pub mod threads;
 
 #[cfg(feature = "std")]
@@ -35,6 +36,8 @@ pub enum Api {
     Threads,
     Collectives,
     Cuda,
+    /// HIP and HSA.
+    Rocm,
 }
 
 /// What the user can turn on and off. The arena's header has a bit for each.
@@ -70,6 +73,16 @@ pub enum Switch {
     Cuda,
     CudaQueries,
     Nvtx,
+    HipCalls,
+    /// And barriers.
+    HipKernels,
+    /// And fills.
+    HipCopies,
+    HsaCalls,
+    HsaKernels,
+    WithRocprofiler,
+    /// With neither, rocprofiler-sdk only stands in for hooks of an unknown version.
+    WithoutRocprofiler,
 }
 
 impl Switch {

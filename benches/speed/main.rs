@@ -1,8 +1,9 @@
 //! Our commands beside their peers and the floor, in one run. docs/performance.md has the method and the figures.
 //!
-//!     cargo bench --bench speed -- [probes] [regions] [start] [openmp] [mpi] [rewrite] [overhead] [report] [merge] [job] [exports] [sampling [python3.11] [clang] [LAMMPS]]
+//!     cargo bench --bench speed -- [probes] [regions] [start] [openmp] [mpi] [hip] [rewrite] [overhead] [report] [merge] [job] [exports] [sampling [python3.11] [clang] [LAMMPS]]
 
 mod exports;
+mod gpu;
 mod measure;
 mod merge;
 mod mpi;
@@ -19,6 +20,7 @@ fn main() {
     let parts: [(&str, Part); _] = [
         ("probes", probes::calls),
         ("regions", regions::regions_and_pauses),
+        ("hip", gpu::hip_calls),
         ("start", probes::start),
         ("openmp", openmp::events),
         ("report", report::profiles),

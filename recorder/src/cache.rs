@@ -3,12 +3,14 @@
 //! Files appear in it by renaming and are never changed, so any number of processes can use it without locks.
 
 use anyhow::{Context, Result};
+use omnitrace_apis::rocm::SDK_TOOL_FILE;
 use rustix::fs::StatVfsMountFlags;
 use std::env;
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use xxhash_rust::xxh3::xxh3_64;
 
 pub const RUNTIME_NAME: &str = "libomnitrace-runtime.so";
 
@@ -51,19 +53,36 @@ pub fn store(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
     Ok(())
 }
 
+/// The files that run in traced programs.
+pub struct Runtime {
+    pub preloaded: &'static [u8],
+    /// That one loads this from beside itself.
+    pub rocprofiler_tool: &'static [u8],
+}
+
+impl Runtime {
+    /// Gives the path of the library to preload.
+    fn unpack(&self, folder: &Path) -> Option<PathBuf> {
+        let is_there = |(name, bytes): (&str, &[u8])| {
+            let path = folder.join(name);
+            fs::read(&path).is_ok_and(|found| found == bytes) || store(&path, &[bytes]).is_ok()
+        };
+        let files = [(RUNTIME_NAME, self.preloaded), (SDK_TOOL_FILE, self.rocprofiler_tool)];
+        files.into_iter().all(is_there).then(|| folder.join(RUNTIME_NAME))
+    }
+}
+
 /// Where the runtime library is, after unpacking it if need be. It must be a real file: children close descriptors.
-pub fn runtime_library(bytes: &[u8]) -> Result<PathBuf> {
-    let name = format!("{:016x}/{RUNTIME_NAME}", xxhash_rust::xxh3::xxh3_64(bytes));
-    let mut paths = folders().filter(|folder| can_preload_from(folder)).map(|folder| folder.join(&name));
-    paths.find(|path| fs::read(path).is_ok_and(|found| found == bytes) || store(path, &[bytes]).is_ok()).context(
+pub fn runtime_library(runtime: &Runtime) -> Result<PathBuf> {
+    let name = format!("{:016x}", xxh3_64(runtime.preloaded) ^ xxh3_64(runtime.rocprofiler_tool));
+    folders().filter(|folder| can_preload_from(folder)).find_map(|folder| runtime.unpack(&folder.join(&name))).context(
         "there is no folder to unpack the runtime library to; set XDG_CACHE_HOME to one that you own, \
          that allows execution and has no space or colon in its path",
     )
 }
 
 /// The same, but in `folder` if a library can be preloaded from there.
-pub fn runtime_library_in(folder: &Path, bytes: &[u8]) -> Result<PathBuf> {
-    let (folder, is_stored) = (std::path::absolute(folder)?, |path: &Path| store(path, &[bytes]).is_ok());
-    let path = folder.join(RUNTIME_NAME);
-    if can_preload_from(&folder) && is_stored(&path) { Ok(path) } else { runtime_library(bytes) }
+pub fn runtime_library_in(folder: &Path, runtime: &Runtime) -> Result<PathBuf> {
+    let folder = std::path::absolute(folder)?;
+    can_preload_from(&folder).then(|| runtime.unpack(&folder)).flatten().map_or_else(|| runtime_library(runtime), Ok)
 }

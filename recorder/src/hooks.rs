@@ -3,8 +3,9 @@
 use crate::session::variable;
 use omnitrace_apis::{Locator, Sender, Switch, kokkos, names_another_tool};
 use omnitrace_events::LoadedAddress;
+use omnitrace_gpu_devices::Vendor;
 use omnitrace_sampling::{Mapping, locate, memory_maps};
-use omnitrace_settings::{Component, Settings};
+use omnitrace_settings::{Component, RocmBackend, RocmDomain, Settings};
 use rustc_hash::FxHashMap;
 use std::ffi::OsString;
 use std::path::Path;
@@ -14,6 +15,7 @@ use std::sync::{Arc, Mutex};
 /// The bits of [`omnitrace_events::arena::Header::switches`].
 pub fn switches(settings: &Settings) -> u64 {
     let has = |component| settings.components.contains(&component);
+    let markers = [RocmDomain::Roctx, RocmDomain::MarkerApi, RocmDomain::MarkerCoreApi];
     let wanted = [
         (Switch::Mpi, settings.use_mpi),
         (Switch::OpenMp, settings.use_ompt),
@@ -38,12 +40,43 @@ pub fn switches(settings: &Settings) -> u64 {
         (Switch::ToTau, has(Component::Tau)),
         (Switch::ToCrayPat, has(Component::CrayPat)),
         (Switch::Collectives, settings.use_rcclp),
-        (Switch::Roctx, settings.use_roctx),
         (Switch::Cuda, settings.use_cuda),
         (Switch::CudaQueries, settings.cuda_queries),
         (Switch::Nvtx, settings.use_nvtx),
+        (Switch::Roctx, settings.use_roctx && has_rocm_domain(settings, &markers) != Some(false)),
     ];
-    wanted.into_iter().filter(|&(_, is_on)| is_on).map(|(switch, _)| switch.bit()).sum()
+    wanted.into_iter().chain(rocm_switches(settings)).filter(|&(_, is_on)| is_on).map(|(switch, _)| switch.bit()).sum()
+}
+
+/// Without a list of domains, the other settings decide alone.
+fn has_rocm_domain(settings: &Settings, domains: &[RocmDomain]) -> Option<bool> {
+    (!settings.rocm_domains.is_empty()).then(|| domains.iter().any(|domain| settings.rocm_domains.contains(domain)))
+}
+
+fn rocm_switches(settings: &Settings) -> impl Iterator<Item = (Switch, bool)> {
+    use RocmDomain::*;
+    let has = |domains: &[RocmDomain]| has_rocm_domain(settings, domains);
+    let [kernels, copies] = [KernelDispatch, MemoryCopy].map(|domain| has(&[domain]) != Some(false));
+    let wanted = [
+        (Switch::HipCalls, settings.hip_api && has(&[HipApi, HipRuntimeApi, HipCompilerApi]) != Some(false)),
+        (Switch::HipKernels, settings.hip_activity && kernels),
+        (Switch::HipCopies, settings.hip_activity && copies),
+        (Switch::HsaCalls, settings.hsa_api || has(&[HsaApi, HsaCoreApi, HsaAmdExtApi, HsaImageExtApi]) == Some(true)),
+        (Switch::HsaKernels, settings.hsa_activity && kernels),
+        (Switch::WithRocprofiler, settings.rocm_backend == RocmBackend::Sdk),
+        (Switch::WithoutRocprofiler, settings.rocm_backend == RocmBackend::Hooks),
+    ];
+    (settings.use_rocm && Vendor::Amd.is_present()).then_some(wanted).into_iter().flatten()
+}
+
+/// For what is asked of ROCm and cannot be recorded.
+pub fn rocm_note(settings: &Settings) -> Option<String> {
+    use RocmDomain::*;
+    let lacking =
+        [ScratchMemory, MemoryAllocation, PageMigration, KfdEvents, HsaFinalizeExtApi, RocdecodeApi, RocjpegApi];
+    let asked = settings.rocm_domains.iter().filter(|domain| lacking.contains(domain));
+    let words = Vec::from_iter(asked.map(|domain| domain.word()));
+    (!words.is_empty()).then(|| format!("Skipped: these ROCm domains, which are not supported: {}.", words.join(", ")))
 }
 
 /// The variables through which libraries find their one tool, each with what is lost if another tool has it.

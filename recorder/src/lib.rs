@@ -25,6 +25,7 @@ mod summary;
 mod tasks;
 
 pub use attach::attach;
+pub use cache::Runtime;
 pub use control::{Order, send_order};
 pub use drain::Clock;
 pub use job::take_over;

@@ -1,8 +1,9 @@
 //! One recording, from the checks before the launch to the summary.
 
+use crate::cache::Runtime;
 use crate::control::{Control, Order};
 use crate::drain::{Clock, Doorbell, Drain, SharedMemory};
-use crate::hooks::{CodeMaps, offer_as_tool, set_naming, switches};
+use crate::hooks::{CodeMaps, offer_as_tool, rocm_note, set_naming, switches};
 use crate::job::{Offer, Outcome, Place, Seat};
 use crate::launch::{Program, Supervisor};
 use crate::output::{OVERVIEW, OutputFolder};
@@ -42,7 +43,7 @@ const SMALLEST_RING_KB: u32 = 2000;
 pub fn record(
     program: &Program,
     settings: &Settings,
-    runtime: &'static [u8],
+    runtime: &Runtime,
     source: Option<PlanSource>,
 ) -> Result<ExitStatus> {
     program.check_runnable()?;
@@ -79,6 +80,7 @@ pub fn record(
     // A static program never tells the service of its file.
     session.notes.extend(settings.use_ompt.then(|| note_on_untraceable_runtime(&program.path)).flatten());
     session.notes.extend(crate::linked_mpi::note(&program.path, switches));
+    session.notes.extend(rocm_note(settings));
     if program.gains_privileges() {
         session.notes.push("The program is setuid or has capabilities, so the kernel lets us neither probe nor sample it; trace a copy of its file.".into());
     }

@@ -32,6 +32,8 @@ pub struct ThreadState {
     pub openmp: hooks::OpenMpThread,
     pub unwind_record: Cell<unwinding::Record>,
     pub mpi_call: crate::hooks::OuterCall,
+    /// What HIP is writing to a GPU's queue.
+    pub reserved_packets: Cell<usize>,
     pub muting: Cell<hooks::Muting>,
     /// It is passing a region on to another tool, from which that must not come back.
     pub is_forwarding: Cell<bool>,

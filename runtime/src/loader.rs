@@ -80,6 +80,11 @@ pub fn with_steady_files<T>(work: impl FnOnce() -> T) -> Option<T> {
     result
 }
 
+/// The runtime's.
+pub fn own_file() -> Option<&'static LinkMap> {
+    loaded_files().find(|file| file.dynamic.addr() == imports::own_dynamic_section())
+}
+
 /// Runs during relocation, under the loader's lock. There is no thread-local storage yet.
 pub extern "C" fn hook() {
     process::initialise();

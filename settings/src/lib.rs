@@ -36,5 +36,5 @@ pub use table::Settings;
 pub use tool::Tool;
 pub use value::{
     Clock, Component, Coverage, FillPolicy, Format, Frequency, GpuMetric, LabelPart, Linkage, Listing, Mode, Output,
-    ReportFormat, Seconds, Split, TimerKind, Visibility,
+    ReportFormat, RocmBackend, RocmDomain, Seconds, Split, TimerKind, Visibility,
 };

@@ -350,6 +350,21 @@ settings! {
     init_enabled: Option<bool>, ["INIT_ENABLED"], RECORDERS "init-enabled" "";
 
     ["GPU tracing"]
+    /// Trace HIP and HSA, on a machine with an AMD GPU.
+    use_rocm: bool = "on", ["USE_ROCTRACER", "USE_ROCM"], RECORDERS "use-roctracer" "";
+    /// Trace HIP's calls.
+    hip_api: bool = "on", ["ROCTRACER_HIP_API"], RECORDERS "roctracer-hip-api" "";
+    /// Record the kernels, copies, fills and barriers that HIP gives the GPU.
+    hip_activity: bool = "on", ["ROCTRACER_HIP_ACTIVITY"], RECORDERS "roctracer-hip-activity" "";
+    /// Trace HSA's calls, of which there are many.
+    hsa_api: bool = "off", ["ROCTRACER_HSA_API"], RECORDERS "roctracer-hsa-api" "";
+    /// Record the kernels that are dispatched straight through HSA, as by OpenMP offload.
+    hsa_activity: bool = "on", ["ROCTRACER_HSA_ACTIVITY"], RECORDERS "roctracer-hsa-activity" "";
+    /// Trace only these parts of ROCm, by rocprofiler-systems' names such as `hip_api`, `hsa_api`, `roctx`,
+    /// `kernel_dispatch` and `memory_copy`.
+    rocm_domains: Vec<RocmDomain>, ["ROCM_DOMAINS"], RECORDERS "rocm-domains" "";
+    /// Where that comes from: the hooks of HIP and HSA, or rocprofiler-sdk. `auto` takes the hooks if it knows their version.
+    rocm_backend: RocmBackend = "auto", ["ROCM_BACKEND"], RECORDERS "rocm-backend" "";
     /// Trace the calls of RCCL and NCCL.
     use_rcclp: bool = "on", ["USE_RCCLP"], RECORDERS "use-rcclp" "";
     /// Record ROCTx marks and ranges, and obey its pauses.

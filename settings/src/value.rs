@@ -275,6 +275,16 @@ choice!(GpuMetric {
     Busy = "busy", Temperature = "temp", Power = "power", Memory = "mem_usage", ShaderClock = "gfx_clock",
     MemoryClock = "mem_clock", All = "all", None = "none"
 });
+choice!(RocmBackend { Auto = "auto", Hooks = "hooks", Sdk = "sdk" });
+choice!(RocmDomain {
+    HipApi = "hip_api", HipRuntimeApi = "hip_runtime_api", HipCompilerApi = "hip_compiler_api", HsaApi = "hsa_api",
+    HsaCoreApi = "hsa_core_api", HsaAmdExtApi = "hsa_amd_ext_api", HsaImageExtApi = "hsa_image_ext_api",
+    HsaFinalizeExtApi = "hsa_finalize_ext_api", Roctx = "roctx", MarkerApi = "marker_api",
+    MarkerCoreApi = "marker_core_api", KernelDispatch = "kernel_dispatch", MemoryCopy = "memory_copy",
+    RcclApi = "rccl_api", ScratchMemory = "scratch_memory", MemoryAllocation = "memory_allocation",
+    PageMigration = "page_migration", KfdEvents = "kfd_events", RocdecodeApi = "rocdecode_api",
+    RocjpegApi = "rocjpeg_api"
+});
 choice!(Format { Text = "txt", Json = "json", Xml = "xml" });
 choice!(ReportFormat {
     Text = "text",

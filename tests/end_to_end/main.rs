@@ -1,6 +1,9 @@
 //! The tools as users run them. What a trace holds is asked of Perfetto's own trace processor.
 
+mod amd_gpu;
+mod amd_gpu_hsa;
 mod amd_gpu_libraries;
+mod amd_gpu_sdk;
 mod annotations;
 mod attaching;
 mod avail;

@@ -26,7 +26,8 @@ fn rccl_runs_with_one_rank() {
 #[test]
 fn openmp_offloads_to_both_devices() {
     for rocm in Rocm::all() {
-        let ran = rocm.offload_program("offload.c").run(&format!("{} ./app", simulated_gpu())).ok();
+        let ran =
+            rocm.offload_program("offload.c").run(&format!("{} {} ./app", simulated_gpu(), rocm.library_path())).ok();
         assert_eq!(ran.stdout, "0 offloaded\n1 offloaded\n", "{}: {}", rocm.version, ran.stderr);
     }
 }

@@ -1,7 +1,7 @@
 use super::{CALLS, IS_NCCL, Kind, MEMBERSHIP, Membership, Parameter, Request, Share, UnevenCounts};
 use crate::{Decoder, Message, Timeline};
 use omnitrace_events::message::Phase;
-use omnitrace_events::{Name, key};
+use omnitrace_events::{Name, Nanos, key};
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 
@@ -46,6 +46,8 @@ pub struct CollectiveDecoder {
     memberships: FxHashMap<u64, Membership>,
     /// As in [`NAMES`].
     totals: [[u64; 2]; 2],
+    /// Threads are read in no order, and a total must not seem to fall.
+    last_reading: Nanos,
 }
 
 impl CollectiveDecoder {
@@ -109,7 +111,8 @@ impl Decoder for CollectiveDecoder {
             for ((total, counter), bytes) in self.totals[library].iter_mut().zip(names.counters).zip(moved) {
                 if bytes > 0 {
                     *total = total.saturating_add(bytes);
-                    timeline.reading(counter, "bytes", *total as f64);
+                    self.last_reading = self.last_reading.max(timeline.time());
+                    timeline.reading_at(counter, "bytes", self.last_reading, *total as f64);
                 }
             }
         }

@@ -56,14 +56,35 @@ pub struct Work {
     pub operation: Operation,
 }
 
+/// Holds things back for a round, by when all that other threads sent before them has been read.
+pub struct Backlog<T> {
+    arrived: Vec<T>,
+    due: Vec<T>,
+}
+
+impl<T> Default for Backlog<T> {
+    fn default() -> Self {
+        Self { arrived: Vec::new(), due: Vec::new() }
+    }
+}
+
+impl<T> Backlog<T> {
+    pub fn push(&mut self, thing: T) {
+        self.arrived.push(thing);
+    }
+
+    /// For [`crate::Decoder::settle`].
+    pub fn take_due(&mut self) -> Vec<T> {
+        std::mem::replace(&mut self.due, std::mem::take(&mut self.arrived))
+    }
+}
+
 /// One process's work on GPUs.
 #[derive(Default)]
 pub struct Activity {
     /// By correlation: the thread and the time.
     launches: Recent<u64, (u32, Nanos), { 1 << 17 }>,
-    /// A launch may be read after its work, so that waits for a round.
-    arrived: Vec<Work>,
-    due: Vec<Work>,
+    backlog: Backlog<Work>,
     lanes: FxHashMap<(Backend, Device, u64), Name>,
 }
 
@@ -75,16 +96,16 @@ impl Activity {
     }
 
     pub fn add(&mut self, work: Work) {
-        self.arrived.push(work);
+        self.backlog.push(work);
     }
 
     /// For [`crate::Decoder::settle`].
     pub fn settle(&mut self, timeline: &mut Timeline) {
-        let due = std::mem::replace(&mut self.due, std::mem::take(&mut self.arrived));
-        due.into_iter().for_each(|work| self.draw(work, timeline));
+        self.backlog.take_due().into_iter().for_each(|work| self.draw(work, timeline));
     }
 
-    fn draw(&mut self, work: Work, timeline: &mut Timeline) {
+    /// For work that has been through a [`Backlog`].
+    pub fn draw(&mut self, work: Work, timeline: &mut Timeline) {
         let Work { backend, device, queue, begin, end, correlation, operation } = work;
         let lane = *self.lanes.entry((backend, device, queue)).or_insert_with(|| {
             let (runtime, index, address) = (backend.runtime, device.index, device.pci_address.text());

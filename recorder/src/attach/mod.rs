@@ -25,11 +25,11 @@ const LATE_START: &str = "Attached late: calls that had already begun have no sl
 
 /// Records until the process ends, the duration is over, or we are told to end. It must be called before any thread
 /// is started.
-pub fn attach(pid: u32, settings: &Settings, runtime: &'static [u8], source: Option<PlanSource>) -> Result<()> {
+pub fn attach(pid: u32, settings: &Settings, runtime: &cache::Runtime, source: Option<PlanSource>) -> Result<()> {
     record(pid, settings, runtime, source).with_context(|| format!("cannot attach to process {pid}"))
 }
 
-fn record(pid: u32, settings: &Settings, runtime: &'static [u8], source: Option<PlanSource>) -> Result<()> {
+fn record(pid: u32, settings: &Settings, runtime: &cache::Runtime, source: Option<PlanSource>) -> Result<()> {
     let (signals, _) = Inbox::open()?;
     // The main thread may have ended before the others.
     let live = threads_of(pid).into_iter().flatten().find(|&tid| is_running(Task { pid, tid })).unwrap_or(pid);

@@ -16,7 +16,7 @@ pub fn run_launcher(
     mut command: Command,
     mut supervisor: Supervisor,
     settings: &Settings,
-    runtime: &[u8],
+    runtime: &cache::Runtime,
 ) -> Result<ExitStatus> {
     let folder = OutputFolder::create(settings, program.name())?;
     // The output folder is the only one that other hosts are sure to see.

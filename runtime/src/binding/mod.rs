@@ -12,6 +12,6 @@ mod symbols;
 pub use interposing::{Around, Call, hide, interpose, redirect_bound_references};
 pub use protection::Segment;
 pub use starting::when_relocated;
-pub use symbols::{Import, find, refers_to};
+pub use symbols::{Import, find, refers_to, rename};
 
 pub(crate) use interposing::{CAPACITY, enter};

@@ -1,8 +1,9 @@
 //! Looks a function up in one loaded file. Unlike `dlsym`, this works while the loader is in the middle of its job,
 //! allocates nothing, and sees into `RTLD_LOCAL` libraries.
 
+use super::protection::with_writable_symbols;
 use crate::loader::LinkMap;
-use core::ffi::CStr;
+use core::ffi::{CStr, c_char};
 use core::marker::PhantomData;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
@@ -49,6 +50,19 @@ impl LinkMap {
     pub fn number(&self, tag: u64) -> Option<usize> {
         // SAFETY: it is in the dynamic section.
         self.entry(tag).map(|value| unsafe { *value })
+    }
+
+    /// The names of the symbol versions that it defines, of which the first is the `SONAME` that it was linked with.
+    pub fn versions(&self) -> impl Iterator<Item = &[u8]> {
+        const DT_VERDEF: u64 = 0x6fff_fffc;
+        // SAFETY: the loader walks the same list. An entry's words 3 and 4 lead to its name and to the next entry.
+        let word = |entry: usize, index| unsafe { *(entry as *const u32).add(index) } as usize;
+        let next = move |&entry: &usize| (word(entry, 4) != 0).then(|| entry + word(entry, 4));
+        core::iter::successors(self.table(DT_VERDEF), next).filter_map(move |entry| {
+            let name = self.table(DT_STRTAB)? + word(entry + word(entry, 3), 0);
+            // SAFETY: it is in the table of strings.
+            Some(unsafe { CStr::from_ptr(name as *const c_char) }.to_bytes())
+        })
     }
 
     /// The loader relocates such entries unless the section is read-only.
@@ -120,6 +134,18 @@ pub fn refers_to(file: &LinkMap, names: &[&CStr]) -> bool {
     // SAFETY: the loader looks up the same symbols.
     let mut used = references(file).map(|(_, index)| unsafe { &*(symbols as *const Symbol).add(index) });
     used.any(|symbol| symbol.section == 0 && names.iter().any(|name| symbol.is_called(name, strings)))
+}
+
+/// Gives a symbol a name of the same length and hash, unless it has that already. The loader's lock must be held.
+pub fn rename(file: &LinkMap, old: &CStr, new: &CStr) -> Option<()> {
+    if let Some(symbol) = definitions(file, old).next().filter(|_| old.count_bytes() == new.count_bytes()) {
+        let strings = file.table(DT_STRTAB)? as *mut c_char;
+        // SAFETY: linkers put the strings in the segment of the symbols.
+        with_writable_symbols(file, || unsafe {
+            strings.add((*symbol).name as usize).copy_from(new.as_ptr(), new.count_bytes());
+        })?;
+    }
+    find(file, new).map(drop)
 }
 
 /// A library's function of type `F`, for a hook to call.

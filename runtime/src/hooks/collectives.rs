@@ -11,6 +11,7 @@ use omnitrace_events::message::Phase;
 
 type Question = Import<extern "C" fn(u64, &mut c_int) -> c_int>;
 
+/// RCCL's and NCCL's.
 static QUESTIONS: [[Question; 2]; 2] = [const {
     // SAFETY: that is their signature.
     unsafe { [Import::new(c"ncclCommUserRank"), Import::new(c"ncclCommCount")] }

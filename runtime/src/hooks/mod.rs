@@ -14,6 +14,7 @@ mod nvtx;
 mod openmp;
 mod pausing;
 mod regions;
+mod rocm;
 mod roctx;
 mod sending;
 mod threads;
@@ -56,6 +57,11 @@ const LIBRARIES: &[Library] = &[
     Library { title: "user API", marker: user::CONFIGURE[1], bind: user::bind },
     Library { title: "LIKWID", marker: c"likwid_markerStartRegion", bind: markers::bind },
     Library { title: "Caliper", marker: c"cali_init", bind: markers::bind },
+    Library { title: "HIP", marker: rocm::hip::MARKER, bind: rocm::hip::bind },
+    Library { title: "HIP", marker: rocm::hip::OLD_MARKER, bind: rocm::hip::bind },
+    Library { title: "_exit", marker: c"gnu_get_libc_version", bind: rocm::last_records::bind },
+    Library { title: "HSA", marker: rocm::hsa::MARKER, bind: rocm::hsa::bind },
+    Library { title: "rocprofiler-sdk", marker: rocm::sdk::MARKER, bind: rocm::sdk::bind },
     Library { title: "RCCL or NCCL", marker: c"ncclCommInitRank", bind: collectives::bind },
     Library { title: "ROCTx", marker: roctx::OLD_MARKER, bind: roctx::bind },
     Library { title: "ROCTx", marker: roctx::NEW_MARKER, bind: roctx::bind },

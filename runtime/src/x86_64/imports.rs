@@ -21,6 +21,13 @@ macro_rules! weak_import {
     }};
 }
 
+pub fn own_dynamic_section() -> usize {
+    let address;
+    // SAFETY: it only computes an address.
+    unsafe { asm!(".hidden _DYNAMIC", "lea {}, [rip + _DYNAMIC]", out(reg) address, options(nostack, pure, nomem)) };
+    address
+}
+
 /// The loader's `struct r_debug`.
 pub fn loader_state() -> usize {
     weak_import!("_r_debug")

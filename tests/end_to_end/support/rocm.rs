@@ -106,6 +106,11 @@ impl Rocm {
         self.loader.as_ref().map(line).unwrap_or_default()
     }
 
+    /// What goes in front of an offload program, whose runtime looks for HSA by itself and would find the system's.
+    pub fn library_path(&self) -> String {
+        format!("env LD_LIBRARY_PATH={}", self.libraries.display())
+    }
+
     /// A sandbox with `./app` built from a HIP file in tests/programs, and linked with `flags` too.
     pub fn hip_program(&self, program: &str, flags: &str) -> Sandbox {
         let (sandbox, object, hip) = (Sandbox::new(), hip_object(program), self.library("amdhip64"));
@@ -129,4 +134,26 @@ impl Rocm {
 pub fn hip_object(program: &str) -> String {
     let line = format!("hipcc -O2 -g -fPIC --offload-arch=gfx90a -c $TESTS/programs/{program}");
     compiled_once(&format!("{program}.o"), &line)
+}
+
+/// Makes `idle.co`, a code object with the one kernel `idle`, for tests/programs/hsa_kernel.h.
+pub fn add_code_object(sandbox: &Sandbox) {
+    let clang = "clang-19 -x cl -O2 --target=amdgcn-amd-amdhsa -mcpu=gfx90a -nogpulib -cl-no-stdinc -";
+    let object = compiled_once("idle.co", &format!("echo 'kernel void idle(long duration) {{}}' | {clang}"));
+    sandbox.run(&format!("cp {object} idle.co")).ok();
+}
+
+/// A query for the GPU's work and the slices that have arrows to it, which are `work` and `launch`, and its `lane`.
+/// `@key` in `columns` stands for an argument of the work, and `@@key` for one of the launch.
+pub fn launched_work(columns: &str, rest: &str) -> String {
+    let column = |column: &str| match (column.strip_prefix("@@"), column.strip_prefix('@')) {
+        (Some(key), _) => format!("ifnull(extract_arg(launch.arg_set_id, 'debug.{key}'), '-')"),
+        (_, Some(key)) => format!("ifnull(extract_arg(work.arg_set_id, 'debug.{key}'), '-')"),
+        _ => column.to_owned(),
+    };
+    format!(
+        "select {} from slice work join track lane on lane.id = work.track_id left join flow on slice_in = work.id \
+         left join slice launch on launch.id = slice_out where work.category glob 'device_*' {rest}",
+        Vec::from_iter(columns.split(", ").map(column)).join(", ")
+    )
 }

@@ -1,0 +1,205 @@
+use super::devices::Devices;
+use super::hip_arguments::{HipCall, Transfer};
+use super::kernels::{InFlight, Launch, Loaded};
+use super::operation::*;
+use super::{Record, command, hsa_calls};
+use crate::gpu::{Activity, Backend, Backlog, Operation, Work};
+use crate::{Decoder, Message, Timeline};
+use omnitrace_events::gpu::Chore;
+use omnitrace_events::message::Phase;
+use omnitrace_events::{Name, Nanos, Recent, category, key};
+use rustc_hash::FxHashMap;
+use std::sync::LazyLock;
+
+const HIP: Backend = Backend { runtime: "HIP", category: "device_hip" };
+const HSA: Backend = Backend { runtime: "HSA", category: "device_hsa" };
+
+static HSA_CALLS: LazyLock<Vec<Name>> =
+    LazyLock::new(|| hsa_calls::names().map(|name| Name::new("rocm_hsa", &name.to_string_lossy())).collect());
+static DISPATCH_NAME: LazyLock<Name> = LazyLock::new(|| Name::new("rocm_hsa", "HSA dispatch"));
+
+#[derive(Default)]
+struct Thread {
+    /// The operation and the correlation of the call that it is in.
+    call: Option<(u16, u64)>,
+    record_name: Option<Name>,
+}
+
+enum Ended {
+    NamedKernel(Name),
+    Dispatch,
+    Chore(Chore),
+}
+
+#[derive(Default)]
+pub struct RocmDecoder {
+    calls: FxHashMap<u16, HipCall>,
+    functions: FxHashMap<u64, Name>,
+    threads: FxHashMap<u32, Thread>,
+    devices: Devices,
+    loaded: Loaded,
+    in_flight: InFlight,
+    /// By correlation.
+    transfers: Recent<u64, Transfer, { 1 << 16 }>,
+    /// With their correlations.
+    records: Backlog<(u64, Record, Ended)>,
+    activity: Activity,
+}
+
+/// HIP relabels copies of pinned memory as these commands, at times wrongly, and then reports an offset as their bytes.
+/// So what the call asked for counts for more than the record.
+const UNSURE_OF_BYTES: [u32; 2] = [0x11f3, 0x11f4];
+
+fn hip_chore(kind: u32) -> Chore {
+    match kind {
+        // Buffers, images and rectangles each have their own commands.
+        0x11f3 | 0x11f6 | 0x1201 => Chore::DeviceToHost,
+        0x11f4 | 0x11f7 | 0x1202 => Chore::HostToDevice,
+        0x11f5 | 0x11f8..=0x11fa | 0x1203 => Chore::DeviceToDevice,
+        0x1207 | 0x1208 => Chore::Fill,
+        command::MARKER => Chore::Barrier,
+        _ => Chore::Copy,
+    }
+}
+
+fn sdk_chore(kind: u32) -> Chore {
+    let chores = [Chore::Copy, Chore::HostToHost, Chore::HostToDevice, Chore::DeviceToHost, Chore::DeviceToDevice];
+    chores.get(kind as usize).copied().unwrap_or(Chore::Copy)
+}
+
+impl RocmDecoder {
+    fn thread(&mut self, timeline: &Timeline) -> &mut Thread {
+        self.threads.entry(timeline.task().tid).or_default()
+    }
+
+    fn leave(&mut self, operation: u16, name: Option<Name>, timeline: &mut Timeline) {
+        self.thread(timeline).call.take_if(|(entered, _)| *entered == operation);
+        if let Some(name) = name {
+            timeline.end_named(name);
+        }
+    }
+
+    fn hip_call(&mut self, message: Message<'_>, timeline: &mut Timeline) -> Option<()> {
+        let Message { operation, value: correlation, .. } = message;
+        let name = self.calls.get(&operation)?.name;
+        if message.phase == Phase::End {
+            self.leave(operation, name, timeline);
+            return Some(());
+        }
+        if correlation != 0 {
+            self.thread(timeline).call = Some((operation, correlation));
+            if let Some(transfer) = self.calls[&operation].transfer(message.payload) {
+                self.transfers.insert(correlation, transfer);
+            }
+        }
+        let Some(name) = name else { return Some(()) };
+        let flow = (correlation != 0).then(|| self.activity.launch(correlation, timeline));
+        let mut facts = timeline.begin(name);
+        if let Some(flow) = flow {
+            facts.add(flow).unsigned(key!("corr_id"), correlation);
+        }
+        self.calls[&operation].add_arguments(message.payload, &self.functions, &mut facts)
+    }
+
+    fn dispatch(&mut self, message: Message<'_>, timeline: &mut Timeline) {
+        let correlation = message.value;
+        if message.phase == Phase::End {
+            self.leave(DISPATCH, Some(*DISPATCH_NAME), timeline);
+        } else if self.thread(timeline).call.is_none_or(|(_, of_call)| of_call != correlation) {
+            self.thread(timeline).call = Some((DISPATCH, correlation));
+            let flow = self.activity.launch(correlation, timeline);
+            timeline.begin(*DISPATCH_NAME).add(flow).unsigned(key!("corr_id"), correlation);
+        }
+    }
+
+    fn draw(&mut self, (correlation, record, ended): (u64, Record, Ended), timeline: &mut Timeline) -> Option<()> {
+        let (loaded, processor) = (&self.loaded, self.devices.processor(record.node));
+        let (backend, operation) = match ended {
+            Ended::NamedKernel(name) => {
+                let found = self
+                    .in_flight
+                    .take_named(correlation, name, loaded, |symbol| timeline.symbol(HIP.category, symbol));
+                let resources = found.map(|(launch, _)| launch.resources(loaded.kernel(&launch), processor));
+                (HIP, Operation::Kernel(found.map_or(name, |(_, name)| name), resources.unwrap_or_default()))
+            }
+            Ended::Dispatch => {
+                // One without a packet was launched during a pause.
+                let launch = self.in_flight.take(correlation, |launch| launch.packet.kernel == record.subject)?;
+                let (backend, kernel) = (if launch.is_from_hip { HIP } else { HSA }, loaded.kernel(&launch));
+                let name = timeline.symbol(backend.category, kernel.map_or(b"[unknown kernel]", |it| &it.symbol));
+                (backend, Operation::Kernel(name, launch.resources(kernel, processor)))
+            }
+            Ended::Chore(chore) => {
+                self.in_flight.forget_helpers(correlation, loaded);
+                let backend = if self.calls.is_empty() { HSA } else { HIP };
+                let is_copy = !matches!(chore, Chore::Fill | Chore::Barrier) && record.kind >= command::KERNEL;
+                let asked = self.transfers.get_mut(&correlation).copied().filter(|_| is_copy).unwrap_or_default();
+                let told = Some(record.subject).filter(|&bytes| bytes != 0 && !UNSURE_OF_BYTES.contains(&record.kind));
+                (backend, Operation::Other(asked.direction.unwrap_or(chore), told.or(asked.bytes)))
+            }
+        };
+        let device = self.devices.describe(record.node, backend == HIP);
+        let (begin, end) = (Nanos(record.begin_ns), Nanos(record.end_ns));
+        self.activity.draw(Work { backend, device, queue: record.queue, begin, end, correlation, operation }, timeline);
+        Some(())
+    }
+}
+
+impl Decoder for RocmDecoder {
+    fn decode(&mut self, message: Message<'_>, timeline: &mut Timeline) -> Option<()> {
+        let Message { phase, operation, value, payload } = message;
+        match operation {
+            ..HSA_CALL => self.hip_call(message, timeline)?,
+            HSA_CALL..DISPATCH => {
+                let name = *HSA_CALLS.get(usize::from(operation - HSA_CALL))?;
+                _ = if phase == Phase::Begin { timeline.begin(name) } else { timeline.end_named(name) };
+            }
+            DISPATCH => self.dispatch(message, timeline),
+            CALL_NAME => _ = self.calls.insert(value as u16, HipCall::new(payload, value, timeline)),
+            FUNCTION_NAME => _ = self.functions.insert(value, timeline.symbol(category::TEXT, payload)),
+            AGENT => self.devices.add(value as u32, message.read()?),
+            VISIBLE_DEVICES => self.devices.set_visible(payload),
+            KERNEL => {
+                let (descriptor, symbol) = message.split()?;
+                self.loaded.add(value, descriptor, symbol, timeline.time());
+            }
+            KERNEL_ID => _ = self.loaded.objects.insert(value, message.read()?),
+            PACKET => {
+                let (caller, correlation) = self.thread(timeline).call.unwrap_or((0, value));
+                let launch = Launch { packet: message.read()?, time: timeline.time(), is_from_hip: caller != DISPATCH };
+                self.in_flight.add(correlation, launch, &self.loaded);
+            }
+            RECORD_NAME => self.thread(timeline).record_name = Some(timeline.symbol(HIP.category, payload)),
+            HIP_RECORD | DISPATCH_RECORD | COPY_RECORD => {
+                let record: Record = message.read()?;
+                let ended = match (operation, record.kind) {
+                    (DISPATCH_RECORD, _) => Ended::Dispatch,
+                    (COPY_RECORD, kind) => Ended::Chore(sdk_chore(kind)),
+                    (_, command::KERNEL | command::GRAPH_KERNEL) => {
+                        Ended::NamedKernel(self.thread(timeline).record_name.take()?)
+                    }
+                    (_, kind) => Ended::Chore(hip_chore(kind)),
+                };
+                self.records.push((value, record, ended));
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn settle(&mut self, timeline: &mut Timeline) {
+        for record in self.records.take_due() {
+            self.draw(record, timeline);
+        }
+    }
+
+    fn finish(&mut self, timeline: &mut Timeline) {
+        let (count, pid) = (self.in_flight.count(&self.loaded), timeline.task().pid);
+        if count > 0 {
+            timeline.note(format!(
+                "Lost: {count} of the kernels that process {pid} launched, as ROCm had not reported their ends by the \
+                 time that it ended. ROCm does that when the program waits for the GPU."
+            ));
+        }
+    }
+}
