@@ -55,8 +55,16 @@ static void do_some_of_everything() {
     demanding<<<dim3(5, 3, 2), dim3(32, 4, 2), 512, stream>>>(lasting(2500000), (int *)on_device);
     hipStream_t waiting;
     CHECK(hipStreamCreate(&waiting));
+    // HIP needs no barrier for an event that is over, so the stream is held up until then.
+    static volatile bool may_go_on;
+    const auto hold_up = [](hipStream_t, hipError_t, void *) {
+        while (!may_go_on)
+            usleep(1000);
+    };
+    CHECK(hipStreamAddCallback(stream, hold_up, nullptr, 0));
     CHECK(hipEventRecord(event, stream));
     CHECK(hipStreamWaitEvent(waiting, event, 0));
+    may_go_on = true;
     CHECK(hipMemcpy(on_device, pageable.data(), bytes, hipMemcpyHostToDevice));
     CHECK(hipMemcpyAsync(pinned, on_device, bytes / 2, hipMemcpyDeviceToHost, stream));
     CHECK(hipMemcpyHtoDAsync((char *)on_device + 4096, pinned, bytes / 4, stream));

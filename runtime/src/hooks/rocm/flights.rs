@@ -9,6 +9,7 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Release};
 use omnitrace_apis::rocm::Record;
 use omnitrace_apis::rocm::operation::DISPATCH_RECORD;
+use rustix::time::Timespec;
 
 #[derive(Clone, Copy)]
 pub struct Flight {
@@ -28,6 +29,8 @@ struct State {
     spare_count: usize,
     /// The signal for which HSA will call us, or zero. It is not used again until then.
     watched: u64,
+    /// Of [`Flights::wait_for_room`], since a kernel last ended.
+    naps: u32,
     agent: u64,
     node: u32,
     queue: u64,
@@ -53,8 +56,9 @@ impl Flights {
         let (ring, spare) = unsafe {
             (from_raw_parts_mut(memory, capacity), from_raw_parts_mut(memory.add(capacity).cast(), capacity + 1))
         };
-        let (oldest, count, spare_count, watched, agent, node, queue, ticks_per_second) = Default::default();
-        let state = State { ring, oldest, count, spare, spare_count, watched, agent, node, queue, ticks_per_second };
+        let (oldest, count, spare_count, watched, naps, agent, node, queue, ticks_per_second) = Default::default();
+        let state =
+            State { ring, oldest, count, spare, spare_count, watched, naps, agent, node, queue, ticks_per_second };
         Self { is_locked: false.into(), has_any: false.into(), state: state.into() }
     }
 
@@ -95,6 +99,22 @@ impl Flights {
     pub fn collect(&self) {
         if self.has_any.load(Acquire) {
             self.locked(State::collect);
+        }
+    }
+
+    /// Waits until at most `most` are in flight. The GPU may be waiting for this very thread, so if none ends for a
+    /// second, nobody waits again until one does.
+    pub fn wait_for_room(&self, most: usize) {
+        const NAP: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000 };
+        const MOST_NAPS: u32 = 10_000;
+        let must_wait = |state: &mut State| {
+            state.collect();
+            let must_wait = state.count > most && state.naps < MOST_NAPS;
+            state.naps += u32::from(must_wait);
+            must_wait
+        };
+        while self.locked(must_wait) {
+            let _ = rustix::thread::nanosleep(&NAP);
         }
     }
 
@@ -172,7 +192,7 @@ impl State {
 
     fn remove_oldest(&mut self) {
         self.put_back(self.ring[self.oldest].1);
-        self.count -= 1;
+        (self.count, self.naps) = (self.count - 1, 0);
         // Starting over leaves most of the ring's pages untouched.
         self.oldest = if self.count == 0 { 0 } else { (self.oldest + 1) % self.ring.len() };
     }

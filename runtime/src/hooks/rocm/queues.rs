@@ -175,6 +175,9 @@ unsafe extern "C" fn rewrite(first: *const WholePacket, count: usize, _index: u6
         written += 1;
     };
     begin(Api::Rocm, DISPATCH, correlation, &[]);
+    // The program no longer sees how full the real queue is, and HSA can overrun a full one (7.2 then fails an
+    // assertion). With barriers, a kernel may well take three places.
+    queue.flights.wait_for_room(queue.size / 4);
     for &packet in packets {
         if packet.kind() != WholePacket::KERNEL {
             add(packet);
