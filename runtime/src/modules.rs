@@ -3,8 +3,8 @@
 use crate::loader::LinkMap;
 use crate::patching::Probes;
 use crate::process::PROCESS;
-use crate::shared_memory;
 use crate::x86_64::with_signals_blocked;
+use crate::{hooks, shared_memory};
 use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -12,8 +12,8 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use omnitrace_events::arena::Header;
 use omnitrace_events::handshake::Module;
 
-/// The kernel's default limit on mappings runs out first. Entries never move, so unwinders can read them unlocked.
-const CAPACITY: usize = 1 << 14;
+/// All of them count against `mlockall`'s limit. Entries never move, so unwinders can read them unlocked.
+const CAPACITY: usize = 1 << 13;
 
 struct Entry {
     /// Zero in a vacant entry.
@@ -74,7 +74,12 @@ pub fn update(files: impl Iterator<Item = &'static LinkMap>) -> bool {
             (from..entries().len()).chain(0..from).find(|&index| entries()[index].dynamic.load(Relaxed) == dynamic)
         };
         let known = position(file.dynamic as u64, next);
-        let Some(index) = known.or_else(|| position(0, 0)).or_else(grow) else { break };
+        let Some(index) = known.or_else(|| position(0, 0)).or_else(grow) else {
+            hooks::note(format_args!(
+                "Skipped: the libraries of a process beyond its first {CAPACITY}, which get neither probes nor hooks."
+            ));
+            break;
+        };
         let entry = &entries()[index];
         entry.dynamic.store(file.dynamic as u64, Relaxed);
         // The loader itself is listed in every namespace.

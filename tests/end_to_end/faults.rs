@@ -166,7 +166,7 @@ fn runs_inside_and_beside_each_other_keep_their_own_traces() {
 fn crowds_of_threads_and_processes_are_counted_exactly_in_bounded_memory() {
     const MOST_KILOBYTES: u64 = 300_000;
     let sandbox = Sandbox::with("crowd.c", "");
-    sandbox.write("Makefile", "all: $(shell seq 2000)\nMakefile: ;\n%:\n\t@./app 1 1\n");
+    sandbox.write("Makefile", "all: $(shell seq 2000) ;\nMakefile: ;\n%:\n\t@./app 1 1\n");
     let peak = "python3 -c 'import resource as r, subprocess as s, sys; s.check_call(sys.argv[1:]); print(r.getrusage(-1).ru_maxrss)'";
     for (program, threads) in [("./app 1 2000", 2000), ("./app 25000 4", 100_000), ("make -rj 16", 2000)] {
         let (ran, trace) = sandbox.record(&format!("{peak} {EXACT} -- {program}"));

@@ -204,7 +204,10 @@ fn a_merge_that_takes_too_long_leaves_no_half_file() {
     let sandbox = Sandbox::new();
     let ran = sandbox.run(&task("0", 0, 1, "--merge-timeout 0.000000001 true")).ok();
     assert!(ran.stderr.contains("omnitrace-report --merge"), "{ran:#?}");
-    assert_eq!(sandbox.run("ls -A results/*").stdout, ".job-77.0\nperfetto-trace-0.proto\n");
+    assert_eq!(
+        sandbox.run("ls -A results/*").stdout,
+        ".job-77.0\nmetadata.json\nperfetto-trace-0.proto\nwall_clock.json\nwall_clock.txt\n"
+    );
 }
 
 #[test]

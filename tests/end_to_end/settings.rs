@@ -115,13 +115,13 @@ fn categories_and_arguments_can_be_left_out() {
 
     let trace = record("--disable-categories HOST sampling process_memory_hwm mpii");
     let [categories, arguments, memory] = trace.sql([CATEGORIES, ARGUMENTS, MEMORY]);
-    assert_eq!([categories, arguments], [["pthread"], ["1"]]);
+    assert_eq!([categories, arguments].concat(), ["flow", "pthread", "1"]);
     assert_eq!(memory, ["CPU Memory Usage (S)", "CPU Virtual Memory Usage (S)"]);
     assert!(trace.calls().is_empty() && trace.notes().contains("mpii. This run had: "));
 
     let [categories, arguments, memory] =
         record("--enable-categories host,pthread --perfetto-annotations off").sql([CATEGORIES, ARGUMENTS, MEMORY]);
-    assert_eq!([categories, arguments, memory].concat(), ["host", "pthread", "0"]);
+    assert_eq!([categories, arguments, memory].concat(), ["flow", "host", "pthread", "0"]);
 }
 
 #[test]

@@ -5,7 +5,7 @@
 __attribute__((noipa)) static long step(void) {
     struct timespec now;
     clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
-    for (volatile int i = 0; i < 5000; i++) {}
+    for (volatile int i = 0; i < 200000; i++) {}
     return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
