@@ -5,8 +5,11 @@
 // `TraceProcessorRpc` in Perfetto's trace_processor.proto.
 const fs = require('fs');
 const path = require('path');
+const v8 = require('v8');
 
 const APPEND_TRACE_DATA = 1, FINALIZE_TRACE_DATA = 2, QUERY = 3;
+// Optimising the processor's code takes four times as long as loading a small trace without that.
+const WORTH_OPTIMISING_BYTES = 4 << 20;
 
 function varint(value) {
   const bytes = [];
@@ -97,6 +100,9 @@ function rows(results) {
 }
 
 async function main([folder, trace, ...queries]) {
+  if (fs.statSync(trace).size < WORTH_OPTIMISING_BYTES) {
+    v8.setFlagsFromString('--wasm-lazy-compilation --wasm-lazy-validation --no-wasm-tier-up --no-wasm-dynamic-tiering');
+  }
   const call = await startProcessor(path.join(folder, fs.readdirSync(folder).find((name) => /^v\d/.test(name))));
   const file = fs.openSync(trace, 'r'), buffer = Buffer.alloc(16 << 20);
   for (let length; (length = fs.readSync(file, buffer)) > 0; ) {
