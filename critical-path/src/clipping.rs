@@ -2,7 +2,7 @@
 
 use crate::Path;
 use omnitrace_analysis::{Profiler, Windows};
-use omnitrace_events::{Edge, Event, Name, Sink, Total, Track, Turn, category};
+use omnitrace_events::{Edge, Event, Name, Nanos, Sink, Total, Track, Turn, category};
 use rustc_hash::FxHashMap;
 
 /// The category of the slice around each step.
@@ -21,6 +21,7 @@ pub struct Clipper {
     path: Path,
     parts: FxHashMap<Track, Part>,
     profiler: Profiler,
+    samples: Vec<(Nanos, Name)>,
 }
 
 pub struct Clipped {
@@ -29,6 +30,8 @@ pub struct Clipped {
     pub edges: Vec<Edge>,
     /// Of those slices, and of the samples on the path.
     pub totals: Vec<Total>,
+    /// The function on top in each of those samples, in the order of time.
+    pub(crate) samples: Vec<(Nanos, Name)>,
 }
 
 fn own_track() -> Track {
@@ -43,7 +46,7 @@ impl Clipper {
             windows.open(step.begin);
             windows.close(step.end);
         }
-        Self { path, parts, profiler: Profiler::default() }
+        Self { path, parts, profiler: Profiler::default(), samples: Vec::new() }
     }
 
     pub fn finish(mut self) -> Clipped {
@@ -64,7 +67,8 @@ impl Clipper {
         edges
             .chunks(2048)
             .for_each(|edges| self.profiler.accept(Event::Slices { track: own_track(), edges, details: &[] }));
-        Clipped { path: self.path, edges, totals: self.profiler.take_totals() }
+        self.samples.sort_unstable();
+        Clipped { path: self.path, edges, totals: self.profiler.take_totals(), samples: self.samples }
     }
 }
 
@@ -78,6 +82,10 @@ impl Sink for Clipper {
         let Some(Part { windows, edges: kept }) = self.parts.get_mut(&track) else { return };
         windows.filter(event, &mut |event: Event<'_>| match event {
             Event::Slices { edges, .. } => kept.extend(edges),
+            Event::Sample(sample) => {
+                self.samples.extend(sample.stack.last().map(|top| (sample.time, top.function())));
+                self.profiler.accept(event);
+            }
             _ => self.profiler.accept(event),
         });
     }

@@ -65,16 +65,16 @@ pub struct History {
     /// When a slice of its own work last ended by returning, if one has.
     pub last_work: Option<Nanos>,
     /// The time for which samples found it running.
-    running_ns: u64,
+    pub running_ns: u64,
     open: Vec<Open>,
     previous_edge: Nanos,
 }
 
 impl History {
-    /// Libraries keep threads that sit in some system call until they are told to end.
-    pub fn is_idle(&self) -> bool {
+    /// Programs keep threads that sit in some system call until they are told to end.
+    pub fn hardly_ran(&self) -> bool {
         let is_helper = matches!(self.track, Track::Calls(task) if !task.is_main_thread());
-        is_helper && self.last_work.is_none() && self.running_ns < self.last.since(self.first) / 10
+        is_helper && self.running_ns < self.last.since(self.first) / 10
     }
 }
 

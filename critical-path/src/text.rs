@@ -2,14 +2,15 @@
 
 use crate::Clipped;
 use crate::clipping::STEP;
-use omnitrace_analysis::{count, duration, printable};
+use crate::roles::{Role, role};
+use crate::walk::Step;
+use omnitrace_analysis::{Layout, count, duration, printable, shortened};
 use omnitrace_events::{Name, Turn, category};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-const MOST_STEPS: usize = 20;
-const MOST_NAMES: usize = 20;
+const NARROWEST: usize = 12;
 /// The time in a step that no slice covers: code without probes, or the wait for a thread or a kernel to start.
 const ELSEWHERE: &str = "[outside any slice]";
 
@@ -54,7 +55,15 @@ impl Clipped {
         shares
     }
 
-    /// For each step, the slice with the most self time in it.
+    /// The function that was on top in most of the step's samples.
+    fn most_sampled(&self, step: &Step) -> Option<Name> {
+        let [first, end] = [step.begin, step.end].map(|edge| self.samples.partition_point(|&(time, _)| time < edge));
+        let mut counts = FxHashMap::<Name, u64>::default();
+        self.samples[first..end].iter().for_each(|&(_, name)| *counts.entry(name).or_default() += 1);
+        counts.into_iter().max_by_key(|&(name, count)| (count, name)).map(|(name, _)| name)
+    }
+
+    /// For each step, the slice with the most self time in it, or what the samples say if that is code without probes.
     pub fn busiest(&self) -> Vec<&'static str> {
         let (mut busiest, mut open, mut times) = (Vec::new(), Vec::new(), FxHashMap::<Name, u64>::default());
         for (at, edge) in self.edges.iter().enumerate() {
@@ -65,44 +74,46 @@ impl Clipped {
                 open.push(edge.name);
             } else if open.pop().is_some() && open.is_empty() {
                 let most = times.drain().max_by_key(|&(name, time)| (time, name)).map(|(name, _)| name);
-                busiest.push(most.filter(|name| name.category() != STEP).map_or(ELSEWHERE, Name::text));
+                let timed = most.filter(|&name| name.category() != STEP && role(name) != Role::Life);
+                let name = timed.or_else(|| self.most_sampled(&self.path.steps[busiest.len()]));
+                busiest.push(name.map_or(ELSEWHERE, Name::text));
             }
         }
         busiest
     }
 
-    fn write_steps(&self, output: &mut impl Write, width: usize) -> io::Result<()> {
+    fn write_steps(&self, output: &mut impl Write, width: usize, most_steps: usize) -> io::Result<()> {
         let (steps, busiest) = (&self.path.steps, self.busiest());
         let mut shown: Vec<_> = (0..steps.len()).collect();
         shown.sort_by_key(|&index| Reverse(steps[index].end.since(steps[index].begin)));
-        shown.truncate(MOST_STEPS);
+        shown.truncate(most_steps);
         shown.sort_unstable();
-        let which = if shown.len() < steps.len() { format!(" (the {MOST_STEPS} longest)") } else { String::new() };
+        let which = if shown.len() < steps.len() { format!(" (the {most_steps} longest)") } else { String::new() };
         writeln!(output, "\n{:>10}{:>10}  step: mostly in{which}", "from", "for")?;
         for index in shown {
             let step = &steps[index];
             let (from, length) = (duration(step.begin.since(steps[0].begin)), duration(step.end.since(step.begin)));
-            let room = width.saturating_sub(24);
+            let room = width.saturating_sub(24).max(2 * NARROWEST);
             let place = printable(&step.label, room / 2);
             writeln!(
                 output,
                 "{from:>10}{length:>10}  {place}: {}",
-                printable(busiest[index], room - place.chars().count())
+                shortened(busiest[index], room - place.chars().count())
             )?;
         }
         Ok(())
     }
 
-    /// `is_wanted` chooses among the names. None takes more than `width` columns with its figures.
+    /// `is_wanted` chooses among the names.
     pub fn write_text(
         &self,
         output: &mut impl Write,
-        width: usize,
-        is_wanted: impl Fn(&Share) -> bool,
+        layout: Layout,
+        mut is_wanted: impl FnMut(&Share) -> bool,
     ) -> io::Result<()> {
-        let length_ns = self.length_ns();
+        let (length_ns, width) = (self.length_ns(), if layout.has_full_names { usize::MAX } else { layout.width });
         writeln!(output, "Critical path: {} in {} steps", duration(length_ns), count(self.path.steps.len() as u64))?;
-        self.write_steps(output, width)?;
+        self.write_steps(output, width, layout.most_rows)?;
         let (sampled, timed): (Vec<_>, _) = self
             .shares()
             .into_iter()
@@ -112,9 +123,11 @@ impl Clipped {
             if !shares.is_empty() {
                 writeln!(output, "\n{:>7}{:>10}{:>10}  {title} on the path", "self %", "self", "total")?;
             }
-            for Share { name, self_ns, total_ns, .. } in shares.into_iter().take(MOST_NAMES) {
-                let (percent, name) =
-                    (100.0 * self_ns as f64 / length_ns as f64, printable(name, width.saturating_sub(29)));
+            for Share { name, self_ns, total_ns, .. } in shares.into_iter().take(layout.most_rows) {
+                let (percent, name) = (
+                    100.0 * self_ns as f64 / length_ns as f64,
+                    shortened(name, width.saturating_sub(29).max(NARROWEST)),
+                );
                 writeln!(output, "{percent:>7.1}{:>10}{:>10}  {name}", duration(self_ns), duration(total_ns))?;
             }
         }

@@ -69,6 +69,7 @@ impl Dependencies {
         let mut steps: Vec<Step> = Vec::new();
         // No wait is looked at twice, so the walk ends even where times are equal.
         let mut unseen: Vec<_> = self.tracks.iter().map(|history| history.waits.len()).collect();
+        let has_samples = self.tracks.iter().any(|history| history.running_ns > 0);
         let (mut place, mut waiter) = (self.finish(), None);
         while let Some((index, end)) = place {
             let history = &self.tracks[index];
@@ -82,7 +83,12 @@ impl Dependencies {
             });
             let begin = found.map_or(history.first.min(end), |(release, _)| release.time);
             // What woke an idle thread is not in the trace, and most likely it was the one that then waited for it.
-            let back = waiter.take().filter(|&(_, since)| history.is_idle() && begin < since && since <= end);
+            // One that slept in timed functions is taken for idle only if it held that one up for next to no time.
+            let is_idle = |since| {
+                let is_brief = end.since(since) < end.since(begin) / 100;
+                history.hardly_ran() && (history.last_work.is_none() || has_samples && is_brief)
+            };
+            let back = waiter.take().filter(|&(_, since)| begin < since && since <= end && is_idle(since));
             let begin = back.map_or(begin, |(_, since)| since);
             place = back.or(found.map(|(release, _)| (release.track as usize, release.time)));
             waiter = found.filter(|_| back.is_none()).map(|(_, since)| (index, since));

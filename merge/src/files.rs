@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 pub const MERGED: &str = "merged.proto";
+pub const CRITICAL_PATH: &str = "critical-path.proto";
 
 #[derive(Clone)]
 pub struct RankFile {
@@ -37,7 +38,8 @@ struct Found {
 
 fn is_trace(name: &[u8]) -> bool {
     let ends_with = |end: &str| name.ends_with(end.as_bytes());
-    [".proto", ".pftrace", ".perfetto-trace"].into_iter().any(ends_with) && !ends_with("overview.proto")
+    let is_derived = ["overview.proto", CRITICAL_PATH].into_iter().any(ends_with);
+    [".proto", ".pftrace", ".perfetto-trace"].into_iter().any(ends_with) && !is_derived
 }
 
 /// Oldest first.
@@ -101,6 +103,14 @@ impl Run {
         match self {
             Self::Single(path) => path,
             Self::Job(job) => job.folder(),
+        }
+    }
+
+    /// The place for a file that is made from the run.
+    pub fn beside(&self, name: &str) -> PathBuf {
+        match self {
+            Self::Single(path) => path.with_file_name(name),
+            Self::Job(job) => job.folder().join(name),
         }
     }
 

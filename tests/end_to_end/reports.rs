@@ -132,6 +132,14 @@ fn the_tree_the_callers_and_the_statistics_agree_with_the_trace_processor() {
 }
 
 #[test]
+fn a_filter_leaves_the_shares_as_they_were() {
+    let sandbox = Sandbox::new();
+    Invented::write(&sandbox, "a.proto", |trace| trace.calls(&[("large", 90), ("small", 10)]));
+    let report = lines(&sandbox, "--name small a.proto");
+    assert_eq!(report[3..], ["10.0 10.0 ms 10.0 ms 1 small", ""]);
+}
+
+#[test]
 fn thinning_changes_no_total_and_a_window_says_what_it_lacks() {
     let sandbox = Sandbox::with("nested.c", "");
     let (_, trace) =

@@ -1,15 +1,15 @@
 //! `--critical-path`.
 
-use crate::input::Input;
+use crate::input::{Input, NameFilter};
 use crate::output::{self, say};
 use anyhow::{Context, Result, ensure};
 use omnitrace_critical_path::{Clipper, Dependencies};
-use omnitrace_events::{Event, Sink};
+use omnitrace_events::{Event, Name, Sink};
 use omnitrace_perfetto::{Scope, TraceWriter};
 use omnitrace_settings::{ReportFormat, Settings};
 use std::fs::File;
 
-const WIDTH: usize = 80;
+const MOST_ROWS: usize = 20;
 
 pub fn write(input: &Input, settings: &Settings) -> Result<()> {
     ensure!(
@@ -21,7 +21,7 @@ pub fn write(input: &Input, settings: &Settings) -> Result<()> {
     let path = dependencies.walk();
     ensure!(!path.steps.is_empty(), "{} has no timeline to find a path in", input.path().display());
 
-    let beside = input.path().with_file_name("critical-path.proto");
+    let beside = input.run().beside(omnitrace_merge::CRITICAL_PATH);
     let trace = output::path(settings)?.unwrap_or(&beside);
     let file =
         File::create(trace).with_context(|| format!("cannot write {}; name another place with -o", trace.display()))?;
@@ -36,7 +36,8 @@ pub fn write(input: &Input, settings: &Settings) -> Result<()> {
     clipped.draw(&mut writer);
     writer.accept(Event::End);
     writer.finish().with_context(|| format!("cannot write {}", trace.display()))?;
-    clipped.write_text(&mut std::io::stdout().lock(), WIDTH, |_| true)?;
+    let (layout, mut names) = (crate::profile::layout(settings, MOST_ROWS), NameFilter::new(settings));
+    clipped.write_text(&mut std::io::stdout().lock(), layout, |it| names.keeps(Name::new(it.category, it.name)))?;
     say(&format!("{} is the trace with the path as a track of its own", trace.display()));
     Ok(())
 }
