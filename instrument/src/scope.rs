@@ -6,6 +6,8 @@ use std::path::Path;
 
 /// Libraries under these are the system's, and are left alone unless asked for.
 const SYSTEM_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr", "/opt"];
+/// So are these wherever they are. Spack and conda install them for Open MPI, whose idle threads wait in them.
+const SYSTEM_NAMES: [&str; 3] = ["libevent_core", "libevent_pthreads", "libhwloc"];
 
 /// The names of the C library and of compiler, MPI and GPU runtimes, without versions; `*` ends those of families.
 /// Their calls are traced in other ways or not at all, and they are full of code that must not be moved.
@@ -21,6 +23,11 @@ const RUNTIMES: &str = "ld ld-linux* ld-musl* libc libm libmvec libdl libpthread
     librocm_smi64 librocprofiler* librocprof-* libroctracer64 libroctracer_tool libroctx64 librccl librccl-net* libdrm \
     libdrm_* libcuda libcudart libcudadebugger libcupti libnvidia-* libnvrtc libnvrtc-builtins libnvJitLink \
     libnvToolsExt libnccl libnccl-net*";
+
+fn is_systems(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder)) || SYSTEM_NAMES.iter().any(|it| name.starts_with(it))
+}
 
 fn is_runtime(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -62,8 +69,14 @@ impl Selection {
             (is_runtime(path), "in the C library or a compiler, MPI or GPU runtime"),
             (self.only.is_some(), "--mode sampling times only the main function"),
             (any_match(&self.modules.exclude, &text), "matches --module-exclude"),
-            (!is_asked_for && SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder)), Self::SYSTEM_LIBRARY),
+            (!is_asked_for && is_systems(path), Self::SYSTEM_LIBRARY),
         ];
         reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
     }
+}
+
+#[test]
+fn mpis_helpers_are_the_systems_wherever_they_are() {
+    let paths = ["/home/a/env/lib/libevent_core-2.1.so.7", "/usr/lib/libz.so.1", "/home/a/env/lib/libsolver.so"];
+    assert_eq!(paths.map(|path| is_systems(path.as_ref())), [true, true, false]);
 }
