@@ -1,23 +1,71 @@
 //! A slice's arguments and marks as annotations, and back. Each sequence numbers its own names and texts, from 1.
 
-use crate::messages::{Annotation, AnnotationValue, InternedData, InternedText, TrackEvent};
+use crate::messages::{AnnotationValue, InternedData, InternedText, TrackEvent, key};
+use crate::piece::Piece;
 use omnitrace_events::{Fact, Facts, Name, Turn, Value, category};
+use prost::encoding::WireType::{LengthDelimited, SixtyFourBit, Varint};
 use rustc_hash::FxHashMap;
 
 /// The flags on slices that we ended.
 const ENDINGS: [(Turn, &str); 2] = [(Turn::Unwound, "unwound"), (Turn::Unfinished, "unfinished")];
 const RESUMED: &str = "resumed";
 
-fn flag(name: &str) -> Annotation {
-    Annotation { name: name.to_owned(), value: Some(AnnotationValue::Flag(true)), name_id: 0 }
+// The fields of `TrackEvent`.
+const ANNOTATION: Piece = key(4, LengthDelimited);
+const LEGACY: Piece = key(6, LengthDelimited);
+const TRACK: Piece = key(11, Varint);
+const CATEGORY: Piece = key(22, LengthDelimited);
+const NAME: Piece = key(23, LengthDelimited);
+const FLOW_OUT: Piece = key(47, SixtyFourBit);
+const FLOW_IN: Piece = key(48, SixtyFourBit);
+/// Our own, in `LegacyEvent`: a flow that ends here, but that Perfetto gets through other events. It is in there
+/// because Perfetto reports an unknown field of the event itself as an error.
+const FLOW_DRAWN_ELSEWHERE: Piece = key(7878, SixtyFourBit);
+
+// The fields of `DebugAnnotation`.
+const KEY_ID: Piece = key(1, Varint);
+const FLAG: Piece = key(2, Varint);
+const UNSIGNED: Piece = key(3, Varint);
+const INTEGER: Piece = key(4, Varint);
+const REAL: Piece = key(5, SixtyFourBit);
+const POINTER: Piece = key(7, Varint);
+const FLAG_NAME: Piece = key(10, LengthDelimited);
+const TEXT_ID: Piece = key(17, Varint);
+
+#[inline(always)]
+const fn nested(key: Piece, content: Piece) -> Piece {
+    key.then(Piece::byte(content.len as u8)).then(content)
 }
 
-pub fn resumed_flag() -> Annotation {
-    flag(RESUMED)
+const fn flag(name: &str) -> Piece {
+    nested(ANNOTATION, FLAG.then(Piece::byte(1)).then(nested(FLAG_NAME, Piece::of(name.as_bytes()))))
 }
 
-pub fn ending_flag(turn: Turn) -> Option<Annotation> {
+pub const RESUMED_FLAG: Piece = flag(RESUMED);
+pub const ARRIVAL_CATEGORY: Piece = nested(CATEGORY, Piece::of(b"flow"));
+pub const ARRIVAL_NAME: Piece = nested(NAME, Piece::of(b"arrival"));
+
+#[inline]
+pub fn ending_flag(turn: Turn) -> Option<Piece> {
     ENDINGS.iter().find(|ending| ending.0 == turn).map(|ending| flag(ending.1))
+}
+
+pub fn on_track(uuid: u64) -> Piece {
+    TRACK.then(Piece::varint(uuid))
+}
+
+#[inline]
+pub fn flow_out(flow: u64) -> Piece {
+    FLOW_OUT.then(Piece::fixed64(flow))
+}
+
+#[inline]
+pub fn flow_in(flow: u64) -> Piece {
+    FLOW_IN.then(Piece::fixed64(flow))
+}
+
+pub fn flow_drawn_elsewhere(flow: u64) -> Piece {
+    nested(LEGACY, FLOW_DRAWN_ELSEWHERE.then(Piece::fixed64(flow)))
 }
 
 /// Why the slice that `event` ends did so.
@@ -32,25 +80,36 @@ pub struct ArgumentEncoder {
     texts: FxHashMap<Name, u64>,
 }
 
-fn intern(name: Name, ids: &mut FxHashMap<Name, u64>, interned: &mut Vec<InternedText>) -> u64 {
+#[inline(always)]
+fn intern(name: Name, ids: &mut FxHashMap<Name, u64>, interned: &mut Vec<InternedText>) -> Piece {
+    Piece::varint(ids.get(&name).copied().unwrap_or_else(|| intern_new(name, ids, interned)))
+}
+
+#[cold]
+fn intern_new(name: Name, ids: &mut FxHashMap<Name, u64>, interned: &mut Vec<InternedText>) -> u64 {
     let id = ids.len() as u64 + 1;
-    *ids.entry(name).or_insert_with(|| {
-        interned.push(InternedText { id, text: name.text().to_owned() });
-        id
-    })
+    ids.insert(name, id);
+    interned.push(InternedText { id, text: name.text().to_owned() });
+    id
 }
 
 impl ArgumentEncoder {
-    pub fn encode(&mut self, key: Name, value: Value, interned: &mut InternedData) -> Annotation {
+    #[inline]
+    pub fn encode(&mut self, key: Name, value: Value, interned: &mut InternedData, pieces: &mut Vec<Piece>) {
         let value = match value {
-            Value::Integer(number) => AnnotationValue::Integer(number),
-            Value::Unsigned(number) => AnnotationValue::Unsigned(number),
-            Value::Real(number) => AnnotationValue::Real(number),
-            Value::Pointer(address) => AnnotationValue::Pointer(address),
-            Value::Text(text) => AnnotationValue::TextId(intern(text, &mut self.texts, &mut interned.annotation_texts)),
+            Value::Integer(number) => INTEGER.then(Piece::varint(number as u64)),
+            Value::Unsigned(number) => UNSIGNED.then(Piece::varint(number)),
+            Value::Real(number) => REAL.then(Piece::fixed64(number.to_bits())),
+            Value::Pointer(address) => POINTER.then(Piece::varint(address)),
+            Value::Text(text) => TEXT_ID.then(intern(text, &mut self.texts, &mut interned.annotation_texts)),
         };
-        let name_id = intern(key, &mut self.keys, &mut interned.annotation_names);
-        Annotation { name_id, value: Some(value), name: String::new() }
+        let key = KEY_ID.then(intern(key, &mut self.keys, &mut interned.annotation_names));
+        let head = ANNOTATION.then(Piece::byte((key.len + value.len) as u8)).then(key);
+        if head.len + value.len <= Piece::LONGEST {
+            pieces.push(head.then(value))
+        } else {
+            pieces.extend([head, value])
+        }
     }
 }
 

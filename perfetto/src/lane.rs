@@ -2,30 +2,34 @@
 
 use crate::LEVELS_PER_TRACK;
 use crate::deflate::Template;
-use crate::fact_fields::{ArgumentEncoder, ending_flag, resumed_flag};
+use crate::fact_fields::{self, ArgumentEncoder};
 use crate::fan_out::{FanOut, Place};
 use crate::messages::*;
 use crate::packets::Packets;
-use crate::slice_packets::{EDGES_PER_STEP, Sequence};
-use omnitrace_events::{Detail, Edge, Fact, Name, Nanos, Turn, runs};
-use rustc_hash::FxHashMap;
+use crate::piece::Piece;
+use crate::slice_packets::{EDGES_PER_STEP, END_FIELDS, INSTANT_FIELDS, Sequence, begin_fields};
+use omnitrace_events::{Detail, Edge, Fact, Nanos, Turn, runs};
+
+/// A template for each kind of event, name and lane, unless there are so many that they have to share.
+const TEMPLATES: usize = 1024;
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Begin,
+    End,
+    Arrival,
+}
+
+const KINDS: usize = 3;
 
 /// What all lanes share.
 #[derive(Default)]
 pub struct Workspace {
     fan_out: FanOut,
-    event: TrackEvent,
     interned: InternedData,
-    packet: Vec<u8>,
-}
-
-/// Perfetto points an arrow at whichever of its slices began later, which would turn round that to a call that was
-/// already waiting. So the arrows to a slice's end go to an instant just inside it.
-fn mark_arrival(end: &mut TrackEvent, (track, time): Place, packets: &mut Packets) {
-    let (name, category, flows_in) = ("arrival".into(), "flow".into(), std::mem::take(&mut end.flows_in));
-    end.legacy.get_or_insert_default().flows_in.extend(&flows_in);
-    let instant = TrackEvent { kind: INSTANT, track, name, category, flows_in, ..Default::default() };
-    packets.add_event(Nanos(time.0.saturating_sub(1)), instant);
+    /// The packet that is being put together.
+    pieces: Vec<Piece>,
+    templates: Vec<Template>,
 }
 
 pub struct Lane {
@@ -39,15 +43,14 @@ pub struct Lane {
     /// Samples make few edges, in long runs that recur, so the slow compressor does four times better on them.
     is_sampled: bool,
     arguments: ArgumentEncoder,
-    /// The latest general packet that ended and that began a slice: of each name, and of any.
-    by_name: FxHashMap<Name, [Template; 2]>,
-    latest: [Template; 2],
+    /// For each [`Kind`], the template of the latest event.
+    latest: [usize; KINDS],
 }
 
 impl Lane {
     pub fn new(sequence: Sequence, name: String, uuid: u64, parent: u64, is_sampled: bool) -> Self {
-        let (deeper_tracks, arguments, by_name, latest) = Default::default();
-        Self { sequence, name, uuid, parent, deeper_tracks, is_sampled, arguments, by_name, latest }
+        let (deeper_tracks, arguments, latest) = Default::default();
+        Self { sequence, name, uuid, parent, deeper_tracks, is_sampled, arguments, latest }
     }
 
     /// Returns how many slices began.
@@ -61,7 +64,8 @@ impl Lane {
                     if self.is_sampled { 0 } else { self.sequence.write_plain(step, &mut packets.slices) };
                 packets.send_if_full();
                 if let Some(&edge) = step.get(written) {
-                    written += usize::from(self.write_general(edge, &[], shared, packets));
+                    self.write_general(edge, &[], shared, packets);
+                    written += 1;
                 }
                 plain = &plain[written..];
             }
@@ -73,6 +77,7 @@ impl Lane {
     }
 
     /// Zero for the lane's own.
+    #[inline]
     fn track_at(&mut self, level: usize, packets: &mut Packets) -> u64 {
         (level / LEVELS_PER_TRACK).checked_sub(1).map_or(0, |deeper| {
             if deeper == self.deeper_tracks.len() {
@@ -83,54 +88,91 @@ impl Lane {
         })
     }
 
-    /// Writes an edge that the fast path cannot, or only clears the way for that. Says whether it was written.
-    fn write_general(&mut self, edge: Edge, details: &[Detail], shared: &mut Workspace, packets: &mut Packets) -> bool {
-        let Workspace { fan_out, event, interned, packet } = shared;
+    /// Writes an edge that the fast path cannot.
+    fn write_general(&mut self, edge: Edge, details: &[Detail], shared: &mut Workspace, packets: &mut Packets) {
         let is_begin = edge.turn == Turn::Begin;
+        let track = self.track_at(self.sequence.depth.saturating_sub(usize::from(!is_begin)), packets);
+        let place: Place = (if track == 0 { self.uuid } else { track }, edge.time);
+        let track = (track != 0).then(|| fact_fields::on_track(track));
+        if !is_begin && details.iter().any(|detail| matches!(detail.fact, Fact::FlowIn(_))) {
+            self.mark_arrival(edge, details, track, shared, packets);
+        }
+        let Workspace { fan_out, interned, pieces, .. } = shared;
         if is_begin {
             self.sequence.intern(edge.name, interned);
         }
-        event.track = self.track_at(self.sequence.depth.saturating_sub(usize::from(!is_begin)), packets);
-        let place = (if event.track == 0 { self.uuid } else { event.track }, edge.time);
-        event.annotations.clear();
-        event.annotations.extend(ending_flag(edge.turn));
-        [&mut event.flows_out, &mut event.flows_in].into_iter().for_each(Vec::clear);
-        event.legacy = None;
+        pieces.clear();
+        pieces
+            .extend([Piece::default(), if is_begin { begin_fields(self.sequence.ids(edge.name)) } else { END_FIELDS }]);
+        pieces.extend(track);
+        pieces.extend(fact_fields::ending_flag(edge.turn));
         for detail in details {
             match detail.fact {
-                Fact::Argument(key, value) => event.annotations.push(self.arguments.encode(key, value, interned)),
-                Fact::Resumed => event.annotations.push(resumed_flag()),
+                Fact::Argument(key, value) => self.arguments.encode(key, value, interned, pieces),
+                Fact::Resumed => pieces.push(fact_fields::RESUMED_FLAG),
                 Fact::FlowOut(flow) => {
                     fan_out.start(flow, place, packets);
-                    event.flows_out.push(flow);
+                    pieces.push(fact_fields::flow_out(flow));
                 }
-                Fact::FlowIn(flow) if is_begin && fan_out.end_again(flow, place, packets) => {
-                    event.legacy.get_or_insert_default().flows_in.push(flow)
+                Fact::FlowIn(_) if !is_begin => {}
+                Fact::FlowIn(flow) if fan_out.end_again(flow, place, packets) => {
+                    pieces.push(fact_fields::flow_drawn_elsewhere(flow));
                 }
-                Fact::FlowIn(flow) => event.flows_in.push(flow),
+                Fact::FlowIn(flow) => pieces.push(fact_fields::flow_in(flow)),
             }
         }
-        if !is_begin && !event.flows_in.is_empty() {
-            mark_arrival(event, place, packets);
-        }
-        if [&interned.event_names, &interned.annotation_names, &interned.annotation_texts]
-            .iter()
-            .any(|new| !new.is_empty())
-        {
+        if interned.event_names.len() + interned.annotation_names.len() + interned.annotation_texts.len() > 0 {
             let (sequence, interned) = (self.sequence.id, Some(std::mem::take(interned).into()));
             packets.add(Packet { sequence, sequence_flags: NEEDS_STATE, interned, ..Default::default() });
-            if details.is_empty() {
-                return false;
+        }
+        self.sequence.depth = self.sequence.depth.saturating_add_signed(if is_begin { 1 } else { -1 });
+        self.send(if is_begin { Kind::Begin } else { Kind::End }, edge, shared, packets);
+    }
+
+    /// Perfetto points an arrow at whichever of its slices began later, which would turn round that to a call that was
+    /// already waiting. So the arrows to a slice's end go to an instant just inside it.
+    fn mark_arrival(
+        &mut self,
+        end: Edge,
+        details: &[Detail],
+        track: Option<Piece>,
+        shared: &mut Workspace,
+        packets: &mut Packets,
+    ) {
+        let pieces = &mut shared.pieces;
+        pieces.clear();
+        pieces.extend([
+            Piece::default(),
+            INSTANT_FIELDS.then(fact_fields::ARRIVAL_CATEGORY),
+            fact_fields::ARRIVAL_NAME,
+        ]);
+        pieces.extend(track);
+        for detail in details {
+            if let Fact::FlowIn(flow) = detail.fact {
+                pieces.push(fact_fields::flow_in(flow));
             }
         }
-        packet.clear();
-        self.sequence.encode(edge, event, packet);
+        self.send(Kind::Arrival, Edge { time: Nanos(end.time.0.saturating_sub(1)), ..end }, shared, packets);
+    }
+
+    /// Writes the event that is in the workspace.
+    fn send(&mut self, kind: Kind, edge: Edge, shared: &mut Workspace, packets: &mut Packets) {
+        let Workspace { pieces, templates, .. } = shared;
+        self.sequence.wrap(edge.time, pieces);
         if self.is_sampled {
-            packets.add_encoded(packet);
-        } else {
-            let own = &mut self.by_name.entry(edge.name).or_default()[usize::from(is_begin)];
-            packets.add_to_slices(packet, [own, &mut self.latest[usize::from(is_begin)]]);
+            return packets.add_pieces(pieces);
         }
-        true
+        let name = self.sequence.ids(edge.name).name as usize;
+        let own = (self.sequence.id as usize * 97 + name * KINDS + kind as usize) % TEMPLATES;
+        let latest = std::mem::replace(&mut self.latest[kind as usize], own);
+        if templates.len() <= own {
+            templates.resize_with(own + 1, Template::default);
+        }
+        if packets.slices.is_stale(&templates[own])
+            && let Ok([own, latest]) = templates.get_disjoint_mut([own, latest])
+        {
+            own.copy(latest);
+        }
+        packets.add_to_slices(pieces, &mut templates[own]);
     }
 }

@@ -10,6 +10,7 @@ mod ledger;
 mod messages;
 mod origin;
 mod packets;
+mod piece;
 mod reader;
 mod sample_packets;
 mod slice_packets;
@@ -20,7 +21,7 @@ pub use reader::{Ending, Scope, read};
 pub use writer::TraceWriter;
 
 /// Goes up when a reader has to tell new files from old ones.
-const FORMAT_VERSION: u32 = 2;
+const FORMAT_VERSION: u32 = 3;
 
 /// Perfetto never ends slices nested deeper than 511, so a track continues on another after this many levels.
 pub const LEVELS_PER_TRACK: usize = 500;

@@ -1,6 +1,12 @@
 //! The few of Perfetto's protobuf messages that we use, with only the fields that v52 reads, and one of our own.
 
+use crate::piece::Piece;
 use prost::Message;
+use prost::encoding::WireType;
+
+pub const fn key(field: u32, wire_type: WireType) -> Piece {
+    Piece::varint((field << 3 | wire_type as u32) as u64)
+}
 
 /// The field of `Trace` that holds each packet.
 pub const PACKET_FIELD: u32 = 1;

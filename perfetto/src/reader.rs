@@ -4,11 +4,14 @@ use crate::FORMAT_VERSION;
 use crate::fact_fields::{FactDecoder, ending};
 use crate::ledger::{LedgerDecoder, introduce_tasks};
 use crate::messages::*;
+use crate::packets::GENERAL_SEQUENCE;
 use crate::sample_packets::SampleDecoder;
 use crate::slice_packets::{Ids, parse_detailed, parse_plain};
 use anyhow::{Context, Result, anyhow, ensure};
 use flate2::read::ZlibDecoder;
-use omnitrace_events::{Batch, Edge, Event, Facts, Name, Nanos, Reading, Sample, Sink, Task, Track, Turn, category};
+use omnitrace_events::{
+    Batch, Edge, Event, Fact, Facts, Name, Nanos, Reading, Sample, Sink, Task, Track, Turn, category,
+};
 use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint};
 use rustc_hash::FxHashMap;
@@ -106,6 +109,8 @@ struct Lane {
     names: Vec<(String, Option<Name>)>,
     open: Vec<Name>,
     facts: FactDecoder,
+    /// The flows of the instant just before an end, which are that end's.
+    arrivals: Vec<u64>,
 }
 
 impl Lane {
@@ -233,7 +238,11 @@ impl Reader<'_> {
             self.send_edges();
             self.batch_of = sequence;
         }
-        self.batch.edges.push(self.state.lanes.get_mut(&sequence)?.edge(turn, ids, delta)?);
+        let lane = self.state.lanes.get_mut(&sequence)?;
+        let mut facts = self.batch.push(lane.edge(turn, ids, delta)?);
+        while let Some(flow) = lane.arrivals.pop() {
+            facts.add(Fact::FlowIn(flow));
+        }
         Some(())
     }
 
@@ -252,8 +261,8 @@ impl Reader<'_> {
         let state = &mut self.state;
         if let Some(track) = opened_track(&ours) {
             let time = Nanos(packet.clock_snapshot?.clocks.first()?.timestamp);
-            let (categories, names, open, facts) = Default::default();
-            state.lanes.insert(packet.sequence, Lane { track, time, categories, names, open, facts });
+            let (categories, names, open, facts, arrivals) = Default::default();
+            state.lanes.insert(packet.sequence, Lane { track, time, categories, names, open, facts, arrivals });
             state.sequences.entry(track).or_default().push(packet.sequence);
         }
         if let Some(interned) = packet.interned {
@@ -321,7 +330,13 @@ impl Reader<'_> {
                 }));
                 return Some(());
             }
-            // Instants only repeat what the ledger says, and legacy events what the slices say.
+            INSTANT if sequence != GENERAL_SEQUENCE => {
+                let lane = self.state.lanes.get_mut(&sequence)?;
+                lane.time = Nanos(lane.time.0.checked_add(time.0)?);
+                lane.arrivals.extend(event.flows_in.iter().rev());
+                return Some(());
+            }
+            // Other instants only repeat what the ledger says, and legacy events what the slices say.
             _ => return Some(()),
         };
         self.edge(sequence, turn, ids, time.0)?;

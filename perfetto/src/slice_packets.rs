@@ -11,8 +11,8 @@
 use crate::LEVELS_PER_TRACK;
 use crate::deflate::{Deflater, OVERRUN_BYTES, Phrase, Shortcut};
 use crate::messages::*;
+use crate::piece::Piece;
 use omnitrace_events::{Edge, Name, NameTable, Nanos, Turn};
-use prost::Message;
 use prost::encoding::{decode_varint, encode_varint, encoded_len_varint};
 
 const PACKET_KEY: u8 = (PACKET_FIELD << 3 | 2) as u8;
@@ -179,33 +179,40 @@ impl Sequence {
         true
     }
 
-    /// Encodes the packet for any edge. `event` has its track and its facts; a begin's name must have been interned.
-    pub fn encode(&mut self, edge: Edge, event: &mut TrackEvent, packet: &mut Vec<u8>) {
-        let is_begin = edge.turn == Turn::Begin;
-        let ids = if is_begin { *self.ids.entry(edge.name) } else { Ids::default() };
-        event.kind = if is_begin { SLICE_BEGIN } else { SLICE_END };
-        (event.name_id, event.category_id) = (ids.name.into(), ids.category.into());
-        self.depth = self.depth.saturating_add_signed(if is_begin { 1 } else { -1 });
-        let delta = edge.time.since(self.time);
-        self.time = self.time.max(edge.time);
+    /// Zeroes if it has not been interned.
+    #[inline]
+    pub fn ids(&self, name: Name) -> Ids {
+        self.ids.as_slice().get(name.index()).copied().unwrap_or_default()
+    }
 
-        let (sequence, event_len) = (self.id.into(), event.encoded_len() as u64);
-        let fields_len =
-            [sequence, event_len, delta].map(|number| 1 + encoded_len_varint(number)).iter().sum::<usize>();
-        let mut field = |key: u8, number: u64| {
-            packet.push(key);
-            encode_varint(number, packet);
-        };
-        field(PACKET_KEY, (fields_len + FLAGS.len()) as u64 + event_len);
-        field(SEQUENCE_KEY, sequence);
-        field(FLAGS[0], FLAGS[1].into());
-        field(EVENT_KEY, event_len);
-        event.encode_raw(packet);
+    /// Makes a packet of an event's fields, which are all of `pieces` but the first. That is overwritten.
+    #[inline]
+    pub fn wrap(&mut self, time: Nanos, pieces: &mut Vec<Piece>) {
+        let field = |key: u8, number: u32| Piece::byte(key).then(Piece::varint(number.into()));
+        let event_len = pieces[1..].iter().map(|piece| piece.len).sum();
+        let head = field(SEQUENCE_KEY, self.id).then(const { Piece::of(&FLAGS) }).then(field(EVENT_KEY, event_len));
         // Last, as its length varies most.
-        packet.push(TIMESTAMP_KEY);
-        encode_varint(delta, packet);
+        let timestamp = Piece::byte(TIMESTAMP_KEY).then(Piece::varint(time.since(self.time)));
+        let start = field(PACKET_KEY, head.len + event_len + timestamp.len);
+        if start.len + head.len <= Piece::LONGEST {
+            pieces[0] = start.then(head);
+        } else {
+            pieces.splice(..1, [start, head]);
+        }
+        pieces.push(timestamp);
+        self.time = self.time.max(time);
     }
 }
+
+/// The fields that an event starts with.
+#[inline]
+pub fn begin_fields(ids: Ids) -> Piece {
+    let kind = const { Piece::of(&[TYPE_KEY, SLICE_BEGIN as u8, CATEGORY_KEY]) };
+    kind.then(Piece::varint(ids.category.into())).then(Piece::byte(NAME_KEY).then(Piece::varint(ids.name.into())))
+}
+
+pub const END_FIELDS: Piece = Piece::of(&[TYPE_KEY, SLICE_END as u8]);
+pub const INSTANT_FIELDS: Piece = Piece::of(&[TYPE_KEY, INSTANT as u8]);
 
 /// A packet as [`Sequence::write_plain`] writes them.
 pub struct PlainPacket {
@@ -221,7 +228,7 @@ fn field(bytes: &mut &[u8], key: u8) -> Option<u64> {
     decode_varint(bytes).ok()
 }
 
-/// The sequence, the encoded event and the time of a packet from [`Sequence::encode`]. `None` for any other.
+/// The sequence, the encoded event and the time of a packet from [`Sequence::wrap`]. `None` for any other.
 pub fn parse_detailed(mut bytes: &[u8]) -> Option<(u32, &[u8], u64)> {
     let sequence = field(&mut bytes, SEQUENCE_KEY)? as u32;
     bytes = bytes.strip_prefix(&FLAGS)?;
