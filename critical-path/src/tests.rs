@@ -44,7 +44,7 @@ impl Run {
         self.feed(&mut dependencies);
         let mut clipper = Clipper::new(dependencies.walk());
         self.feed(&mut clipper);
-        clipper.finish()
+        clipper.finish(20, &mut |_: Event<'_>| {})
     }
 
     /// The self time of each function and kernel on the path.
@@ -108,6 +108,17 @@ fn a_message_that_came_early_is_not_on_the_path_and_a_late_receive_is() {
 }
 
 #[test]
+fn a_send_that_does_not_block_waits_for_no_receive() {
+    let (mut run, [a, b]) = (Run::default(), [1, 2].map(|pid| thread(pid, pid)));
+    run.work(a, "before", [1, 300]);
+    run.slice(a, "mpi:MPI_Isend", [300, 310], &[Fact::FlowOut(1)], &[]);
+    run.work(a, "after", [310, 900]);
+    run.work(b, "aside", [1, 305]);
+    run.slice(b, "mpi:MPI_Recv", [305, 320], &[], &[Fact::FlowIn(1)]);
+    assert_eq!(run.times(), [("after", 590), ("before", 299)]);
+}
+
+#[test]
 fn a_helper_that_only_waited_to_be_ended_is_on_the_path_for_no_longer_than_its_join() {
     let (mut run, [main, helper]) = (Run::default(), [1, 2].map(|tid| thread(1, tid)));
     run.slice(main, "pthread:pthread_create", [1, 2], &[Fact::FlowOut(1)], &[]);
@@ -133,7 +144,7 @@ fn so_is_one_that_slept_in_a_timed_function() {
         dependencies.tracks[0].running_ns = solved;
         let mut clipper = Clipper::new(dependencies.walk());
         run.feed(&mut clipper);
-        assert_eq!(clipper.finish().shares()[0].name, expected);
+        assert_eq!(clipper.finish(20, &mut |_: Event<'_>| {}).shares()[0].name, expected);
     }
 }
 

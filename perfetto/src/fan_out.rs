@@ -86,7 +86,7 @@ impl FanOut {
         // A start binds to the slice around it, and an end to the next that begins.
         let to = (to.0, Nanos(to.1.0.saturating_sub(1)));
         for (phase, (track, time)) in [(FLOW_START, (track, Nanos(time.0 + 1))), (FLOW_END, to)] {
-            let legacy = Some(LegacyEvent { phase, unscoped_id: self.further_arrows, flows_in: Vec::new() });
+            let legacy = Some(LegacyEvent { phase, unscoped_id: self.further_arrows });
             packets.add_event(time, TrackEvent { track, legacy, ..Default::default() });
         }
     }

@@ -6,6 +6,7 @@ use crate::file::{Block, FileThread, append_packet, wrap_compressed};
 use crate::messages::*;
 use crate::piece::Piece;
 use omnitrace_events::Nanos;
+use prost::Message;
 
 /// How much of the other packets is compressed together.
 const BLOCK_BYTES: usize = 440 << 10;
@@ -41,7 +42,7 @@ impl Packets {
     }
 
     pub fn add_event(&mut self, time: Nanos, event: TrackEvent) {
-        self.add(Packet { timestamp: Some(time.0), track_event: Some(event), ..Default::default() });
+        self.add(Packet { timestamp: Some(time.0), track_event: Some(event.encode_to_vec()), ..Default::default() });
     }
 
     pub fn new_uuid(&mut self) -> u64 {

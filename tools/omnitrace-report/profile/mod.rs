@@ -12,8 +12,6 @@ use omnitrace_analysis::{CsvFile, FlatProfile, Grouped, Grouping, Layout, Part, 
 use omnitrace_settings::{ReportFormat, Settings, Split};
 use std::io::{self, Write};
 
-const WIDTH: usize = 80;
-
 /// A profile, or a comparison, that is ready to be written.
 trait Answer {
     fn write_text(&self, output: &mut dyn Write, layout: Layout) -> io::Result<()>;
@@ -66,23 +64,6 @@ fn flat_profiles(input: &Input, settings: &Settings, grouping: Grouping) -> Resu
     Ok(profiles)
 }
 
-fn width(settings: &Settings) -> usize {
-    let terminal = || rustix::termios::tcgetwinsize(io::stdout()).ok().filter(|_| settings.report_path.is_none());
-    let width = settings.width.or_else(|| Some(terminal()?.ws_col.into()));
-    width.filter(|&width| width > 0).map_or(WIDTH, |width| width as usize)
-}
-
-/// Tables have `usual_rows` unless `--top` is given.
-pub fn layout(settings: &Settings, usual_rows: usize) -> Layout {
-    let most_rows = settings.top.map_or(usual_rows, |top| top as usize);
-    Layout {
-        width: width(settings),
-        most_rows,
-        has_statistics: settings.statistics,
-        has_full_names: settings.full_names,
-    }
-}
-
 /// Breaks lines between words.
 fn write_paragraph(output: &mut dyn Write, text: &str, width: usize) -> io::Result<()> {
     let mut column = 0;
@@ -104,7 +85,7 @@ fn write(answer: &dyn Answer, title: &str, notes: &[String], settings: &Settings
         if settings.format == ReportFormat::Csv {
             return Ok(answer.write_csv(CsvFile::new(output), settings.statistics)?);
         }
-        let layout @ Layout { width, .. } = layout(settings, usize::MAX);
+        let layout @ Layout { width, .. } = output::layout(settings, settings.report_path.is_none());
         write_paragraph(output, title, width)?;
         answer.write_text(output, layout)?;
         writeln!(output)?;

@@ -2,7 +2,7 @@
 
 use crate::LEVELS_PER_TRACK;
 use crate::deflate::Template;
-use crate::fact_fields::{self, ArgumentEncoder};
+use crate::event_fields::{self, ArgumentEncoder};
 use crate::fan_out::{FanOut, Place};
 use crate::messages::*;
 use crate::packets::Packets;
@@ -32,7 +32,7 @@ pub struct Workspace {
     templates: Vec<Template>,
 }
 
-pub struct Lane {
+pub struct LaneWriter {
     sequence: Sequence,
     name: String,
     uuid: u64,
@@ -47,7 +47,7 @@ pub struct Lane {
     latest: [usize; KINDS],
 }
 
-impl Lane {
+impl LaneWriter {
     pub fn new(sequence: Sequence, name: String, uuid: u64, parent: u64, is_sampled: bool) -> Self {
         let (deeper_tracks, arguments, latest) = Default::default();
         Self { sequence, name, uuid, parent, deeper_tracks, is_sampled, arguments, latest }
@@ -93,7 +93,7 @@ impl Lane {
         let is_begin = edge.turn == Turn::Begin;
         let track = self.track_at(self.sequence.depth.saturating_sub(usize::from(!is_begin)), packets);
         let place: Place = (if track == 0 { self.uuid } else { track }, edge.time);
-        let track = (track != 0).then(|| fact_fields::on_track(track));
+        let track = (track != 0).then(|| event_fields::on_track(track));
         if !is_begin && details.iter().any(|detail| matches!(detail.fact, Fact::FlowIn(_))) {
             self.mark_arrival(edge, details, track, shared, packets);
         }
@@ -105,20 +105,20 @@ impl Lane {
         pieces
             .extend([Piece::default(), if is_begin { begin_fields(self.sequence.ids(edge.name)) } else { END_FIELDS }]);
         pieces.extend(track);
-        pieces.extend(fact_fields::ending_flag(edge.turn));
+        pieces.extend(event_fields::ending_flag(edge.turn));
         for detail in details {
             match detail.fact {
                 Fact::Argument(key, value) => self.arguments.encode(key, value, interned, pieces),
-                Fact::Resumed => pieces.push(fact_fields::RESUMED_FLAG),
+                Fact::Resumed => pieces.push(event_fields::RESUMED_FLAG),
                 Fact::FlowOut(flow) => {
                     fan_out.start(flow, place, packets);
-                    pieces.push(fact_fields::flow_out(flow));
+                    pieces.push(event_fields::flow_out(flow));
                 }
                 Fact::FlowIn(_) if !is_begin => {}
                 Fact::FlowIn(flow) if fan_out.end_again(flow, place, packets) => {
-                    pieces.push(fact_fields::flow_drawn_elsewhere(flow));
+                    pieces.push(event_fields::flow_drawn_elsewhere(flow));
                 }
-                Fact::FlowIn(flow) => pieces.push(fact_fields::flow_in(flow)),
+                Fact::FlowIn(flow) => pieces.push(event_fields::flow_in(flow)),
             }
         }
         if interned.event_names.len() + interned.annotation_names.len() + interned.annotation_texts.len() > 0 {
@@ -143,13 +143,13 @@ impl Lane {
         pieces.clear();
         pieces.extend([
             Piece::default(),
-            INSTANT_FIELDS.then(fact_fields::ARRIVAL_CATEGORY),
-            fact_fields::ARRIVAL_NAME,
+            INSTANT_FIELDS.then(event_fields::ARRIVAL_CATEGORY),
+            event_fields::ARRIVAL_NAME,
         ]);
         pieces.extend(track);
         for detail in details {
             if let Fact::FlowIn(flow) = detail.fact {
-                pieces.push(fact_fields::flow_in(flow));
+                pieces.push(event_fields::flow_in(flow));
             }
         }
         self.send(Kind::Arrival, Edge { time: Nanos(end.time.0.saturating_sub(1)), ..end }, shared, packets);
