@@ -1,5 +1,6 @@
 //! The settings that say when to record.
 
+use crate::Settings;
 use crate::value::{Seconds, Value, list_words};
 use std::ffi::{OsStr, OsString};
 use std::time::Duration;
@@ -77,5 +78,21 @@ impl Value for Cycle {
             Period { delay, duration, repeats, clock: Some(PeriodClock::Wall) }
         };
         Ok(Self([period(delay, 1), period(pause, 0)]))
+    }
+}
+
+impl Settings {
+    /// With `--pid`, `--duration` ends the recording, and is no window.
+    pub fn window_duration(&self) -> Option<Seconds> {
+        self.duration.filter(|_| self.pid.is_none())
+    }
+
+    /// The windows to record, one after the other. Without any, the whole run is.
+    pub fn periods(&self) -> Vec<Period> {
+        let delay = self.wait.unwrap_or(self.trace_delay).0;
+        let duration = self.window_duration().unwrap_or(self.trace_duration).0;
+        let first = (!(delay + duration).is_zero()).then_some(Period { delay, duration, repeats: 1, clock: None });
+        let cycle = self.trace_period.into_iter().flat_map(|cycle| cycle.0);
+        first.into_iter().chain(self.trace_periods.iter().copied()).chain(cycle).collect()
     }
 }

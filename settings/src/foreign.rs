@@ -2,8 +2,10 @@
 
 use crate::Tool::{self, Instrument, Run, Sample};
 use crate::assignment::entry_of;
+use crate::sources::Given;
 use crate::table::VARIABLE_PREFIX;
 use crate::value::Arity::{self, Many, One, Switch};
+use crate::value::list_words;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
@@ -52,6 +54,24 @@ const SETTINGS: &[(Fate, &str)] = &[
     // Environment modules set most of these, and the recorder the last.
     (Fate::NoSetting, "ROOT DIR HOME PATH BIN LIB INC VERSION INSTALL_DIR ROCM_PATH SCRIPT_PATH RECORDER"),
 ];
+
+/// Words that Omnitrace takes in a row's list, and that are left out of it with a note.
+const UNSUPPORTED_WORDS: &[(&str, &str)] = &[
+    (
+        "components",
+        "monotonic_clock monotonic_raw_clock process_cpu_clock process_cpu_util user_mode_time kernel_mode_time
+         current_peak_rss virtual_memory num_io_in num_io_out num_major_page_faults num_minor_page_faults
+         priority_context_switch voluntary_context_switch read_bytes read_char written_bytes written_char network_stats
+         papi_vector likwid_nvmarker roctracer rocprofiler timestamp user_global_bundle",
+    ),
+    ("gpu_metrics", "vcn_activity jpeg_activity xgmi pcie sdma_usage"),
+    ("include", "rocprofiler"),
+    ("linkage", "unknown"),
+    ("visibility", "unknown"),
+];
+
+/// Flags that are other names for a row's.
+const OTHER_SPELLINGS: &[(&str, &str)] = &[("--periods", "--trace-periods")];
 
 const OLD_NAMES: &[(&str, &str)] = &[
     ("USE_PERFETTO", "TRACE"),
@@ -136,4 +156,18 @@ pub fn flags(tool: Tool) -> impl Iterator<Item = Flag> {
 
 pub fn todays_name(name: &str) -> &str {
     OLD_NAMES.iter().find(|(old, _)| *old == name).map_or(name, |(_, new)| new)
+}
+
+pub fn usual_spelling(flag: &str) -> &str {
+    OTHER_SPELLINGS.iter().find(|(other, _)| *other == flag).map_or(flag, |(_, usual)| usual)
+}
+
+/// Says which it took, if any.
+pub fn take_unsupported_words(given: &mut Given) -> Option<String> {
+    let (_, known) = UNSUPPORTED_WORDS.iter().find(|(row, _)| *row == given.name)?;
+    let is_unsupported = |word: &String| known.split_ascii_whitespace().any(|known| known.eq_ignore_ascii_case(word));
+    let (taken, kept): (Vec<_>, Vec<_>) =
+        given.words.iter().flat_map(|word| list_words(word)).partition(is_unsupported);
+    given.words = kept.into_iter().map(Into::into).collect();
+    (!taken.is_empty()).then(|| format!("{} in {}", taken.join(" "), given.origin))
 }

@@ -9,6 +9,7 @@ mod config;
 mod control;
 mod foreign;
 mod help;
+mod idle;
 mod keys;
 mod profiles;
 mod reference;

@@ -1,19 +1,18 @@
-//! Lets the strongest source win each setting, and accounts for every name that sets nothing.
+//! Lets the strongest source win each setting.
 //!
 //! Strongest first: flags, the environment, values baked into the program, config files, presets, the files at home.
 
 use crate::assignment::{Assignment, Environment, PREFIXES, describe_unknown, entry_of, is_known, means_the_same};
 use crate::config::Loader;
 use crate::foreign::{self, CAUSAL, Fate};
+use crate::idle::Idle;
 use crate::sources::Given;
 use crate::table::{Entry, TABLE};
 use crate::value::{Arity, Value, list_words};
 use crate::{Settings, Tool};
+use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-
-/// The sections whose settings bear on a rewriting as well as on a run.
-const FOR_REWRITING_TOO: [&str; 4] = ["Configuration", "Messages", "Output", "Selection"];
 
 #[derive(Default)]
 pub struct Flags {
@@ -32,7 +31,7 @@ impl Flags {
 type Layer = Vec<Assignment>;
 
 fn from_environment(environment: &Environment, notes: &mut Vec<String>) -> Layer {
-    let mut layer = Layer::new();
+    let (mut layer, mut latest) = (Layer::new(), HashMap::new());
     for prefix in PREFIXES {
         let ours = environment
             .iter()
@@ -42,7 +41,9 @@ fn from_environment(environment: &Environment, notes: &mut Vec<String>) -> Layer
         // Old names first, so that they lose.
         assignments.sort_by_key(|assignment| assignment.spelling.ends_with(&assignment.name));
         for new in assignments {
-            let rival = layer.iter().rfind(|old| old.name == new.name && old.value != new.value && is_known(&old.name));
+            let rival = latest
+                .insert(new.name.clone(), new.clone())
+                .filter(|old| old.value != new.value && is_known(&old.name));
             notes.extend(rival.map(|old| format!("{} is ignored, as {} is set too", old.subject(), new.subject())));
             layer.push(new);
         }
@@ -52,6 +53,16 @@ fn from_environment(environment: &Environment, notes: &mut Vec<String>) -> Layer
 
 fn strongest<'a>(layers: &'a [Layer], name: &str) -> Option<&'a Assignment> {
     layers.iter().find_map(|layer| layer.iter().rfind(|assignment| assignment.name == name))
+}
+
+/// The strongest for each name.
+fn winners(layers: &[Layer]) -> impl Iterator<Item = &Assignment> {
+    let mut seen = HashSet::new();
+    layers.iter().flat_map(move |layer| {
+        let mut latest: Vec<_> = layer.iter().rev().filter(|assignment| seen.insert(&assignment.name)).collect();
+        latest.reverse();
+        latest
+    })
 }
 
 /// The assignment that decides a row, and its layer. An empty value stands for the default.
@@ -102,70 +113,25 @@ fn read_baked(loader: &mut Loader<'_>, flags: &Flags, program: &OsStr, baked: &[
 }
 
 /// Those of `layer` that bear on a run, and the `exports`.
-fn to_bake(layer: &Layer, exports: &[(OsString, OsString)]) -> Vec<u8> {
+fn to_bake(layer: &Layer, exports: &Environment) -> Vec<u8> {
     let for_run = layer
         .iter()
         .filter(|assignment| entry_of(&assignment.name).is_some_and(|entry| entry.flag(Tool::Run).is_some()));
     let settings =
         for_run.map(|assignment| (format!("{}{}", PREFIXES[1], assignment.name).into(), assignment.value.clone()));
-    let pairs = settings.chain(exports.iter().cloned());
+    let pairs = settings.chain(exports.clone());
     pairs.flat_map(|(name, value): (OsString, _)| [name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat()).collect()
-}
-
-/// The names that set nothing, by the reason.
-#[derive(Default)]
-struct Idle {
-    internal: Vec<String>,
-    not_yet: Vec<String>,
-    for_other_tools: Vec<String>,
-    for_a_run: Vec<String>,
-}
-
-impl Idle {
-    fn add(&mut self, spelling: &str, subject: &str, fate: Fate) -> Result<(), String> {
-        match fate {
-            Fate::Internal => self.internal.push(spelling.into()),
-            Fate::NotYet => self.not_yet.push(spelling.into()),
-            Fate::Refused(why) => return Err(format!("{subject}: {why}")),
-            Fate::NoSetting => {}
-        }
-        Ok(())
-    }
-
-    fn add_foreign(&mut self, layers: &[Layer]) -> Result<(), String> {
-        for assignment in layers.iter().flatten().filter(|assignment| entry_of(&assignment.name).is_none()) {
-            let Some(setting) = foreign::setting(&assignment.name) else { continue };
-            let value = &assignment.value;
-            let asks = !value.is_empty() && !assignment.inherits() && !means_the_same(value, setting.default);
-            let fate = if asks || setting.fate == Fate::NoSetting { setting.fate } else { Fate::Internal };
-            // What is on by default is asked for by its default, too.
-            let fate = if setting.fate == Fate::NotYet && setting.default == "on" { Fate::NotYet } else { fate };
-            if strongest(layers, &assignment.name).is_some_and(|strongest| std::ptr::eq(strongest, assignment)) {
-                self.add(&assignment.spelling, &assignment.subject(), fate)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn notes(self, tool: Tool) -> impl Iterator<Item = String> {
-        let groups = [
-            (self.not_yet, "not supported yet, so ignored".to_owned()),
-            (self.for_other_tools, format!("ignored, as {} has no use for them", tool.name())),
-            (
-                self.for_a_run,
-                "ignored, as -o runs nothing; give them to omnitrace-run, or bake them in with --env".into(),
-            ),
-            (self.internal, "accepted for Omnitrace's sake, with nothing to do here".into()),
-        ];
-        let groups = groups.into_iter().filter(|(names, _)| !names.is_empty());
-        groups.map(|(names, why)| format!("{why}: {}", names.join(", ").escape_debug()))
-    }
 }
 
 fn words_of(entry: &Entry, value: &OsStr) -> Vec<OsString> {
     let words = (entry.split)(value.into());
     let is_single = matches!(entry.arity, Arity::Switch | Arity::Optional | Arity::One);
     if is_single && words.len() != 1 { vec![value.into()] } else { words }
+}
+
+fn inherits(entry: &Entry, flag: &Given) -> bool {
+    let as_variable = entry.variable().zip(flag.words.last());
+    as_variable.is_some_and(|(name, word)| Assignment::new(name, word, "").inherits())
 }
 
 fn set(settings: &mut Settings, entry: &Entry, given: Given) -> Result<(), String> {
@@ -198,6 +164,9 @@ pub fn resolve(
     command: &[OsString],
     baked: &[u8],
 ) -> Result<Settings, String> {
+    if flags.words("profile_diff").is_some_and(|words| words.len() > 2) {
+        return Err("--profile-diff takes a folder and a prefix, and no more".into());
+    }
     let (mut settings, mut notes, mut idle) = (Settings::default(), Vec::new(), Idle::default());
     let by_flags = [
         crate::backends::assignments(&flags),
@@ -215,9 +184,10 @@ pub fn resolve(
     layers.extend(read_files(&mut loader, &flags, &layers[..2])?);
     let Loader { mut exports, lenient, .. } = loader;
     exports.extend(baked_exports);
+    let mut exports = Vec::from_iter(exports);
 
     for entry in TABLE {
-        let flag = flags.rows.iter().find(|given| given.name == entry.name).cloned();
+        let flag = flags.rows.iter().find(|given| given.name == entry.name && !inherits(entry, given)).cloned();
         let winner = winner(&layers, entry);
         if tool.is_some_and(|tool| entry.flag(tool).is_none()) {
             let asks = winner.filter(|(_, assignment)| !means_the_same(&assignment.value, entry.default));
@@ -228,19 +198,15 @@ pub fn resolve(
             let words = words_of(entry, &assignment.value);
             Given { name: entry.name, words, origin: assignment.subject(), is_flag: rank == 0 }
         });
-        let Some(given) = flag.or(from_variable) else { continue };
-        if flags.words("rewritten").is_some() && given.is_flag && entry.flag(Tool::Run).is_some() {
-            let bears_on_lists = !["use_pid", "time_output", "trace_file"].contains(&entry.name);
-            idle.for_a_run
-                .extend((!FOR_REWRITING_TOO.contains(&entry.section) || !bears_on_lists).then(|| given.origin.clone()));
-        }
+        let Some(mut given) = flag.or(from_variable) else { continue };
+        idle.not_yet.extend(foreign::take_unsupported_words(&mut given));
         set(&mut settings, entry, given)?;
     }
 
     let is_strict = strongest(&layers, "STRICT_CONFIG").is_none_or(|strict| bool::parse(&strict.value) != Ok(false));
-    for unknown in layers.iter().flatten().filter(|assignment| !is_known(&assignment.name)) {
+    for unknown in winners(&layers).filter(|assignment| !is_known(&assignment.name)) {
         // The environment is shared with other programs, so what is in it stops nothing.
-        if is_strict && !unknown.place.is_empty() && !lenient.contains(unknown) {
+        if is_strict && !unknown.place.is_empty() && !lenient.contains(&unknown.name) {
             return Err(describe_unknown(unknown));
         }
         notes.push(describe_unknown(unknown));
@@ -251,11 +217,8 @@ pub fn resolve(
         return Ok(settings);
     };
     flags.foreign.iter().try_for_each(|(flag, fate)| idle.add(flag, flag, *fate))?;
-    idle.add_foreign(&layers)?;
-    if settings.verbose.0 < 0 {
-        idle.internal.clear();
-    }
-    notes.extend(idle.notes(tool).chain(settings.doubts_about_keys()));
+    winners(&layers).try_for_each(|assignment| idle.add_if_foreign(assignment))?;
+    notes.extend(idle.notes(tool, &settings).chain(settings.doubts_about_keys()));
     exports.retain(|(name, _)| !settings.sources.environment.contains_key(name));
     exports.extend(
         settings.hsa_interrupt.map(|is_on| ("HSA_ENABLE_INTERRUPT".into(), u8::from(is_on).to_string().into())),

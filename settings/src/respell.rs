@@ -30,7 +30,7 @@ enum Meaning {
 }
 
 fn find(tool: Tool, spelling: &str) -> Option<(Meaning, Arity)> {
-    let name = spelling.strip_prefix('-').filter(|name| !name.is_empty())?;
+    let name = foreign::usual_spelling(spelling).strip_prefix('-').filter(|name| !name.is_empty())?;
     let is_it = |long, short| short == name || Some(long) == name.strip_prefix('-');
     let row = TABLE.iter().find_map(|entry| {
         let flag = entry.flag(tool).filter(|flag| is_it(flag.long, flag.short))?;

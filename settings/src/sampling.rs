@@ -1,6 +1,7 @@
 //! The values that say what is sampled.
 
-use crate::value::{Arity, Frequency, Seconds, TimerKind, Value, list_words};
+use crate::Settings;
+use crate::value::{Arity, Frequency, Mode, Seconds, TimerKind, Value, list_words};
 use std::ffi::{OsStr, OsString};
 use std::ops::RangeInclusive;
 
@@ -145,5 +146,25 @@ where
 
     fn split(text: OsString) -> Vec<OsString> {
         switch_words(text)
+    }
+}
+
+impl Settings {
+    pub fn takes_samples(&self) -> bool {
+        self.use_sampling && self.mode != Mode::Coverage
+    }
+
+    pub fn samples_by_wall_clock(&self) -> bool {
+        self.realtime.is_on || self.sample.0.contains(&TimerKind::Real)
+    }
+
+    /// That is also the way if none is chosen.
+    pub fn samples_by_cpu_time(&self) -> bool {
+        let is_chosen = self.cputime.is_on || self.sample.0.contains(&TimerKind::Cpu);
+        is_chosen || !self.samples_by_wall_clock() && !self.overflow.is_on
+    }
+
+    pub fn reads_devices(&self) -> bool {
+        self.use_device_sampling.unwrap_or(self.use_process_sampling)
     }
 }

@@ -78,7 +78,7 @@ impl Settings {
         self.given(field).is_some()
     }
 
-    fn given(&self, field: &str) -> Option<&Given> {
+    pub(crate) fn given(&self, field: &str) -> Option<&Given> {
         self.sources.given.iter().find(|given| given.name == field)
     }
 

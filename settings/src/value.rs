@@ -118,7 +118,7 @@ impl<T: Value> Value for Vec<T> {
     }
 
     fn parse_all(words: &[OsString]) -> Result<Self, String> {
-        words.iter().filter(|word| !word.is_empty()).map(|word| T::parse(word)).collect()
+        words.iter().cloned().flat_map(T::split).filter(|word| !word.is_empty()).map(|word| T::parse(&word)).collect()
     }
 
     fn split(text: OsString) -> Vec<OsString> {

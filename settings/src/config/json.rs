@@ -1,7 +1,8 @@
 //! `omnitrace.settings.NAME.value`, or the same under `omnitrace.metadata`.
 
-use super::{Fault, Item, is_spent, line_at};
+use super::{Fault, Item, is_spent, line_finder};
 use serde_json::Value;
+use std::collections::HashMap;
 
 fn text_of(value: &Value) -> Option<String> {
     match value {
@@ -13,11 +14,11 @@ fn text_of(value: &Value) -> Option<String> {
     }
 }
 
-/// The parser keeps no positions, so the key is looked for again.
-fn line_of(text: &str, key: &str) -> usize {
-    let quoted = format!("\"{key}\"");
-    let mut places = text.match_indices(&quoted).map(|(at, _)| at);
-    line_at(text, places.find(|at| text[at + quoted.len()..].trim_start().starts_with(':')).unwrap_or(0))
+/// The parser keeps no positions, so the keys are looked for again: each text between quotes that a colon follows.
+fn lines_of_keys(text: &str) -> HashMap<&str, usize> {
+    let (quotes, line_at): (Vec<_>, _) = (text.match_indices('"').map(|(at, _)| at).collect(), line_finder(text));
+    let keys = quotes.windows(2).rev().filter(|pair| text[pair[1] + 1..].trim_start().starts_with(':'));
+    keys.map(|pair| (&text[pair[0] + 1..pair[1]], line_at(pair[0]))).collect()
 }
 
 pub fn items(text: &str) -> Result<Vec<Item>, Fault> {
@@ -31,8 +32,9 @@ pub fn items(text: &str) -> Result<Vec<Item>, Fault> {
     let expected = r#"expected {"omnitrace": {"settings": {"OMNITRACE_NAME": {"value": ...}}}}"#;
     let (settings, is_metadata) = found.ok_or((1, expected.to_owned()))?;
     let settings = settings.iter().filter(|(key, _)| *key != "cereal_class_version" && !is_spent(key, is_metadata));
+    let lines = lines_of_keys(text);
     let items = settings.map(|(key, value)| {
-        let line = line_of(text, key);
+        let line = lines.get(&**key).copied().unwrap_or(1);
         let value = text_of(value).ok_or_else(|| (line, format!("{key:?} has no \"value\"")))?;
         Ok(Item { line, key: key.clone(), value, is_export: false })
     });

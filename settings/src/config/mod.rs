@@ -10,9 +10,10 @@ mod xml;
 pub use write::config_text;
 
 use crate::Settings;
-use crate::assignment::{Assignment, has_prefix, is_known, nearest};
+use crate::assignment::{Assignment, Environment, has_prefix, is_known, nearest};
 use crate::value::list_words;
-use std::ffi::{OsStr, OsString};
+use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -49,24 +50,25 @@ fn is_spent(key: &str, is_metadata: bool) -> bool {
     is_metadata && (key.ends_with("_CONFIG_FILE") || key.ends_with("_PRESET"))
 }
 
-fn line_at(text: &str, offset: usize) -> usize {
-    1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+/// Gives the line for an offset into `text`.
+fn line_finder(text: &str) -> impl Fn(usize) -> usize + use<> {
+    let ends: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
+    move |offset| 1 + ends.partition_point(|&end| end < offset)
 }
 
 pub struct Loader<'a> {
     /// For the keys in the files' names, and the environment.
     settings: &'a Settings,
-    /// The later of two wins.
-    pub exports: Vec<(OsString, OsString)>,
-    /// Those that were written as exports, so that an unknown name is no error.
-    pub lenient: Vec<Assignment>,
+    pub exports: Environment,
+    /// The names that were written as exports, so that an unknown one is no error.
+    pub lenient: HashSet<String>,
     open: Vec<PathBuf>,
     files_read: usize,
 }
 
 impl<'a> Loader<'a> {
     pub fn new(settings: &'a Settings) -> Self {
-        Self { settings, exports: Vec::new(), lenient: Vec::new(), open: Vec::new(), files_read: 0 }
+        Self { settings, exports: Environment::new(), lenient: HashSet::new(), open: Vec::new(), files_read: 0 }
     }
 
     pub fn read_defaults(&mut self, layer: &mut Vec<Assignment>) -> Result<(), String> {
@@ -124,10 +126,10 @@ impl<'a> Loader<'a> {
         layer: &mut Vec<Assignment>,
     ) -> Result<(), String> {
         if !has_prefix(&assignment.spelling) || is_lenient && !is_known(&assignment.name) {
-            self.exports.push((assignment.spelling.clone().into(), assignment.value.clone()));
+            self.exports.insert(assignment.spelling.clone().into(), assignment.value.clone());
         }
         if has_prefix(&assignment.spelling) {
-            self.lenient.extend(is_lenient.then(|| assignment.clone()));
+            self.lenient.extend(is_lenient.then(|| assignment.name.clone()));
             self.add(assignment, layer)?;
         }
         Ok(())
@@ -169,7 +171,7 @@ impl<'a> Loader<'a> {
 
     fn read_bytes(&mut self, name: &str, bytes: &[u8], layer: &mut Vec<Assignment>) -> Result<(), String> {
         let variable = |name: &str| {
-            let exported = self.exports.iter().rfind(|(known, _)| known == name).map(|(_, value)| value);
+            let exported = self.exports.get(OsStr::new(name));
             let value = self.settings.sources.environment.get(OsStr::new(name)).or(exported);
             value.map(|value| value.to_string_lossy().into_owned())
         };

@@ -161,6 +161,34 @@ fn nothing_is_ignored_in_silence() {
 }
 
 #[test]
+fn what_has_nothing_to_act_on_gets_a_note() {
+    let home =
+        Home::with(&[("f", "use_sampling off\nsampling_delay 0.5\nsampling_freq 300.0\nsampling_realtime false")]);
+    for (tool, line, note) in [
+        (Tool::Run, "-c ~/f", "/f:2: sampling_delay"),
+        (Tool::Run, "--sampling-realtime-freq 5", "as sampling by the wall clock is off: --sampling-realtime-freq"),
+        (Tool::Run, "-S realtime --sampling-cputime-tids 1", "as sampling by CPU time is off: --sampling-cputime-tids"),
+        (Tool::Run, "--trace-buffer-size 5000", "as only a ring_buffer has a size: --trace-buffer-size"),
+        (Tool::Run, "-P off --collapse-threads --text-output off", "as --profile is off: --collapse-threads"),
+        (Tool::Run, "-I rocprofiler,mpip", "so ignored: rocprofiler in --include"),
+        (Tool::Run, "OMNITRACE_AMD_SMI_METRICS=busy,XGMI", "so ignored: XGMI in OMNITRACE_AMD_SMI_METRICS"),
+        (Tool::Sample, "-p 1 -I mutex-locks -E mpip", "too late for them: --include: OMNITRACE_TRACE_THREAD_LOCKS"),
+        (Tool::Instrument, "-m solve", "as --mode is not sampling: --main-function"),
+        (Tool::Instrument, "-R a -i 9 -I b", "decides alone: --min-instructions, --function-include"),
+    ] {
+        let notes = home.run(tool, line, "").unwrap().sources.notes;
+        assert!(notes.len() == 1 && notes[0].ends_with(note), "{line}: {notes:?}");
+    }
+    for line in ["--preset balanced profile-only", "-S realtime --sampling-realtime-freq 5 --sampling-cputime-freq -1"]
+    {
+        assert_eq!(home.settings(line).sources.notes, [""; 0], "{line}");
+    }
+    let settings = home.settings("--periods 1:2,3:4 --timemory-components wall_clock,read_bytes peak_rss");
+    assert_eq!((settings.periods().len(), settings.components.len()), (2, 2));
+    home.refuses("--profile-diff a b c", "a folder and a prefix");
+}
+
+#[test]
 fn keys_stand_for_their_values() {
     let settings = Home::with(&[])
         .settings("SLURM_JOB_ID=42 SLURM_PROCID=0 OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=8 X=a/%p -f 9");

@@ -1,6 +1,6 @@
 //! The JSON format's nesting as elements, under `timemory_xml`.
 
-use super::{Fault, Item, is_spent, line_at};
+use super::{Fault, Item, is_spent, line_finder};
 use quick_xml::events::Event;
 use quick_xml::{Reader, escape};
 
@@ -23,9 +23,10 @@ pub fn items(text: &str) -> Result<Vec<Item>, Fault> {
     let mut reader = Reader::from_str(text);
     reader.config_mut().expand_empty_elements = true;
     let (mut open, mut items, mut has_settings) = (Vec::<Open>::new(), Vec::new(), false);
+    let line_at = line_finder(text);
     loop {
         let offset = reader.buffer_position() as usize;
-        let not_xml = |why: &dyn std::fmt::Display| (line_at(text, offset), format!("this is not XML: {why}"));
+        let not_xml = |why: &dyn std::fmt::Display| (line_at(offset), format!("this is not XML: {why}"));
         let piece = match reader.read_event().map_err(|error| not_xml(&error))? {
             Event::Start(start) => {
                 open.last_mut().into_iter().for_each(|parent| parent.has_children = true);
@@ -41,7 +42,7 @@ pub fn items(text: &str) -> Result<Vec<Item>, Fault> {
                     (Some(is_metadata), _)
                         if ended.name == "cereal_class_version" || is_spent(&ended.name, is_metadata) => {}
                     (Some(_), _) => {
-                        let line = line_at(text, ended.offset);
+                        let line = line_at(ended.offset);
                         let value = ended
                             .value
                             .or(own_text)
