@@ -1,6 +1,6 @@
 //! Our commands beside their peers and the floor, in one run. docs/performance.md has the method and the figures.
 //!
-//!     cargo bench --bench speed -- [probes] [regions] [start] [openmp] [mpi] [hip] [rewrite] [overhead] [report] [merge] [job] [exports] [growth] [sampling [python3.11] [clang] [LAMMPS]]
+//!     cargo bench --bench speed -- [probes] [regions] [start] [openmp] [mpi] [hip] [rewrite] [overhead] [scaling] [report] [merge] [job] [exports] [sampling [python3.11] [clang] [LAMMPS]]
 
 mod exports;
 mod gpu;
@@ -13,7 +13,7 @@ mod programs;
 mod regions;
 mod report;
 mod sampling;
-mod traces;
+mod scaling;
 
 type Part = fn(&measure::Bench);
 
@@ -27,12 +27,12 @@ fn main() {
         ("report", report::profiles),
         ("rewrite", programs::rewrite),
         ("overhead", programs::overhead),
+        ("scaling", scaling::scaling),
         ("sampling", sampling::sampling),
         ("mpi", mpi::calls),
         ("merge", merge::merge),
         ("job", merge::lammps),
         ("exports", exports::exports),
-        ("growth", exports::growth),
     ];
     for (_, part) in parts.iter().filter(|(name, _)| measure::is_chosen(name, &parts.map(|(name, _)| name))) {
         part(&measure::Bench::new());
