@@ -8,7 +8,7 @@ use omnitrace_settings::{Invocation, Settings, Tool};
 use std::ffi::{OsStr, OsString};
 use std::io::{ErrorKind, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 pub static RUNTIME: &omnitrace_recorder::Runtime = &omnitrace_recorder::Runtime {
     preloaded: include_bytes!(concat!(env!("OUT_DIR"), "/libomnitrace-runtime.so")),
@@ -40,9 +40,7 @@ fn tell(settings: &Settings) {
 /// Becomes the command, and returns only why that failed.
 fn become_command(words: Vec<OsString>, exports: &[(OsString, OsString)]) -> Result<()> {
     let program = Program::find(words)?;
-    let mut command = Command::new(&program.path);
-    command.arg0(&program.words[0]).args(&program.words[1..]).envs(exports.iter().cloned());
-    Err(program.explain(command.exec()))
+    Err(program.explain(program.command().envs(exports.iter().cloned()).exec()))
 }
 
 /// `mpirun -n 2 ./app` with this command and its flags before `./app`.

@@ -6,7 +6,6 @@
 
 mod clipping;
 mod dependencies;
-mod packed_edges;
 mod roles;
 mod text;
 mod walk;

@@ -97,10 +97,21 @@ impl<'a> Image<'a> {
         self.elf.elf_program_headers().iter().filter(move |segment| segment.p_type(Le) == kind)
     }
 
+    fn dynamic_entries(&self) -> &'a [elf::Dyn64<Le>] {
+        let entries = self.segments(elf::PT_DYNAMIC).next().and_then(|it| it.dynamic(Le, self.elf.data()).ok()?);
+        entries.unwrap_or_default()
+    }
+
     /// The value of an entry in the dynamic section.
     pub fn dynamic(&self, tag: elf::DynamicTag) -> Option<u64> {
-        let entries = self.segments(elf::PT_DYNAMIC).next()?.dynamic(Le, self.elf.data()).ok()??;
-        entries.iter().find(|entry| entry.d_tag(Le) == tag).map(|entry| entry.d_val(Le))
+        self.dynamic_entries().iter().find(|entry| entry.d_tag(Le) == tag).map(|entry| entry.d_val(Le))
+    }
+
+    /// The texts of the entries in the dynamic section that have this tag.
+    pub fn dynamic_names(&self, tag: elf::DynamicTag) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let names = self.elf.elf_dynamic_symbol_table().strings();
+        let values = self.dynamic_entries().iter().filter(move |entry| entry.d_tag(Le) == tag);
+        values.filter_map(move |entry| entry.string(Le, names).ok())
     }
 
     /// The address of a symbol that the file exports, or zero for one that it imports.

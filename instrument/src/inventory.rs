@@ -109,14 +109,18 @@ impl List {
         }
     }
 
-    pub fn of(self, inventories: &[Inventory]) -> impl Iterator<Item = &Entry> + Clone {
-        inventories.iter().flat_map(|inventory| &inventory.entries).filter(move |entry| match self {
+    pub(crate) fn has(self, entry: &Entry) -> bool {
+        match self {
             Self::Available => true,
             Self::Instrumented => entry.is_timed,
             Self::Excluded => !entry.reason.is_empty(),
             Self::Overlapping => entry.overlaps,
             Self::Coverage => entry.is_counted,
-        })
+        }
+    }
+
+    pub fn of(self, inventories: &[Inventory]) -> impl Iterator<Item = &Entry> + Clone {
+        inventories.iter().flat_map(|inventory| &inventory.entries).filter(move |entry| self.has(entry))
     }
 
     /// One line for each module or function, with its number of instructions and any reason for leaving it out.
@@ -144,5 +148,7 @@ impl List {
 
 /// Symbols and paths may hold any byte.
 pub(crate) fn one_line(text: &str) -> std::borrow::Cow<'_, str> {
-    if text.bytes().any(|byte| byte.is_ascii_control()) { text.escape_debug().to_string().into() } else { text.into() }
+    // Unlike `any`, this looks at many bytes at a time.
+    let has_controls = text.bytes().fold(false, |has, byte| has | byte.is_ascii_control());
+    if has_controls { text.escape_debug().to_string().into() } else { text.into() }
 }

@@ -4,12 +4,12 @@ use crate::inventory::{Entry, Inventory, List, one_line};
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 use serde::Serialize;
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{BufWriter, Write};
-use std::path::Path;
+use std::io::{BufWriter, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ListFormat {
     Text,
     Json,
@@ -56,49 +56,124 @@ impl<'a> From<&'a Entry> for Function<'a> {
     }
 }
 
-fn write_text<'a>(entries: impl Iterator<Item = &'a Entry>, output: &mut impl Write) -> Result<()> {
-    writeln!(
-        output,
-        "StartAddress AddressRange #Instructions  Ratio Linkage Visibility  Module  Function  FunctionSignature  Reason"
-    )?;
-    for entry in entries {
-        let Entry { address, bytes, instruction_count, linkage, visibility, reason, .. } = entry;
-        let ratio = *bytes as f64 / f64::from(*instruction_count.max(&1));
-        let [module, name, label] = [&entry.module, &entry.name, entry.label()].map(one_line);
-        let gap = if reason.is_empty() { "" } else { "  " };
-        write!(
-            output,
-            "{address:>#12x} {bytes:>12} {instruction_count:>13} {ratio:>6.2} {linkage:>7} {visibility:>10}"
-        )?;
-        writeln!(output, "  {module}  {name}  {label}{gap}{reason}")?;
-        entry.instructions.iter().try_for_each(|instruction| writeln!(output, "{:14}{instruction}", ""))?;
-    }
-    Ok(())
+const HEADINGS: &str =
+    "StartAddress AddressRange #Instructions  Ratio Linkage Visibility  Module  Function  FunctionSignature  Reason\n";
+
+/// `write!` pads a character at a time, which for a large library took longer than planning for it.
+fn push_right_aligned(parts: &[&str], width: usize, output: &mut Vec<u8>) {
+    output.resize(output.len() + width.saturating_sub(parts.iter().map(|part| part.len()).sum()), b' ');
+    parts.iter().for_each(|part| output.extend(part.as_bytes()));
 }
 
-fn write_list(list: List, format: ListFormat, inventories: &[Inventory], folder: &Path) -> Result<()> {
-    let extension = ["txt", "json", "xml"][format as usize];
-    let mut output =
-        BufWriter::with_capacity(1 << 16, File::create(folder.join(list.name()).with_extension(extension))?);
-    let tree = || {
-        let functions =
-            BTreeMap::from([("module_functions", list.of(inventories).map(Function::from).collect::<Vec<_>>())]);
-        BTreeMap::from([("omnitrace", BTreeMap::from([(format!("{}_module_functions", list.name()), functions)]))])
-    };
-    match format {
-        ListFormat::Text => write_text(list.of(inventories), &mut output)?,
-        ListFormat::Json => serde_json::to_writer(&mut output, &tree())?,
-        ListFormat::Xml => output.write_all(quick_xml::se::to_string_with_root("timemory_xml", &tree())?.as_bytes())?,
+fn push_text(entry: &Entry, output: &mut Vec<u8>) {
+    let (number, count) = (&mut itoa::Buffer::new(), u64::from(entry.instruction_count));
+    let hundredths = (entry.bytes * 100 + count / 2) / count.max(1);
+    push_right_aligned(&[&format!("{:#x}", entry.address)], 12, output);
+    push_right_aligned(&[" ", number.format(entry.bytes)], 13, output);
+    push_right_aligned(&[" ", number.format(count)], 14, output);
+    push_right_aligned(&[" ", number.format(hundredths / 100), "."], 5, output);
+    output.extend(&number.format(100 + hundredths % 100).as_bytes()[1..]);
+    push_right_aligned(&[" ", &entry.linkage], 8, output);
+    push_right_aligned(&[" ", &entry.visibility], 11, output);
+    let reason = Some(&*entry.reason).filter(|reason| !reason.is_empty());
+    for text in [&entry.module, &entry.name, entry.label()].into_iter().chain(reason) {
+        push_right_aligned(&["  ", &one_line(text)], 0, output);
     }
-    Ok(output.flush()?)
+    output.push(b'\n');
+    for instruction in &entry.instructions {
+        push_right_aligned(&[instruction, "\n"], 15 + instruction.len(), output);
+    }
 }
 
-/// Writes each of `lists`, in each format, into `folder`. That for coverage is left out if it is empty.
-pub fn write_lists(inventories: &[Inventory], lists: &[List], formats: &[ListFormat], folder: &Path) -> Result<()> {
-    let lists = lists.iter().copied().filter(|&list| list != List::Coverage || list.of(inventories).next().is_some());
-    let files: Vec<_> = lists.flat_map(|list| formats.iter().map(move |&format| (list, format))).collect();
-    let written = fs::create_dir_all(folder).map_err(Into::into).and_then(|()| {
-        files.into_par_iter().try_for_each(|(list, format)| write_list(list, format, inventories, folder))
-    });
-    written.with_context(|| format!("cannot write the lists of functions to {}", folder.display()))
+impl ListFormat {
+    fn extension(self) -> &'static str {
+        ["txt", "json", "xml"][self as usize]
+    }
+
+    /// What comes before the entries, between two and after them.
+    fn frame(self, list: List) -> (String, &'static str, String) {
+        let key = format!("{}_module_functions", list.name());
+        match self {
+            Self::Text => (HEADINGS.into(), "", String::new()),
+            Self::Json => (format!(r#"{{"omnitrace":{{"{key}":{{"module_functions":["#), ",", "]}}}".into()),
+            Self::Xml => {
+                (format!("<timemory_xml><omnitrace><{key}>"), "", format!("</{key}></omnitrace></timemory_xml>"))
+            }
+        }
+    }
+
+    fn push(self, entry: &Entry, output: &mut Vec<u8>) -> Result<()> {
+        match self {
+            Self::Text => push_text(entry, output),
+            Self::Json => serde_json::to_writer(output, &Function::from(entry))?,
+            Self::Xml => {
+                output.extend(quick_xml::se::to_string_with_root("module_functions", &Function::from(entry))?.bytes())
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The lists in one format, with the offset at which the entries of each end, once it has any.
+struct Files {
+    format: ListFormat,
+    ends: [Option<u64>; List::ALL.len()],
+}
+
+impl Files {
+    fn add(&mut self, inventories: &[Inventory], lists: &[List], folder: &Path) -> Result<()> {
+        let mut open = Vec::new();
+        for &list in lists {
+            let (end, has_new) = (self.ends[list as usize], list.of(inventories).next().is_some());
+            // That for coverage is left out if it is empty.
+            if has_new || end.is_none() && list != List::Coverage {
+                let path = folder.join(list.name()).with_extension(self.format.extension());
+                let file = File::options().write(true).create(true).truncate(end.is_none()).open(path)?;
+                let (mut output, (head, between, tail)) =
+                    (BufWriter::with_capacity(1 << 18, file), self.format.frame(list));
+                match end {
+                    Some(end) => output.seek(SeekFrom::Start(end)).map(drop),
+                    None => output.write_all(head.as_bytes()),
+                }?;
+                open.push((list, output, end.is_some(), between, tail));
+            }
+        }
+        let mut text = Vec::new();
+        for entry in List::Available.of(inventories) {
+            text.clear();
+            self.format.push(entry, &mut text)?;
+            for (_, output, has_entries, between, _) in open.iter_mut().filter(|(list, ..)| list.has(entry)) {
+                output.write_all(if std::mem::replace(has_entries, true) { between.as_bytes() } else { b"" })?;
+                output.write_all(&text)?;
+            }
+        }
+        for (list, mut output, has_entries, _, tail) in open {
+            self.ends[list as usize] = Some(output.stream_position()?).filter(|_| has_entries);
+            output.write_all(tail.as_bytes())?;
+            output.flush()?;
+        }
+        Ok(())
+    }
+}
+
+/// They are whole after each addition.
+pub struct ListFiles {
+    pub folder: PathBuf,
+    files: Vec<Files>,
+}
+
+impl ListFiles {
+    pub fn new(folder: PathBuf, formats: impl Iterator<Item = ListFormat>) -> Self {
+        let formats = BTreeSet::from_iter(formats).into_iter();
+        Self { folder, files: formats.map(|format| Files { format, ends: Default::default() }).collect() }
+    }
+
+    /// Adds each function to those of the `lists` that it belongs in.
+    pub fn add(&mut self, inventories: &[Inventory], lists: &[List]) -> Result<()> {
+        let Self { folder, files } = self;
+        let written = fs::create_dir_all(&folder)
+            .map_err(Into::into)
+            .and_then(|()| files.par_iter_mut().try_for_each(|files| files.add(inventories, lists, folder)));
+        written.with_context(|| format!("cannot write the lists of functions to {}", folder.display()))
+    }
 }

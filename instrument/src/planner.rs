@@ -107,6 +107,11 @@ pub fn plan(input: &Input<'_>, selection: &Selection, progress: &dyn Fn(&'static
     Ok(Planned { plan, inventory: Inventory { entries } })
 }
 
+/// Any planning in `work` is done on threads that have ended when this returns.
+pub fn with_passing_threads<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
+    Ok(rayon::ThreadPoolBuilder::new().build_scoped(|thread| thread.run(), |pool| pool.install(work))?)
+}
+
 /// The plan for a file that [`crate::calls_hooks`].
 pub fn plan_for_hooks(image: &Image<'_>, debug: Option<&Image<'_>>) -> Result<Vec<u8>> {
     let analysis = Analysis::new(image, debug)?;

@@ -5,7 +5,6 @@ use crate::messages::{COMPRESSED_PACKETS_FIELD, Ours, PACKET_FIELD, Packet};
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint, key_len};
-use std::fs::File;
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
@@ -63,7 +62,7 @@ pub struct FileThread {
 }
 
 impl FileThread {
-    pub fn spawn(file: File) -> io::Result<Self> {
+    pub fn spawn(file: impl Write + Send + 'static) -> io::Result<Self> {
         let (blocks, receiver) = mpsc::channel();
         let waiting_bytes = Arc::new(AtomicUsize::new(0));
         let written_bytes = Arc::new(AtomicU64::new(0));
@@ -95,7 +94,7 @@ impl FileThread {
 }
 
 fn write_all(
-    mut file: File,
+    mut file: impl Write,
     blocks: mpsc::Receiver<Block>,
     waiting_bytes: &AtomicUsize,
     written_bytes: &AtomicU64,

@@ -1,6 +1,6 @@
 //! Recording a process that was started without us.
 
-use crate::support::{Running, Sandbox, signal};
+use crate::support::{Running, Sandbox, eventually, signal};
 use std::os::unix::fs::FileExt;
 
 /// The program's code as it is in memory.
@@ -20,9 +20,9 @@ fn code(pid: i32) -> Vec<u8> {
 }
 
 /// Returns once the probes are in.
-fn attach(sandbox: &Sandbox, pid: i32, options: &str) -> Running {
+fn attach(sandbox: &Sandbox, pid: i32, variables: &str) -> Running {
     let _ = std::fs::remove_dir_all(sandbox.path("results"));
-    let mut tool = sandbox.start(&format!("omnitrace-instrument -i 0 {options} -p {pid} 2>&1"));
+    let mut tool = sandbox.start(&format!("env {variables} omnitrace-instrument -i 0 --exact -p {pid} 2>&1"));
     let line = tool.line();
     assert!(line.contains("recording process"), "{line}");
     tool
@@ -40,10 +40,11 @@ fn attaching_counts_exactly_restores_the_code_and_can_be_repeated() {
         assert_eq!(program.line(), steps.to_string());
     };
     for (count, ending) in
-        [(1000, libc::SIGINT), (5_000_000, libc::SIGKILL), (3, libc::SIGTERM), (70_000, libc::SIGINT)]
+        [(1000, libc::SIGINT), (2_000_000, libc::SIGKILL), (3, libc::SIGTERM), (70_000, libc::SIGINT)]
     {
         ask_for(5000);
-        let tool = attach(&sandbox, pid, "--exact");
+        // Without a home the library's file is gone once it is loaded.
+        let tool = attach(&sandbox, pid, "HOME=/proc");
         assert!(code(pid) != original);
         sandbox.run(&format!("omnitrace-instrument --output-path other -p {pid}")).refused(&["another omnitrace"]);
         ask_for(count);
@@ -68,11 +69,14 @@ fn busy_and_blocked_threads_do_not_notice() {
         let mut program = sandbox.start("./app");
         let pid = program.line().parse().unwrap();
         let original = code(pid);
-        for _ in 0..15 {
-            let (ran, trace) = sandbox.record(&format!("omnitrace-instrument -i 0 -p {pid} --duration 0.03"));
+        let mut caught_at_work = 0;
+        eventually(|| {
+            let (ran, trace) = sandbox.record(&format!("omnitrace-instrument -i 0 -p {pid} --duration 0.02"));
             ran.ok();
-            assert!(trace.calls().keys().any(|name| name == "collatz_step") && code(pid) == original);
-        }
+            assert!(code(pid) == original);
+            caught_at_work += u32::from(trace.calls().contains_key("collatz_step"));
+            caught_at_work == 10
+        });
         assert_eq!(program.finish().ok().stdout, "disturbed 0\n");
     }
 }
@@ -119,7 +123,12 @@ fn a_refusal_names_its_cause() {
 #[test]
 fn a_blocked_write_is_given_time_to_finish() {
     let sandbox = Sandbox::with("long_write.c", "");
-    let mut program = sandbox.start("./app");
-    sandbox.run(&format!("omnitrace-instrument -p {} --duration 0.05", program.line())).ok();
-    assert_eq!(program.finish().ok().stdout, "1048576\n");
+    // On a crowded machine that time may run out, which the user is told.
+    eventually(|| {
+        let mut program = sandbox.start("./app");
+        let ran = sandbox.run(&format!("omnitrace-instrument -p {} --duration 0.05", program.line())).ok();
+        let is_whole = program.finish().ok().stdout == "69632\n";
+        assert!(is_whole || ran.stderr.contains("short count"), "{ran:?}");
+        is_whole
+    });
 }

@@ -65,9 +65,9 @@ fn exit_completes_every_recording_of_the_session_and_the_programs_go_on() {
 fn windows(trace: &Trace) -> (usize, String) {
     let [windows, outside] = trace.sql([
         "select ts from slice where name = 'main' and category = 'host'",
-        "with moments as (select ts from slice where name = 'step' and category = 'host' union all select ts from perf_sample) \
-         select count(*) from moments where not exists (select 1 from slice w where w.name = 'main' and w.category = 'host' \
-         and moments.ts between w.ts and w.ts + w.dur)",
+        "with moments as (select ts from slice where name = 'step' and category = 'host' union all select ts from perf_sample),
+         windows as materialized (select ts, dur from slice where name = 'main' and category = 'host')
+         select count(*) from moments where not exists (select 1 from windows w where moments.ts between w.ts and w.ts + w.dur)",
     ]);
     (windows.len(), outside.concat())
 }
@@ -87,7 +87,7 @@ fn periods_clip_slices_and_samples_to_their_windows() {
     let trace = record("omnitrace-instrument --trace-wait 0.1 --trace-duration 0.1 --trace-clock-id cputime");
     assert_eq!(windows(&trace), (1, "0".into()));
     assert!(windows(&record("omnitrace-instrument --trace-period 100:50:200")).0 >= 3);
-    assert!(record("omnitrace-run -w 1000").profile("timer_sampling").is_empty());
+    assert!(sandbox.record("omnitrace-run -w 1000 -- ./app 100").1.profile("timer_sampling").is_empty());
     for flags in ["--trace-period 1:5:2", "--trace-periods 3"] {
         assert_eq!(sandbox.run(&format!("omnitrace-run {flags} -- ./app")).status, 2);
     }

@@ -45,3 +45,13 @@ fn a_lack_of_descriptors_is_reported() {
         trace.notes()
     );
 }
+
+#[test]
+fn there_may_be_more_libraries_than_descriptors() {
+    let sandbox = Sandbox::new();
+    let (ran, trace) = sandbox.record(
+        "gcc -shared -fPIC -DNAME=copy $TESTS/programs/library.c -o lib.so && tee lib{1..80}.so < lib.so > /dev/null &&
+         ulimit -Sn 64 && omnitrace-instrument -i 0 -- sh -c 'LD_PRELOAD=$LD_PRELOAD:$(echo ./lib?*.so) sh -c \"ulimit -n\"'",
+    );
+    assert_eq!((&*ran.ok().stdout, trace.calls()["copy_starts"]), ("64\n", 80));
+}

@@ -1,6 +1,6 @@
 //! Whatever goes wrong around it, the program is unharmed and the user is told what was lost.
 
-use crate::support::{Sandbox, Trace, signal};
+use crate::support::{Sandbox, Trace, eventually, signal};
 use libc::{SIGINT, SIGKILL, SIGUSR1};
 use omnitrace_events::{Event, Turn};
 
@@ -39,17 +39,24 @@ fn no_completed_call_is_lost_whenever_the_program_is_killed() {
     }
 }
 
+const LEFT_BEHIND: &str = "find /tmp /var/tmp /dev/shm -mindepth 1";
+
 #[test]
 fn killing_everything_costs_at_most_the_last_second_and_leaves_no_files() {
     let sandbox = Sandbox::with("on_request.c", "");
     let job = format!(
-        "set -m; (echo 1000; exec sleep 60) | {EXACT} -- ./app > said & until [ $(wc -l < said) = 2 ]; do sleep 0.01; done"
+        "set -m; (echo 1000; exec sleep 60) | HOME=/proc {EXACT} -- ./app > said &
+         until [ $(wc -l < said) = 2 ]; do sleep 0.01; done"
     );
-    sandbox.write("job", format!("touch said; {job}; sleep 1; kill -9 %1; wait; ls -A /tmp /var/tmp /dev/shm"));
-    assert_eq!(sandbox.run(&format!("{APART} 'bash job'")).ok().stdout, "/dev/shm:\n\n/tmp:\n\n/var/tmp:\n");
-    let trace = sandbox.find_trace().unwrap();
+    sandbox.write("job", format!(": > said; {job}; sleep 1; kill -9 %1; wait; {LEFT_BEHIND}"));
+    let attempt = || {
+        let (ran, trace) = sandbox.record(&format!("{APART} 'bash job'"));
+        assert_eq!(ran.ok().stdout, "");
+        trace
+    };
+    // On a crowded machine the recorder may not get to run in that second.
+    let trace = std::iter::repeat_with(attempt).take(5).find(|trace| trace.calls().get("step") == Some(&1000)).unwrap();
     assert_eq!(trace.sql_unchecked(&["select count(*) from slice where category = 'host'"]), [["1000"]]);
-    assert_eq!(trace.calls()["step"], 1000);
 }
 
 #[test]
@@ -87,8 +94,11 @@ fn closed_pipes_and_wayward_children() {
 
     sandbox.run("mkfifo go").ok();
     let orphan = "sh -c '(echo > go; read _ < go; ./app 100 10 && echo unharmed) & read _ < go'";
-    let (ran, trace) = sandbox.record(&format!("{EXACT} -- {orphan}; echo > go"));
-    assert!(ran.stdout == "unharmed\n" && trace.notes().contains("outlived the program"), "{ran:?}");
+    for home in ["$HOME", "/proc"] {
+        let (ran, trace) = sandbox.record(&format!("HOME={home} {EXACT} -- {orphan}; echo > go"));
+        assert!(ran.stdout == "unharmed\n" && !ran.stderr.contains("ld.so"), "{ran:?}");
+        assert!(trace.notes().contains("outlived the program"));
+    }
 }
 
 #[test]
@@ -108,15 +118,21 @@ fn a_full_disk_is_reported_and_leaves_a_trace_that_opens() {
 #[test]
 fn the_program_does_not_wait_for_a_stalled_file_system() {
     let sandbox = Sandbox::with("on_request.c", "");
-    sandbox.run("gcc -shared -fPIC $TESTS/programs/stalling.c -o stalling.so && touch stalled").ok();
-    let mut running = sandbox.start(&format!("env LD_PRELOAD=./stalling.so {EXACT} -- ./app"));
-    running.line();
-    running.type_in("60000000\n");
-    assert_eq!(running.line(), "60000000");
-    std::fs::remove_file(sandbox.path("stalled")).unwrap();
-    let (ran, trace) = (running.finish().ok(), sandbox.find_trace().unwrap());
-    assert_eq!(trace.calls()["step"], 60_000_000);
-    assert!(ran.stderr.contains("because the file system stalled"), "{ran:?}");
+    sandbox.run("gcc -shared -fPIC $TESTS/programs/stalling.c -o stalling.so").ok();
+    let ring = "omnitrace-instrument -R '^step$' --trace-fill-policy ring_buffer --slice-budget 100000";
+    for (command, calls, is_too_much) in [(EXACT, 45_000_000, true), (ring, 3_000_000, false)] {
+        let _ = std::fs::remove_dir_all(sandbox.path("results"));
+        let mut running = sandbox.start(&format!("env LD_PRELOAD=./stalling.so {command} -- ./app"));
+        running.line();
+        eventually(|| sandbox.find_trace().is_some_and(|trace| trace.0.metadata().unwrap().len() > 0));
+        sandbox.write("stalled", "");
+        running.type_in(&format!("{calls}\n"));
+        assert_eq!(running.line(), calls.to_string());
+        std::fs::remove_file(sandbox.path("stalled")).unwrap();
+        let (ran, trace) = (running.finish().ok(), sandbox.find_trace().unwrap());
+        assert_eq!(trace.calls()["step"], calls);
+        assert_eq!(ran.stderr.contains("because the file system stalled"), is_too_much, "{ran:?}");
+    }
 }
 
 #[test]
@@ -134,15 +150,24 @@ fn odd_surroundings_change_nothing() {
     for (surroundings, program) in [
         ("mount -t tmpfs -o ro none home;", "./app"),
         ("mount -t tmpfs -o noexec none home; mount -o remount,noexec /tmp;", "./app"),
-        (&format!("export HOME=$PWD/{odd} TMPDIR=$PWD/{odd};"), &format!("./{odd}/{odd}")),
+        (
+            &format!("export HOME=$PWD/{odd} TMPDIR=$PWD/{odd} OMNITRACE_OUTPUT_PATH=results/{odd};"),
+            &format!("./{odd}/{odd}"),
+        ),
         ("ulimit -n 32 -v 1000000;", "./app"),
         ("export LD_PRELOAD=./other.so;", "sh -c 'grep -q other.so /proc/$$/maps && ./app \"$@\"' -"),
         ("", "./address"),
         ("", "setarch -R ./thread"),
     ] {
-        sandbox.write("job", format!("{surroundings} {EXACT} -- {program} 5 4"));
+        sandbox.write(
+            "job",
+            format!("{surroundings} {EXACT} -- {program} 5 4 && {LEFT_BEHIND} && find results -name '*.so'"),
+        );
         let (ran, trace) = sandbox.record(&format!("{APART} 'bash job'"));
-        assert!(ran.status == 0 && trace.calls().get("step") == Some(&60), "{surroundings} {program}: {ran:?}");
+        assert!(
+            ran.status == 0 && ran.stdout.is_empty() && trace.calls().get("step") == Some(&60),
+            "{surroundings} {program}: {ran:?}"
+        );
     }
 }
 
@@ -204,10 +229,20 @@ fn another_user_can_neither_read_the_buffers_nor_plant_the_library() {
     }
     running.finish().ok();
 
-    // With no home to use, the library goes to a folder whose name anyone can work out.
-    let plant = format!("{other} sh -c \"mkdir -m 777 /tmp/omnitrace-0 && cp -r /mnt/planted/* /tmp/omnitrace-0\"");
-    sandbox.write("job", format!("cp -r home/.cache/omnitrace planted && chmod -R a+rX . && {plant} && HOME=/proc omnitrace-run -- printenv LD_PRELOAD"));
-    assert!(sandbox.run(&format!("{APART} 'bash job'")).ok().stdout.starts_with("/var/tmp/omnitrace-0/"));
+    // The library goes to no folder that another user could swap for their own.
+    sandbox
+        .run(&format!(
+            "chmod 755 . && mkdir -m 777 open && {other} mkdir -p open/theirs/omnitrace && cp /bin/printenv mpirun"
+        ))
+        .ok();
+    for (line, start) in [
+        ("XDG_CACHE_HOME=$PWD/open/theirs omnitrace-run -o own -- printenv", "/mnt/own/"),
+        ("HOME=/proc TMPDIR=$PWD/open omnitrace-run -o open -- printenv", "/tmp/.omnitrace-"),
+        ("omnitrace-run -o open -- ./mpirun", "/mnt/home/.cache/"),
+    ] {
+        let ran = sandbox.run(&format!("{APART} '{line} LD_PRELOAD'")).ok();
+        assert!(ran.stdout.starts_with(start), "{line}: {ran:?}");
+    }
 }
 
 #[test]

@@ -36,7 +36,6 @@ mod selection;
 mod settings;
 mod signals;
 mod simulated_gpu;
-mod summary;
 mod support;
 mod threads;
 mod volume;

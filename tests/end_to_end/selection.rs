@@ -50,12 +50,13 @@ fn every_function_is_listed_as_probed_or_with_a_reason() {
             .any(|line| line.starts_with("[excluded] [/") && line.contains("choices.cpp] --> [shapes::leaf][")),
         "{printed}"
     );
-    let list = |kind: &str| {
+    let list_in = |top: &str, kind: &str| {
         let tree: serde_json::Value =
-            serde_json::from_str(&sandbox.read(format!("results/instrumentation/{kind}.json"))).unwrap();
+            serde_json::from_str(&sandbox.read(format!("{top}/instrumentation/{kind}.json"))).unwrap();
         tree["omnitrace"][format!("{kind}_module_functions")]["module_functions"].as_array().unwrap().clone()
     };
-    let (available, instrumented, excluded) = (list("available"), list("instrumented"), list("excluded"));
+    let [available, instrumented, excluded] =
+        ["available", "instrumented", "excluded"].map(|kind| list_in("results", kind));
     assert_eq!((instrumented.len(), available.len(), printed.lines().count()), (3, 3 + excluded.len(), excluded.len()));
     assert!(excluded.iter().all(|function| function["heuristics"]["reason"].is_string()));
     let looping = excluded.iter().find(|function| function["function"] == "shapes::looping").unwrap();
@@ -67,6 +68,12 @@ fn every_function_is_listed_as_probed_or_with_a_reason() {
     let (ran, trace) = sandbox.record("omnitrace-instrument -R leaf --print-instrumented functions -- ./app");
     assert!(ran.ok().stdout.starts_with("[instrumented] [shapes::leaf]["));
     assert!(sandbox.read(trace.0.with_file_name("instrumentation/instrumented.txt")).contains("shapes::leaf"));
+
+    // The lists grow as files are loaded.
+    let script = "until [ -s lists/*/instrumented.json ]; do sleep 0.05; done; ./app";
+    sandbox.run(&format!("omnitrace-instrument --print-dir lists -- bash -c '{script}'")).ok();
+    let grown = list_in("lists", "instrumented");
+    assert!(grown.len() > 500 && grown[grown.len() - 1]["function"] == "shapes::weak<int>");
 }
 
 #[test]
@@ -128,6 +135,23 @@ fn only_real_runtimes_are_left_out_by_name() {
         assert_eq!(trace.calls().contains_key("helper"), is_taken, "{name}");
         assert_eq!(ran.ok().stderr.contains("never patched"), !is_taken, "{name}");
     }
+}
+
+#[test]
+fn what_comes_with_a_vendors_runtime_is_the_systems_wherever_it_is() {
+    let sandbox = Sandbox::new();
+    let build = "library() { gcc -shared -fPIC -DNAME=$1 $TESTS/programs/library.c -o lib$1.so $LINK ${@:2}; }
+                 LINK='-L. -Wl,--no-as-needed,-rpath,$ORIGIN'
+                 library zlib; library both; library rocblas; library LLVM -lzlib; library amd_comgr -lLLVM -lboth
+                 library own -lboth -lamd_comgr; gcc $TESTS/programs/nested.c -o app $LINK -lown -lrocblas";
+    sandbox.run(build).ok();
+    for (options, expected) in [("", "both own"), ("-MI libLLVM rocblas", "LLVM both own rocblas")] {
+        let calls = sandbox.record(&format!("omnitrace-instrument -i 0 {options} -- ./app")).1.calls();
+        let started: Vec<_> = calls.keys().filter_map(|name| name.strip_suffix("_starts")).collect();
+        assert_eq!(started.join(" "), expected);
+    }
+    let listed = sandbox.run("omnitrace-instrument --simulate --print-available modules -- ./app").ok().stdout;
+    assert_eq!(listed.lines().count(), 3, "{listed}");
 }
 
 #[test]

@@ -1,9 +1,10 @@
-// Prints its pid, blocks for a second in one large write, prints the count, and waits for its input to end.
+// Prints its pid, blocks for half a second in one large write, prints the count, and waits for its input to end.
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
-static char bytes[1 << 20];
+// A page more than a pipe holds.
+static char bytes[17 << 12];
 
 int main(void) {
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
@@ -13,7 +14,7 @@ int main(void) {
         close(ends[1]);
         usleep(100000);
         dprintf(1, "%d\n", getppid());
-        sleep(1);
+        usleep(500000);
         while (read(ends[0], bytes, sizeof bytes) > 0) {}
         return 0;
     }

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use omnitrace_analysis::{count, printable};
 use omnitrace_instrument::{Inventory, List, Naming};
-use omnitrace_recorder::{Lists, OutputFolder};
+use omnitrace_recorder::{OutputFolder, list_files};
 use omnitrace_settings::{Listing, Settings};
 use std::ffi::OsStr;
 use std::io::{BufWriter, Write};
@@ -54,8 +54,8 @@ pub fn write(inventories: &[Inventory], settings: &Settings, tag: &OsStr) -> Res
     eprintln!(
         "omnitrace: {probed} of {all} functions get probes. Skipped: {by_choice} by the selection and {unsafe_to_patch} as unsafe to patch."
     );
-    let lists = Lists::new(settings, &OutputFolder::base(settings, tag));
-    lists.write(inventories)?;
+    let mut lists = list_files(settings, &OutputFolder::base(settings, tag));
+    lists.add(inventories, &List::ALL)?;
     eprintln!("The lists, with the reasons, are in {}", lists.folder.display());
     Ok(())
 }

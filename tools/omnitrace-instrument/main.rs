@@ -33,24 +33,25 @@ fn instrument(Invocation { settings, mut operands }: Invocation) -> Result<()> {
     if let Some(output) = &settings.rewritten {
         return rewrite::rewrite(&program.path, output, &settings);
     }
+    let is_rehearsed = settings.simulate || settings.fatal_skips || lists::any_to_print(&settings);
     let is_library =
-        check(&program, settings.simulate).with_context(|| format!("cannot instrument {}", program.path.display()))?;
+        check(&program, is_rehearsed).with_context(|| format!("cannot instrument {}", program.path.display()))?;
     let source = PlanSource::planning(&settings);
-    if settings.simulate || is_library {
+    let runs_nothing = settings.simulate || is_library;
+    if runs_nothing || is_rehearsed {
         source.rehearse(&program.path)?;
         let inventories = source.take_inventories();
         lists::check_skips(&inventories, &settings)?;
         lists::print(&inventories, &settings)?;
-        return lists::write(&inventories, &settings, program.name());
-    }
-    if lists::any_to_print(&settings) || settings.fatal_skips {
-        print_before_running()?;
+        if runs_nothing {
+            return lists::write(&inventories, &settings, program.name());
+        }
     }
     end_like(record(&program, &settings, omnitrace::RUNTIME, Some(source))?)
 }
 
 /// Refuses what cannot take probes, and says whether the file is a library. For a script, its interpreter takes them.
-fn check(program: &Program, is_simulated: bool) -> Result<bool> {
+fn check(program: &Program, is_rehearsed: bool) -> Result<bool> {
     let file = MappedFile::open(&program.path)?;
     ensure!(
         !program.gains_privileges(),
@@ -62,22 +63,12 @@ fn check(program: &Program, is_simulated: bool) -> Result<bool> {
     let image = Image::parse(&file)?;
     omnitrace_instrument::check_supported(&image)?;
     if image.is_loader() {
-        ensure!(!is_simulated, "it is the dynamic loader; for --simulate and --print-*, name the program itself");
+        ensure!(!is_rehearsed, "it is the dynamic loader; for --simulate and --print-*, name the program itself");
         return Ok(false);
     }
     ensure!(
-        image.is_executable() || is_simulated || program.words.len() == 1,
+        image.is_executable() || is_rehearsed || program.words.len() == 1,
         "it is a shared library, which cannot be run with arguments; run a program that loads it"
     );
     Ok(!image.is_executable())
-}
-
-/// In a process of its own, because planning starts threads and a recording must begin without any.
-fn print_before_running() -> Result<()> {
-    let mut simulation = std::process::Command::new("/proc/self/exe");
-    let status = simulation.arg("--simulate").args(std::env::args_os().skip(1)).status()?;
-    if !status.success() {
-        end_like(status);
-    }
-    Ok(())
 }

@@ -1,38 +1,40 @@
 //! Records a process that is already running, and leaves it running.
 
 mod ptrace;
+mod refusal;
 mod target;
+mod transfers;
 
-use crate::cache;
 use crate::launch::Inbox;
 use crate::plans::{PlanSource, Service};
-use crate::sampling::Sampling;
+use crate::process::running_thread;
 use crate::session::{Ending, Session};
-use crate::tasks::is_running;
+use crate::setup::{Runtime, Sampling};
+use crate::summary::say;
 use anyhow::{Context, Result, ensure};
 use omnitrace_elf::{Image, MappedFile};
-use omnitrace_events::{Task, attach};
+use omnitrace_events::attach;
+use omnitrace_sampling::now;
 use omnitrace_sampling::perf::Rings;
-use omnitrace_sampling::{now, threads_of};
 use omnitrace_settings::Settings;
+use refusal::explain;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
-use target::{Target, explain};
+use target::Target;
 
 const LATE_START: &str = "Attached late: calls that had already begun have no slices, and programs that it starts get \
     samples but no probes. MPI, OpenMP, HIP, HSA, ROCTx and CUDA calls cannot be traced after a late start.";
 
 /// Records until the process ends, the duration is over, or we are told to end. It must be called before any thread
 /// is started.
-pub fn attach(pid: u32, settings: &Settings, runtime: &cache::Runtime, source: Option<PlanSource>) -> Result<()> {
+pub fn attach(pid: u32, settings: &Settings, runtime: &Runtime, source: Option<PlanSource>) -> Result<()> {
     record(pid, settings, runtime, source).with_context(|| format!("cannot attach to process {pid}"))
 }
 
-fn record(pid: u32, settings: &Settings, runtime: &cache::Runtime, source: Option<PlanSource>) -> Result<()> {
+fn record(pid: u32, settings: &Settings, runtime: &Runtime, source: Option<PlanSource>) -> Result<()> {
     let (signals, _) = Inbox::open()?;
-    // The main thread may have ended before the others.
-    let live = threads_of(pid).into_iter().flatten().find(|&tid| is_running(Task { pid, tid })).unwrap_or(pid);
+    let live = running_thread(pid).unwrap_or(pid);
     let program = std::fs::read_link(format!("/proc/{live}/exe")).map_err(|error| explain(pid, error))?;
     ensure!(pid != std::process::id(), "that is this command itself");
     let (mut target, mut service) = (None, None);
@@ -40,7 +42,7 @@ fn record(pid: u32, settings: &Settings, runtime: &cache::Runtime, source: Optio
     if let Some(source) = &source {
         ensure!(live == pid, "its main thread has ended, so it cannot be given probes; `omnitrace-sample -p` works");
         omnitrace_instrument::check_supported(&Image::parse(&MappedFile::open(format!("/proc/{pid}/exe").as_ref())?)?)?;
-        let (opened, listening) = (Target::open(pid, &cache::runtime_library(runtime)?)?, Service::listen()?);
+        let (opened, listening) = (Target::open(pid, runtime)?, Service::listen()?);
         opened.load_runtime()?;
         // The thread that fetches the plans should not have to wait for the planner.
         source.warm_up(pid);
@@ -60,7 +62,7 @@ fn record(pid: u32, settings: &Settings, runtime: &cache::Runtime, source: Optio
     let mut _waiter = None;
     if patched.is_ok() {
         let until = settings.duration.map_or("Ctrl-C".to_owned(), |duration| format!("{:?} have passed", duration.0));
-        eprintln!("omnitrace: recording process {pid} until {until}");
+        say(&format!("omnitrace: recording process {pid} until {until}\n"));
         _waiter = wait(pid, &signals, settings.duration.map(|duration| duration.0), &recording.endings);
     }
     let restored = target
@@ -74,7 +76,7 @@ fn record(pid: u32, settings: &Settings, runtime: &cache::Runtime, source: Optio
 }
 
 fn is_there(pid: u32) -> bool {
-    threads_of(pid).is_ok_and(|threads| threads.into_iter().any(|tid| is_running(Task { pid, tid })))
+    running_thread(pid).is_some()
 }
 
 fn wait(pid: u32, signals: &Inbox, duration: Option<Duration>, endings: &Receiver<Ending>) -> Option<Ending> {

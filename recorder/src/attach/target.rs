@@ -1,26 +1,24 @@
 //! A running process: loading the runtime into it, and taking that through the steps of attaching.
 
 use super::ptrace::{SYSTEM_CALL, Stopped, is_gone};
-use anyhow::{Context, Result, anyhow, bail};
+use super::refusal::explain;
+use super::transfers::Transfers;
+use crate::process::status_field;
+use crate::setup::Runtime;
+use anyhow::{Context, Result, bail};
+use memchr::memmem;
 use omnitrace_elf::{Image, MappedFile};
 use omnitrace_events::LoadedAddress;
 use omnitrace_events::attach::{self, Thread};
 use omnitrace_sampling::{Mapping, memory_maps, threads_of};
 use rustc_hash::FxHashMap;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::{Path, PathBuf};
-use std::sync::Once;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
 /// How long to keep trying for a moment at which the process can take a step.
 const PATIENCE: Duration = Duration::from_secs(10);
-
-/// How long each stop waits for a transfer that it would cut short.
-const PATIENCE_WITH_TRANSFERS: Duration = Duration::from_secs(2);
-/// How long a thread in a transfer may run, or wait for a core, before it blocks again.
-const BETWEEN_PIECES: Duration = Duration::from_millis(100);
 
 /// A thread may make these while it holds a lock of `malloc` or of the loader.
 const CALLS_UNDER_LOCK: [i64; 8] = [
@@ -34,95 +32,12 @@ const CALLS_UNDER_LOCK: [i64; 8] = [
     libc::SYS_clone3,
 ];
 
-pub struct Target {
+pub struct Target<'a> {
     pid: u32,
     memory: File,
-    runtime: PathBuf,
+    runtime: &'a Runtime,
     /// The address of some `syscall` instruction.
     system_call: u64,
-}
-
-fn status_field(path: &str, name: &str) -> Option<String> {
-    let status = fs::read(format!("/proc/{path}/status")).ok()?;
-    String::from_utf8_lossy(&status)
-        .lines()
-        .find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().to_owned()))
-}
-
-/// Says which setting keeps us from tracing the process.
-pub fn explain(pid: u32, error: io::Error) -> anyhow::Error {
-    if is_gone(&error) {
-        return anyhow!("there is no such process, or it has just ended");
-    }
-    if error.kind() != ErrorKind::PermissionDenied {
-        return error.into();
-    }
-    let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
-    let (us, field) = (rustix::process::geteuid(), |name| status_field(&pid.to_string(), name).unwrap_or_default());
-    let is_ours = field("Uid").split_whitespace().all(|uid| uid == us.as_raw().to_string());
-    anyhow!(match (&*field("TracerPid"), scope.trim()) {
-        (tracer, _) if tracer != "0" => format!("process {tracer} is tracing it already; detach that first"),
-        _ if !is_ours && !us.is_root() => "it belongs to another user, or is setuid; attach as that user".into(),
-        (_, "3") => "kernel.yama.ptrace_scope is 3, which forbids ptrace until the next boot; start the program under omnitrace-instrument".into(),
-        (_, scope @ ("1" | "2")) if !us.is_root() => {
-            format!("kernel.yama.ptrace_scope is {scope}; `sysctl kernel.yama.ptrace_scope=0` allows it, or start the program under omnitrace-instrument")
-        }
-        _ if fs::metadata(format!("/proc/{pid}/mem")).is_ok_and(|mem| mem.uid() != us.as_raw()) && !us.is_root() => {
-            "it has made itself undumpable (PR_SET_DUMPABLE), which forbids ptrace; start it under omnitrace-sample".into()
-        }
-        _ => "ptrace is denied, by a seccomp filter or a security module; in a container, add --cap-add=SYS_PTRACE".into(),
-    })
-}
-
-/// Whether a system call returns what it has moved so far when its thread is stopped, instead of carrying on.
-fn can_be_cut_short(number: i64, [third, fourth]: [u64; 2]) -> bool {
-    let has = |flags: u64, flag: i32| flags & flag as u64 != 0;
-    match number {
-        libc::SYS_write | libc::SYS_sendto => third > libc::PIPE_BUF as u64,
-        libc::SYS_writev | libc::SYS_sendmsg => true,
-        libc::SYS_recvfrom => has(fourth, libc::MSG_WAITALL),
-        libc::SYS_recvmsg => has(third, libc::MSG_WAITALL),
-        _ => false,
-    }
-}
-
-/// Keeps one stop off the threads that are in calls that [`can_be_cut_short`], for a while.
-struct Transfers {
-    pid: u32,
-    start: Instant,
-    last_seen: FxHashMap<u32, Instant>,
-}
-
-impl Transfers {
-    fn new(pid: u32) -> Self {
-        Self { pid, start: Instant::now(), last_seen: FxHashMap::default() }
-    }
-
-    /// Looking does not disturb the thread.
-    fn has(&mut self, tid: u32) -> bool {
-        let call = fs::read_to_string(format!("/proc/{}/task/{tid}/syscall", self.pid)).unwrap_or_default();
-        let words: Vec<_> = call.split(' ').collect();
-        let [number, _, _, third, fourth, ..] = words[..] else {
-            // The kernel does not say where a running thread is, and it may be moving the next piece.
-            return self.last_seen.get(&tid).is_some_and(|seen| seen.elapsed() < BETWEEN_PIECES);
-        };
-        let arguments = [third, fourth].map(|word| u64::from_str_radix(word.trim_start_matches("0x"), 16).unwrap_or(0));
-        let is_transfer = number.parse().is_ok_and(|number| can_be_cut_short(number, arguments));
-        self.last_seen.extend(is_transfer.then(|| (tid, Instant::now())));
-        is_transfer
-    }
-
-    /// Whether to leave the thread alone for now.
-    fn spares(&mut self, tid: u32) -> bool {
-        let (is_in_transfer, is_patient) = (self.has(tid), self.start.elapsed() < PATIENCE_WITH_TRANSFERS);
-        if is_in_transfer && !is_patient {
-            static WARNED: Once = Once::new();
-            WARNED.call_once(|| {
-                eprintln!("omnitrace: thread {tid} stays blocked in a transfer, which may now return a short count")
-            });
-        }
-        is_in_transfer && is_patient
-    }
 }
 
 /// Repeats `attempt` until it has a result.
@@ -139,8 +54,11 @@ fn persist<T>(what: &str, mut attempt: impl FnMut() -> Result<Option<T>>) -> Res
 
 /// The address at which the file that `first` is the first mapping of exports `name`.
 fn exported(first: &Mapping, name: &str) -> Option<u64> {
-    let file = MappedFile::open(&first.path).ok()?;
-    let image = Image::parse(&file).ok()?;
+    exported_by(&MappedFile::open(&first.path).ok()?, first, name)
+}
+
+fn exported_by(file: &[u8], first: &Mapping, name: &str) -> Option<u64> {
+    let image = Image::parse(file).ok()?;
     let bias = if image.is_position_independent() { first.addresses.start.0 } else { 0 };
     image.dynamic_symbol(name).filter(|&address| address != 0).map(|address| address + bias)
 }
@@ -152,8 +70,8 @@ fn is_named(mapping: &Mapping, starts: &[&str]) -> bool {
         .is_some_and(|name| starts.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes())))
 }
 
-impl Target {
-    pub fn open(pid: u32, runtime: &Path) -> Result<Self> {
+impl<'a> Target<'a> {
+    pub fn open(pid: u32, runtime: &'a Runtime) -> Result<Self> {
         let memory = File::options()
             .read(true)
             .write(true)
@@ -162,21 +80,19 @@ impl Target {
         let find_system_call = |mapping: Mapping| {
             let mut code = vec![0; (mapping.addresses.end.0 - mapping.addresses.start.0) as usize];
             memory.read_exact_at(&mut code, mapping.addresses.start.0).ok()?;
-            Some(mapping.addresses.start.0 + code.windows(2).position(|bytes| bytes == SYSTEM_CALL)? as u64)
+            Some(mapping.addresses.start.0 + memmem::find(&code, &SYSTEM_CALL)? as u64)
         };
         // The loader never gets probes, so its bytes stay.
         let loader = memory_maps(pid)?.into_iter().filter(|mapping| mapping.is_code && is_named(mapping, &["ld-"]));
         let system_call = loader.into_iter().find_map(find_system_call).context("it has no dynamic loader")?;
-        Ok(Self { pid, memory, runtime: runtime.canonicalize()?, system_call })
+        Ok(Self { pid, memory, runtime, system_call })
     }
 
     fn stop(&self, tid: u32) -> Result<Option<Stopped>> {
         match Stopped::new(tid) {
             // A thread that is ending refuses as if we had no right.
             Err(error)
-                if is_gone(&error)
-                    || status_field(&format!("{}/task/{tid}", self.pid), "State")
-                        .is_none_or(|state| state.starts_with(['Z', 'X'])) =>
+                if is_gone(&error) || status_field(tid, "State").is_none_or(|state| state.starts_with(['Z', 'X'])) =>
             {
                 Ok(None)
             }
@@ -245,10 +161,10 @@ impl Target {
 
     /// `None` if the runtime is not loaded: not yet, or not since an `exec`.
     fn attach_function(&self) -> Option<u64> {
-        exported(
-            &self.first_mappings().ok()?.find(|mapping| mapping.path == self.runtime)?,
-            attach::FUNCTION.to_str().ok()?,
-        )
+        // The file may be gone, and its path then has a remark at its end.
+        let name = self.runtime.relative_path().into_os_string().into_encoded_bytes();
+        let is_it = |mapping: &Mapping| memmem::find(mapping.path.as_os_str().as_encoded_bytes(), &name).is_some();
+        exported_by(self.runtime.preloaded, &self.first_mappings().ok()?.find(is_it)?, attach::FUNCTION.to_str().ok()?)
     }
 
     pub fn load_runtime(&self) -> Result<()> {
@@ -262,16 +178,16 @@ impl Target {
             found.context("its C library is not glibc, has been upgraded since it started, or is in a container; start it under omnitrace-instrument")
         };
         let (dlopen, errno_location) = (find(&["dlopen", "__libc_dlopen_mode"])?, find(&["__errno_location"])?);
-        let thread = self.stop_one_outside_locks()?;
+        let (unpacked, thread) = (self.runtime.unpack(None)?, self.stop_one_outside_locks()?);
         let (errno_at, mut errno) = (self.call(&thread, errno_location, &mut [], |_| [0; 3])?, [0; 4]);
         self.memory.read_exact_at(&mut errno, errno_at)?;
-        let mut path = [self.runtime.as_os_str().as_encoded_bytes(), &[0]].concat();
+        let mut path = [unpacked.library.as_os_str().as_encoded_bytes(), &[0]].concat();
         let handle = self.call(&thread, dlopen, &mut path, |path| [path, libc::RTLD_NOW as u64, 0])?;
         self.memory.write_all_at(&errno, errno_at)?;
         if handle == 0 {
             bail!(
                 "it cannot load {}; attach as the user that it runs as, and in its container if it has one",
-                self.runtime.display()
+                unpacked.library.display()
             );
         }
         Ok(())

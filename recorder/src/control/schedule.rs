@@ -25,11 +25,7 @@ fn cpu_time(pid: u32) -> Option<Duration> {
 
 impl Schedule {
     pub fn new(settings: &Settings) -> Option<Self> {
-        let delay = settings.wait.unwrap_or(settings.trace_delay).0;
-        let duration = settings.duration.filter(|_| settings.pid.is_none()).unwrap_or(settings.trace_duration).0;
-        let first = (!(delay + duration).is_zero()).then_some(Period { delay, duration, repeats: 1, clock: None });
-        let cycle = settings.trace_period.into_iter().flat_map(|cycle| cycle.0);
-        let periods: Vec<_> = first.into_iter().chain(settings.trace_periods.iter().copied()).chain(cycle).collect();
+        let periods = settings.periods();
         (!periods.is_empty()).then_some(Self { periods, clock: settings.trace_clock })
     }
 

@@ -20,8 +20,8 @@ mod x86_64;
 pub use clock::Clock;
 pub use shared_memory::{Doorbell, SharedMemory};
 
-use crate::coverage::Block;
-use crate::hooks::CodeMaps;
+use crate::output::coverage::Block;
+use crate::plans::CodeMaps;
 use crate::plans::Registry;
 use call_stack::{Context, Edges};
 use omnitrace_apis::{Decoders, LateEnd};

@@ -1,6 +1,6 @@
 //! What each id in a tag stands for, and how often it has fired.
 
-use crate::coverage::Block;
+use crate::output::coverage::Block;
 use crate::plans::Registry;
 use omnitrace_events::plan::Function;
 use omnitrace_events::record::Tag;

@@ -5,13 +5,12 @@
 
 use super::place::launch;
 use super::roster::Roster;
-use crate::cache::RUNTIME_NAME;
 use crate::launch::Program;
-use crate::session::variable;
+use crate::setup::{RUNTIME_NAME, variable};
 use anyhow::{Context, Result};
 use omnitrace_events::handshake;
 use omnitrace_events::job::{HANDOVER_VARIABLE, TAKE_OVER_COMMAND, TAKE_OVER_PROCESS};
-use omnitrace_settings::{Settings, Tool};
+use omnitrace_settings::{PREFIXES, Settings, Tool};
 use prost::Message;
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -24,7 +23,6 @@ use std::process::Command;
 
 /// What Open MPI 4 and 5 put before each rank's command.
 const AGENT_VARIABLES: [&str; 2] = ["OMPI_MCA_orte_fork_agent", "PRTE_MCA_odls_base_exec_agent"];
-const SETTING_PREFIXES: [&str; 2] = ["OMNITRACE_", "ROCPROFSYS_"];
 
 #[derive(Clone, Message)]
 pub struct Handover {
@@ -97,8 +95,7 @@ pub fn offer(command: &mut Command, settings: &Settings, folder: &Path, has_subf
     let offer = Offer { folder: folder.into(), token: RandomState::new().hash_one(std::process::id()) };
     let tool = env::current_exe().context("cannot tell where this command's own file is")?;
     let is_setting = |name: &OsStr| {
-        name != handshake::VARIABLE
-            && SETTING_PREFIXES.iter().any(|prefix| name.as_bytes().starts_with(prefix.as_bytes()))
+        name != handshake::VARIABLE && PREFIXES.iter().any(|prefix| name.as_bytes().starts_with(prefix.as_bytes()))
     };
     let variables = env::vars_os().filter(|(name, _)| is_setting(name));
     let handover = Handover {
@@ -177,8 +174,8 @@ pub fn take_over(arguments: &[OsString]) -> Result<()> {
             variables.as_chunks().0.iter().map(|[name, value]| (OsStr::from_bytes(name), OsStr::from_bytes(value)));
         command.envs(variables.filter(|(name, _)| env::var_os(name).is_none()));
     } else {
-        command = Command::new(&program.path);
-        command.arg0(&program.words[0]).args(&program.words[1..]).env_remove(HANDOVER_VARIABLE);
+        command = program.command();
+        command.env_remove(HANDOVER_VARIABLE);
     }
     leave_outer_recorder(&mut command);
     Err(program.explain(command.exec()))

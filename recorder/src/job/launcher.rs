@@ -1,10 +1,9 @@
 //! Runs `mpirun` or `srun`. The ranks are recorded, and the launcher is not.
 
 use super::{end_jobs, offer};
-use crate::cache;
 use crate::launch::{Program, Supervisor};
-use crate::output::{OutputFolder, cannot_write};
-use crate::session::add_to_preloads;
+use crate::output::OutputFolder;
+use crate::setup::{Runtime, preload};
 use crate::summary::say;
 use anyhow::{Context, Result};
 use omnitrace_analysis::printable;
@@ -16,13 +15,11 @@ pub fn run_launcher(
     mut command: Command,
     mut supervisor: Supervisor,
     settings: &Settings,
-    runtime: &cache::Runtime,
+    runtime: &Runtime,
 ) -> Result<ExitStatus> {
     let folder = OutputFolder::create(settings, program.name())?;
-    // The output folder is the only one that other hosts are sure to see.
-    let shared = tempfile::Builder::new().prefix(".runtime-").tempdir_in(&folder.top);
-    let shared = shared.with_context(|| cannot_write(&folder.top))?;
-    add_to_preloads(&cache::runtime_library_in(shared.path(), runtime)?, &mut command);
+    let unpacked = runtime.unpack_for_job(&folder.top)?;
+    preload(&unpacked.library, &mut command);
     let offer = offer(&mut command, settings, &folder.top, false)?;
     let pid = supervisor.launch(&mut command).map_err(|error| program.explain(error))?;
     let status = supervisor.wait(pid).context("cannot wait for the program")?;

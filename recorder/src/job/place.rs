@@ -1,5 +1,6 @@
 //! Which host this is, and which rank of which job.
 
+use crate::process::status_field;
 use omnitrace_events::job::{Launch, PMI_RANK, SLURM_STEP};
 use omnitrace_events::{Name, Origin, Rank, category};
 use omnitrace_sampling::now;
@@ -23,14 +24,9 @@ pub fn launch() -> Option<Launch> {
     Launch::find(|name| variables.get(OsStr::new(name)).map(|value| value.as_bytes()))
 }
 
-fn parent_of(process: &str) -> Option<String> {
-    let status = fs::read(format!("/proc/{process}/status")).ok()?;
-    Some(String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().to_owned())
-}
-
 /// Hydra puts nothing in the environment that names the job, but tells its proxy on each host where `mpiexec` listens.
 fn hydra_address() -> Option<Vec<u8>> {
-    std::iter::successors(parent_of("self"), |pid| parent_of(pid)).find_map(|pid| {
+    std::iter::successors(status_field("self", "PPid"), |pid| status_field(pid, "PPid")).find_map(|pid| {
         let line = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
         let after = |flag: &[u8]| line.split(|&byte| byte == 0).skip_while(|word| *word != flag).nth(1);
         Some([after(b"--control-port")?, after(b"--pgid")?].join(&0))

@@ -6,7 +6,9 @@ use rustix::fs::{Access, StatVfsMountFlags, access};
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 pub struct Program {
     pub path: PathBuf,
@@ -35,6 +37,12 @@ impl Program {
 
     pub fn name(&self) -> &OsStr {
         self.path.file_name().unwrap_or(self.path.as_os_str())
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.path);
+        command.arg0(&self.words[0]).args(&self.words[1..]);
+        command
     }
 
     pub fn check_runnable(&self) -> Result<()> {

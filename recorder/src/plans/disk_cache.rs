@@ -7,6 +7,7 @@ use prost::Message;
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_128};
 
 /// Beyond this, the entries that were written longest ago go.
@@ -77,6 +78,12 @@ impl CacheEntry {
         parts.iter().for_each(|part| checksum.update(part));
         let _ = cache::store(&self.0, &[parts[0], parts[1], parts[2], &checksum.digest().to_le_bytes()]);
 
+        // Listing the folder for each of a thousand libraries would take longer than planning for them.
+        static TRIMMED: Once = Once::new();
+        TRIMMED.call_once(|| self.trim_folder());
+    }
+
+    fn trim_folder(&self) {
         let entries = self.0.parent().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
         let mut entries: Vec<_> = entries.filter_map(|entry| Some((entry.metadata().ok()?, entry.path()))).collect();
         entries.sort_by_key(|(metadata, _)| std::cmp::Reverse(metadata.mtime()));

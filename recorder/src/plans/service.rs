@@ -1,14 +1,14 @@
 //! The recorder's side of the conversation that [`omnitrace_events::handshake`] describes.
 
+use super::code_maps::CodeMaps;
 use super::disk_cache::identity;
 use super::registry::{LoadedPlan, Registry};
-use super::source::PlanSource;
+use super::source::{PlanSource, Role};
+use super::untraceable::notes_on_untraceable_apis;
 use crate::drain::SharedMemory;
-use crate::hooks::CodeMaps;
-use anyhow::{Result, ensure};
+use crate::setup::RUNTIME_NAME;
+use anyhow::{Context, Result, ensure};
 use bytemuck::Pod;
-use omnitrace_apis::Switch;
-use omnitrace_apis::openmp::note_on_untraceable_runtime;
 use omnitrace_elf::{Image, MappedFile};
 use omnitrace_events::handshake::{ArenaOffer, Hello, Module, Outcome, PlanOffer};
 use omnitrace_events::{LoadedAddress, Nanos};
@@ -49,8 +49,8 @@ pub struct Service {
 /// A file is planned for once, however many processes ask at the same time.
 type Known = Arc<OnceLock<Option<Arc<LoadedPlan>>>>;
 
-/// A path, the identity of the file there, and whether it is the program.
-type FileKey = (PathBuf, [i64; 6], bool);
+/// A path, the identity of the file there, and why it was loaded.
+type FileKey = (PathBuf, [i64; 6], Role);
 
 struct Server {
     token: u64,
@@ -64,7 +64,11 @@ struct Server {
 }
 
 impl Service {
-    pub fn listen() -> io::Result<Self> {
+    pub fn listen() -> Result<Self> {
+        Self::open().context("cannot open a socket for the program to reach the recorder")
+    }
+
+    fn open() -> io::Result<Self> {
         let mut random = [0u64; 2];
         rustix::rand::getrandom(bytemuck::cast_slice_mut::<_, u8>(&mut random), rustix::rand::GetRandomFlags::empty())?;
         let name = format!("omnitrace-{:016x}", random[0]);
@@ -162,20 +166,23 @@ impl Server {
         let maps = maps.ok()?;
         self.code_maps.set(pid, &maps);
         self.observer.set_mappings(pid, maps.clone());
-        for (index, &module) in modules.iter().enumerate() {
-            let mapping = maps
-                .iter()
-                .find(|mapping| mapping.is_file() && mapping.addresses.contains(&LoadedAddress(module.dynamic)));
-            let Some(mapping) = mapping else { continue };
-            let Some(loaded) = self.plan_for(pid, &mapping.path, hello.is_new_image != 0 && index == 0) else {
-                continue;
-            };
+        let file_of = |&module: &Module| {
+            let address = LoadedAddress(module.dynamic);
+            let mapping = maps.get(maps.partition_point(|mapping| mapping.addresses.end <= address))?;
+            let is_ours = mapping.path.file_name()?.as_encoded_bytes().starts_with(RUNTIME_NAME.as_bytes());
+            (mapping.is_file() && mapping.addresses.contains(&address) && !is_ours).then_some((module, &*mapping.path))
+        };
+        let (files, paths): (Vec<_>, Vec<_>) = modules.iter().filter_map(file_of).unzip();
+        let has_program = hello.is_new_image != 0 && files.first() == modules.first();
+        let roles = Role::of_each(&paths, has_program, self.source.as_deref());
+        for ((module, path), role) in files.into_iter().zip(paths).zip(roles) {
+            let Some(loaded) = self.plan_for(pid, path, role) else { continue };
             offer(
                 socket,
                 PlanOffer { module, bytes: loaded.bytes.len() as u64, first_id: loaded.first_id.into() },
                 loaded.file.as_fd(),
             )?;
-            self.hear_outcome(socket, &mapping.path.to_string_lossy())?;
+            self.hear_outcome(socket, &path.to_string_lossy())?;
         }
         Some(())
     }
@@ -195,27 +202,23 @@ impl Server {
         Some(false)
     }
 
-    fn plan_for(&self, pid: u32, path: &Path, is_program: bool) -> Option<Arc<LoadedPlan>> {
-        let key = (path.to_owned(), path.metadata().as_ref().map(identity).unwrap_or_default(), is_program);
+    fn plan_for(&self, pid: u32, path: &Path, role: Role) -> Option<Arc<LoadedPlan>> {
+        let key = (path.to_owned(), path.metadata().as_ref().map(identity).unwrap_or_default(), role);
         let known = Arc::clone(self.files.lock().unwrap().entry(key).or_default());
         let load = || {
             let switches = self.memory.arena.header.switches.load(Relaxed);
-            if is_program && let Some(text) = crate::linked_mpi::note(path, switches) {
-                self.note(text);
-            }
-            self.load(pid, path, is_program)
+            notes_on_untraceable_apis(path, role == Role::Program, switches).for_each(|text| self.note(text));
+            self.load(pid, path, role)
                 .inspect_err(|error| self.note(format!("{} has no probes: {error:#}.", path.display())))
         };
         known.get_or_init(|| load().ok().flatten()).clone()
     }
 
-    fn load(&self, pid: u32, path: &Path, is_program: bool) -> Result<Option<Arc<LoadedPlan>>> {
-        if self.memory.arena.header.switches.load(Relaxed) & Switch::OpenMp.bit() != 0 {
-            note_on_untraceable_runtime(path).into_iter().for_each(|text| self.note(text));
-        }
+    fn load(&self, pid: u32, path: &Path, role: Role) -> Result<Option<Arc<LoadedPlan>>> {
         let Some(source) = &self.source else { return Ok(None) };
         // A program can be read even after it has been rebuilt.
-        let readable = if is_program && !path.exists() { format!("/proc/{pid}/exe").into() } else { path.to_owned() };
+        let readable =
+            if role == Role::Program && !path.exists() { format!("/proc/{pid}/exe").into() } else { path.to_owned() };
         ensure!(readable.exists(), "it was deleted or is not visible to the recorder");
         let file = MappedFile::open(&readable)?;
         let image = Image::parse(&file)?;
@@ -226,7 +229,7 @@ impl Server {
             ));
         }
         let register = |plan: &[u8]| self.registry.add(plan, &image, path);
-        let Some(loaded) = source.with_plan(path, &file, &image, is_program, register)? else { return Ok(None) };
+        let Some(loaded) = source.with_plan(path, &file, &image, role, register)? else { return Ok(None) };
         let (plan, original_path) = (MappedFile::map(&loaded.file)?, path.to_owned());
         self.observer.add_trampolines(Trampolines { path: loaded.mapped_path.clone(), plan, original_path });
         Ok((!loaded.plan().functions.is_empty()).then_some(loaded))

@@ -3,14 +3,43 @@
 use super::disk_cache::{CacheEntry, Stored};
 use super::planning::{plan_image, selection};
 use anyhow::{Context, Result, ensure};
+use memchr::memmem;
 use omnitrace_elf::{Image, MappedFile, find_debug_file};
-use omnitrace_instrument::{Inventory, Selection, calls_hooks, check_supported, embedded_plan, plan_for_hooks};
+use omnitrace_instrument::{
+    Inventory, Links, Selection, calls_hooks, check_supported, embedded_plan, only_for_vendors, plan_for_hooks,
+};
 use omnitrace_sampling::memory_maps;
 use omnitrace_settings::Settings;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
+
+/// Why a process has loaded a file.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Role {
+    Program,
+    Library,
+    /// Only a vendor's runtime needs it, as ROCm needs its LLVM.
+    ForVendor,
+}
+
+impl Role {
+    /// For files that were loaded together, of which the first may be the program.
+    pub fn of_each(paths: &[&Path], has_program: bool, source: Option<&PlanSource>) -> Vec<Self> {
+        let mut roles = vec![Self::Library; paths.len()];
+        let libraries = paths.get(usize::from(has_program)..).unwrap_or_default();
+        if let Some(source) = source.filter(|source| paths.len() > 1 && source.would_take_any(libraries)) {
+            let links: Vec<_> = paths.iter().map(|path| source.links_of(path)).collect();
+            only_for_vendors(&links).into_iter().for_each(|index| roles[index] = Self::ForVendor);
+        }
+        roles.iter_mut().take(has_program.into()).for_each(|first| *first = Self::Program);
+        roles
+    }
+}
 
 /// With a selection, files are planned for as they are loaded. A rewritten one brings its own plan, which holds
 /// unless the selection has options.
@@ -18,6 +47,8 @@ use std::sync::Mutex;
 pub struct PlanSource {
     selection: Option<Selection>,
     planned: Mutex<Vec<Stored>>,
+    links: Mutex<FxHashMap<PathBuf, Arc<Links>>>,
+    for_vendors: Mutex<FxHashSet<PathBuf>>,
     /// The baked settings that are in force.
     baked: Vec<u8>,
 }
@@ -40,8 +71,28 @@ impl PlanSource {
         pairs.any(|pair| !self.baked.split(is_end).any(|known| known == pair))
     }
 
-    pub(super) fn selection(&self) -> Option<&Selection> {
-        self.selection.as_ref()
+    pub(super) fn has_selection(&self) -> bool {
+        self.selection.is_some()
+    }
+
+    fn would_take_any(&self, libraries: &[&Path]) -> bool {
+        let takes =
+            |selection: &Selection| libraries.iter().any(|path| selection.reason_to_skip(path, false).is_none());
+        self.selection.as_ref().is_some_and(takes)
+    }
+
+    fn links_of(&self, path: &Path) -> Arc<Links> {
+        let known = self.links.lock().unwrap().get(path).cloned();
+        known.unwrap_or_else(|| {
+            let links = Arc::new(Links::of(path));
+            self.links.lock().unwrap().insert(path.into(), Arc::clone(&links));
+            links
+        })
+    }
+
+    /// Why a library got no plan.
+    pub(super) fn reason_for_skipping(&self, path: &Path) -> Option<&'static str> {
+        self.selection.as_ref()?.reason_to_skip(path, self.for_vendors.lock().unwrap().contains(path))
     }
 
     /// Those of the files that have been planned for since the last call.
@@ -56,7 +107,7 @@ impl PlanSource {
         path: &Path,
         file: &MappedFile,
         image: &Image<'_>,
-        is_program: bool,
+        role: Role,
         take: impl FnOnce(&[u8]) -> Result<T>,
     ) -> Result<Option<T>> {
         let embedded = embedded_plan(image);
@@ -64,8 +115,13 @@ impl PlanSource {
             return take(plan).map(Some);
         }
         let has_code = image.sections.iter().any(|section| section.is_code);
+        let is_for_vendor = role == Role::ForVendor;
+        self.for_vendors.lock().unwrap().extend(is_for_vendor.then(|| path.to_owned()));
         let selection = self.selection.as_ref().filter(|selection| {
-            has_code && (is_program || embedded.is_some() || selection.reason_to_skip(path).is_none())
+            has_code
+                && (role == Role::Program
+                    || embedded.is_some()
+                    || selection.reason_to_skip(path, is_for_vendor).is_none())
         });
         if selection.is_none() && !calls_hooks(image) {
             ensure!(
@@ -98,33 +154,47 @@ impl PlanSource {
     pub(crate) fn warm_up(&self, pid: u32) {
         let program = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
         let code = memory_maps(pid).into_iter().flatten().filter(|mapping| mapping.is_code && mapping.is_file());
-        for path in code.map(|mapping| mapping.path).collect::<BTreeSet<_>>() {
-            let _ = self.plan_for_path(&path, path == program);
+        let libraries: BTreeSet<_> = code.map(|mapping| mapping.path).filter(|path| *path != program).collect();
+        if crate::cache::folder().is_some() {
+            self.plan_for_all(&program, libraries.iter().map(|path| &**path));
+            self.planned.lock().unwrap().clear();
         }
-        self.planned.lock().unwrap().clear();
     }
 
-    /// Returns the file's loader, if it names one.
-    fn plan_for_path(&self, path: &Path, is_program: bool) -> Result<Option<String>> {
-        let file = MappedFile::open(path)?;
-        let planned = Image::parse(&file).and_then(|image| {
-            self.with_plan(&path.canonicalize()?, &file, &image, is_program, |_| Ok(()))?;
-            Ok(image.interpreter().map(|loader| String::from_utf8_lossy(loader).into_owned()))
-        });
-        planned.with_context(|| format!("cannot instrument {}", path.display()))
+    /// The program's outcome comes first.
+    fn plan_for_all<'a>(&self, program: &'a Path, libraries: impl Iterator<Item = &'a Path>) -> Vec<Result<()>> {
+        let paths: Vec<_> = [program].into_iter().chain(libraries).collect();
+        let plan = |(path, role): (&&Path, Role)| {
+            let file = MappedFile::open(path)?;
+            let planned = Image::parse(&file)
+                .and_then(|image| self.with_plan(&path.canonicalize()?, &file, &image, role, |_| Ok(())));
+            planned.map(drop).with_context(|| format!("cannot instrument {}", path.display()))
+        };
+        paths.iter().zip(Role::of_each(&paths, true, Some(self))).map(plan).collect()
     }
 
-    /// Plans for a program and the libraries that it is linked to, without running it.
+    /// Plans for a program and the libraries that it is linked to, without running it. It leaves no thread behind.
     pub fn rehearse(&self, program: &Path) -> Result<()> {
-        let Some(loader) = self.plan_for_path(program, true)? else { return Ok(()) };
-        let listed = Command::new(&loader).arg("--list").arg(program.canonicalize()?).stderr(Stdio::inherit()).output();
-        let listed =
-            listed.with_context(|| format!("cannot run the program's loader, {loader}, to list its libraries"))?;
-        for line in String::from_utf8_lossy(&listed.stdout).lines() {
-            if let Some((path, _address)) = line.split_once(" => ").and_then(|(_, found)| found.rsplit_once(" (")) {
-                self.plan_for_path(path.as_ref(), false).map_or_else(|error| eprintln!("omnitrace: {error:#}"), drop);
-            }
-        }
+        let libraries =
+            linked_libraries(program).with_context(|| format!("cannot instrument {}", program.display()))?;
+        let plan = || self.plan_for_all(program, libraries.iter().map(|path| &**path));
+        let mut outcomes = omnitrace_instrument::with_passing_threads(plan)?.into_iter();
+        outcomes.next().transpose()?;
+        outcomes.filter_map(Result::err).for_each(|error| eprintln!("omnitrace: {error:#}"));
         Ok(())
     }
+}
+
+/// As the program's own loader finds them.
+fn linked_libraries(program: &Path) -> Result<Vec<PathBuf>> {
+    let file = MappedFile::open(program)?;
+    let Some(loader) = Image::parse(&file)?.interpreter().map(OsStr::from_bytes) else { return Ok(Vec::new()) };
+    let listed = Command::new(loader).arg("--list").arg(program.canonicalize()?).stderr(Stdio::inherit()).output();
+    let listed =
+        listed.with_context(|| format!("cannot run its loader, {}, to list its libraries", loader.display()))?;
+    let path_in = |line: &[u8]| {
+        let path = line.get(memmem::find(line, b" => ")? + 4..memmem::rfind(line, b" (")?)?;
+        Path::new(OsStr::from_bytes(path)).canonicalize().ok()
+    };
+    Ok(listed.stdout.split(|&byte| byte == b'\n').filter_map(path_in).collect())
 }

@@ -13,6 +13,15 @@ const MOST_WAITING_BYTES: usize = 96 << 20;
 /// A file system that takes nothing for this long has stalled.
 const STALL: Duration = Duration::from_millis(500);
 
+/// Waits for a sign of progress.
+pub fn comes_before_a_stall(has_come: impl Fn() -> bool) -> bool {
+    let start = Instant::now();
+    while !has_come() && start.elapsed() < STALL {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    has_come()
+}
+
 pub struct Backpressure {
     pub writer: TraceWriter,
     pub flight: Option<FlightRecorder>,
@@ -37,11 +46,8 @@ impl Backpressure {
     fn wait_for_room(&mut self) {
         self.is_stalled &= self.writer.waiting_bytes() > MOST_WAITING_BYTES / 2;
         if !self.is_stalled && self.writer.waiting_bytes() > MOST_WAITING_BYTES {
-            let (start, waiting) = (Instant::now(), self.writer.waiting_bytes());
-            while self.writer.waiting_bytes() >= waiting && !self.is_stalled {
-                std::thread::sleep(Duration::from_millis(1));
-                self.is_stalled = start.elapsed() > STALL;
-            }
+            let waiting = self.writer.waiting_bytes();
+            self.is_stalled = !comes_before_a_stall(|| self.writer.waiting_bytes() < waiting);
         }
     }
 

@@ -4,27 +4,60 @@
 //! Each is whole by itself, with the profile of the run so far, so a kill at any time leaves traces that open. At the
 //! end the two are joined.
 
+use super::backpressure::comes_before_a_stall;
 use anyhow::Result;
 use omnitrace_events::{Batch, Edge, Event, Fact, Name, Nanos, Origin, RunningTotals, Sink, Task, Track, Turn};
 use omnitrace_perfetto::{Scope, TraceWriter, read};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io;
-use std::path::PathBuf;
-use std::thread::JoinHandle;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
 
+#[derive(Default)]
 pub struct Room {
     pub trace: PathBuf,
     pub bytes: u64,
     pub slices: u64,
 }
 
+fn earlier(trace: &Path) -> PathBuf {
+    trace.with_added_extension("earlier")
+}
+
+/// The file that takes a full one's place. It does so at its first write, which is on the thread that may wait for the
+/// file system.
+struct NextFile {
+    trace: PathBuf,
+    full: mpsc::Receiver<TraceWriter>,
+    file: Option<File>,
+}
+
+impl Write for NextFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if let Some(file) = &mut self.file {
+            return file.write(bytes);
+        }
+        self.full.recv().map_err(io::Error::other)?.finish()?;
+        let next = self.trace.with_added_extension("next");
+        let file = File::create(&next)?;
+        fs::rename(&self.trace, earlier(&self.trace))?;
+        fs::rename(next, &self.trace)?;
+        self.file.insert(file).write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[derive(Default)]
 pub struct FlightRecorder {
     room: Room,
-    /// It completes the file that was moved aside.
-    closing: Option<JoinHandle<io::Result<u64>>>,
-    earlier_slices: u64,
+    is_stalled: bool,
+    /// How many slices the file that was moved aside has, if there is one.
+    earlier_slices: Option<u64>,
     /// How many slices the files that were replaced had, if there were any.
     pub forgotten_slices: Option<u64>,
     origin: Option<Origin>,
@@ -39,25 +72,7 @@ pub struct FlightRecorder {
 
 impl FlightRecorder {
     pub fn new(room: Room) -> Self {
-        let (closing, earlier_slices, forgotten_slices, origin, processes, threads, open, totals, throttled, notes) =
-            Default::default();
-        Self {
-            room,
-            closing,
-            earlier_slices,
-            forgotten_slices,
-            origin,
-            processes,
-            threads,
-            open,
-            totals,
-            throttled,
-            notes,
-        }
-    }
-
-    fn earlier(&self) -> PathBuf {
-        self.room.trace.with_added_extension("earlier")
+        Self { room, ..Self::default() }
     }
 
     /// Remembers what a new trace would have to start with.
@@ -91,22 +106,31 @@ impl FlightRecorder {
     /// `writer` has just been given `event`.
     pub fn watch(&mut self, event: Event<'_>, writer: &mut TraceWriter) {
         self.follow(event);
-        let is_full = writer.written_bytes() >= self.room.bytes / 2 || writer.slice_count() >= self.room.slices / 2;
+        let bytes = writer.written_bytes() + writer.waiting_bytes() as u64;
+        let is_full = bytes >= self.room.bytes / 2 || writer.slice_count() >= self.room.slices / 2;
+        // Each file starts with the whole profile, which may be larger than the room.
+        let is_worth_it = writer.slice_count() >= self.totals.as_slice().len() as u64;
         if is_full
+            && is_worth_it
             && matches!(event, Event::Slices { .. } | Event::Sample(_))
-            && self.closing.as_ref().is_none_or(JoinHandle::is_finished)
+            && self.has_its_file(writer)
             && self.turn_over(writer).is_err()
         {
-            // The trace goes on in the same file, and grows.
-            self.room = Room { trace: std::mem::take(&mut self.room.trace), bytes: u64::MAX, slices: u64::MAX };
+            // There is no thread to be had. The trace goes on in the same file, and grows.
+            (self.room.bytes, self.room.slices) = (u64::MAX, u64::MAX);
         }
     }
 
+    /// Until it has, the one before is still being written. That is waited for only once, as it may have stalled.
+    fn has_its_file(&mut self, writer: &TraceWriter) -> bool {
+        let has_it = || writer.written_bytes() > 0;
+        self.is_stalled = !has_it() && (self.is_stalled || !comes_before_a_stall(has_it));
+        !self.is_stalled
+    }
+
     fn turn_over(&mut self, writer: &mut TraceWriter) -> Result<()> {
-        let next = self.room.trace.with_added_extension("next");
-        let mut new = TraceWriter::new(File::create(&next)?)?;
-        fs::rename(&self.room.trace, self.earlier())?;
-        fs::rename(&next, &self.room.trace)?;
+        let (sender, full) = mpsc::channel();
+        let mut new = TraceWriter::new(NextFile { trace: self.room.trace.clone(), full, file: None })?;
         // Perfetto's timeline would reach back to a note's own time.
         let seam = self.open.values().map(|&(time, _)| time).max().unwrap_or_default();
         self.origin.into_iter().for_each(|origin| new.accept(Event::Origin(origin)));
@@ -129,22 +153,21 @@ impl FlightRecorder {
         new.accept(Event::Flush);
         writer.accept(Event::End);
 
-        if self.closing.is_some() {
-            *self.forgotten_slices.get_or_insert(0) += self.earlier_slices;
+        if let Some(replaced) = self.earlier_slices.replace(writer.slice_count()) {
+            *self.forgotten_slices.get_or_insert(0) += replaced;
         }
-        self.earlier_slices = writer.slice_count();
-        let old = std::mem::replace(writer, new);
-        self.closing = Some(std::thread::Builder::new().name("earlier-trace".into()).spawn(move || old.finish())?);
+        let _ = sender.send(std::mem::replace(writer, new));
         Ok(())
     }
 
     /// The last trace is complete. Returns the slices and the size of the joined one, if there was an earlier one.
-    pub fn join(mut self) -> Result<Option<(u64, u64)>> {
-        let Some(closing) = self.closing.take() else { return Ok(None) };
-        closing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+    pub fn join(self) -> Result<Option<(u64, u64)>> {
+        if self.earlier_slices.is_none() {
+            return Ok(None);
+        }
         let joined = self.room.trace.with_added_extension("next");
         let mut writer = TraceWriter::new(File::create(&joined)?)?;
-        read(File::open(self.earlier())?, Scope::Everything, &mut |event: Event<'_>| {
+        read(File::open(earlier(&self.room.trace))?, Scope::Everything, &mut |event: Event<'_>| {
             // The last one has these too.
             if !matches!(event, Event::Totals(_) | Event::Throttled { .. } | Event::Note { .. } | Event::End) {
                 writer.accept(event);
@@ -157,7 +180,7 @@ impl FlightRecorder {
         })?;
         let written = (writer.slice_count(), writer.finish()?);
         fs::rename(joined, &self.room.trace)?;
-        fs::remove_file(self.earlier())?;
+        fs::remove_file(earlier(&self.room.trace))?;
         Ok(Some(written))
     }
 }

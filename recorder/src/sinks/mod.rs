@@ -3,13 +3,10 @@
 mod backpressure;
 mod filter;
 mod flight;
-mod overview;
 mod volume;
 
-use filter::Filter;
-pub use overview::write_overview;
-
 use backpressure::Backpressure;
+use filter::Filter;
 use flight::{FlightRecorder, Room};
 use omnitrace_analysis::{FlatProfile, Profiler, SampleSlices, Windows, count, duration};
 use omnitrace_events::{Event, Frame, FrameInfo, NameTable, Nanos, Sink};

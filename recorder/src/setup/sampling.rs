@@ -1,12 +1,12 @@
 //! From the settings to what is sampled, and by which means.
 
-use crate::sample_filter::{SampleFilter, Wish};
+use crate::pump::{SampleFilter, Wish};
 use anyhow::{Result, ensure};
 use omnitrace_events::{Nanos, RegionMetric, category};
 use omnitrace_gpu_devices::Metric;
 use omnitrace_sampling::perf::{CpuEvent, Request, Rings, Trigger, own_cpus};
 use omnitrace_sampling::{DeviceOptions, Options, StackOptions};
-use omnitrace_settings::{Component, Frequency, GpuMetric, Mode, Numbers, Seconds, Settings, Timer, TimerKind};
+use omnitrace_settings::{Component, Frequency, GpuMetric, Numbers, Seconds, Settings, Timer};
 use std::sync::Arc;
 
 pub struct Sampling {
@@ -20,7 +20,7 @@ pub struct Sampling {
 }
 
 fn wishes(settings: &Settings) -> Result<Vec<Wish>> {
-    let duration = settings.duration.filter(|_| settings.pid.is_none()).unwrap_or(settings.sampling_duration).0;
+    let duration = settings.window_duration().unwrap_or(settings.sampling_duration).0;
     let wish = |delay: Option<Seconds>, threads: Option<&Numbers>| Wish {
         period_ns: None,
         includes_waiting: false,
@@ -32,8 +32,8 @@ fn wishes(settings: &Settings) -> Result<Vec<Wish>> {
         period_ns: Some((1e9 / timer.values.0.or(frequency).unwrap_or(settings.sampling_freq).0) as u64),
         ..wish(timer.values.1.or(settings.wait).or(delay), timer.threads.as_ref().or(threads.as_ref()))
     };
-    let by_cpu_time = settings.cputime.is_on || settings.sample.0.contains(&TimerKind::Cpu);
-    let by_wall_clock = settings.realtime.is_on || settings.sample.0.contains(&TimerKind::Real);
+    let by_cpu_time = settings.samples_by_cpu_time();
+    let by_wall_clock = settings.samples_by_wall_clock();
     if settings.overflow.is_on {
         ensure!(
             !(by_wall_clock || by_cpu_time),
@@ -46,7 +46,7 @@ fn wishes(settings: &Settings) -> Result<Vec<Wish>> {
         includes_waiting: true,
         ..by_timer(&settings.realtime, settings.realtime_freq, settings.realtime_delay, &settings.realtime_tids)
     };
-    let cpu_time = (by_cpu_time || !by_wall_clock).then_some(cpu_time);
+    let cpu_time = by_cpu_time.then_some(cpu_time);
     Ok(cpu_time.into_iter().chain(by_wall_clock.then_some(wall_clock)).collect())
 }
 
@@ -55,7 +55,7 @@ impl Sampling {
         let wishes = wishes(settings)?;
         let shortest_period_ns = wishes.iter().filter_map(|wish| wish.period_ns).min();
         let trigger = match (shortest_period_ns, &settings.overflow.values) {
-            _ if !settings.use_sampling || settings.mode == Mode::Coverage => Trigger::None,
+            _ if !settings.takes_samples() => Trigger::None,
             (Some(period_ns), _) => Trigger::Clock(period_ns),
             (None, (event, period)) => Trigger::Overflow(
                 CpuEvent::named(event.as_ref().unwrap_or(&settings.overflow_event))?,
@@ -136,7 +136,7 @@ fn device_options(settings: &Settings) -> Option<DeviceOptions> {
         (GpuMetric::MemoryClock, Metric::MemoryMegahertz),
     ];
     let metrics: Vec<_> = words.into_iter().filter(|&(word, _)| is_named(word)).map(|(_, metric)| metric).collect();
-    let is_on = settings.use_device_sampling.unwrap_or(settings.use_process_sampling) && !metrics.is_empty();
+    let is_on = settings.reads_devices() && !metrics.is_empty();
     let gpus = settings.gpus.clone();
     let is_chosen = Arc::new(move |number| gpus.contains(number));
     is_on.then_some(DeviceOptions { hz: settings.process_sampling_freq.0, metrics, is_chosen })

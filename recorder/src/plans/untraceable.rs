@@ -1,7 +1,8 @@
-//! Recognises a program that has MPI linked in. Its calls never pass the loader, so no hook sees them.
+//! Recognises a file that has MPI or OpenMP linked in. Those calls never pass the loader, so no hook sees them.
 
 use memchr::memmem;
 use omnitrace_apis::Switch;
+use omnitrace_apis::openmp::note_on_untraceable_runtime;
 use omnitrace_elf::{Image, MappedFile};
 use std::path::Path;
 
@@ -13,8 +14,8 @@ fn has_mpi(constants: &[u8]) -> bool {
         || before("mpi_init: ").any(|start| matches!(start, [.., b'o', b'm', b'p', b'i', b'_']))
 }
 
-pub fn note(program: &Path, switches: u64) -> Option<String> {
-    let file = MappedFile::open(program).ok().filter(|_| switches & Switch::Mpi.bit() != 0)?;
+fn note_on_mpi(program: &Path) -> Option<String> {
+    let file = MappedFile::open(program).ok()?;
     let image = Image::parse(&file).ok()?;
     let is_exported = image.dynamic_symbol("PMPI_Init").is_some_and(|address| address != 0);
     (is_exported || has_mpi(image.section(".rodata")?.bytes)).then_some(())?;
@@ -22,4 +23,10 @@ pub fn note(program: &Path, switches: u64) -> Option<String> {
         "Skipped: the MPI calls of {}, which has MPI linked in statically; link it with the shared library.",
         program.canonicalize().ok()?.display()
     ))
+}
+
+pub fn notes_on_untraceable_apis(path: &Path, is_program: bool, switches: u64) -> impl Iterator<Item = String> + use<> {
+    let is_on = |switch: Switch| switches & switch.bit() != 0;
+    let openmp = is_on(Switch::OpenMp).then(|| note_on_untraceable_runtime(path));
+    [openmp, (is_program && is_on(Switch::Mpi)).then(|| note_on_mpi(path))].into_iter().flatten().flatten()
 }

@@ -1,16 +1,8 @@
-//! What the runtime's hooks need from the recorder: which are wanted, and whose code an address is in.
+//! Which of the runtime's hooks are wanted.
 
-use crate::session::variable;
-use omnitrace_apis::{Locator, Sender, Switch, kokkos, names_another_tool};
-use omnitrace_events::LoadedAddress;
+use omnitrace_apis::{Switch, kokkos};
 use omnitrace_gpu_devices::Vendor;
-use omnitrace_sampling::{Mapping, locate, memory_maps};
 use omnitrace_settings::{Component, RocmBackend, RocmDomain, Settings};
-use rustc_hash::FxHashMap;
-use std::ffi::OsString;
-use std::path::Path;
-use std::process::Command;
-use std::sync::{Arc, Mutex};
 
 /// The bits of [`omnitrace_events::arena::Header::switches`].
 pub fn switches(settings: &Settings) -> u64 {
@@ -79,66 +71,8 @@ pub fn rocm_note(settings: &Settings) -> Option<String> {
     (!words.is_empty()).then(|| format!("Skipped: these ROCm domains, which are not supported: {}.", words.join(", ")))
 }
 
-/// The variables through which libraries find their one tool, each with what is lost if another tool has it.
-const TOOL_VARIABLES: &[(Switch, &str, &str)] = &[
-    (Switch::Markers, "INTEL_LIBITTNOTIFY64", "ITT ranges"),
-    (Switch::Cuda, "CUDA_INJECTION64_PATH", "CUDA calls and the GPU's work"),
-    (Switch::Nvtx, "NVTX_INJECTION64_PATH", "NVTX ranges"),
-];
-
-/// Names the runtime as the libraries' tool. Returns a note for each that the user has given to another.
-pub fn offer_as_tool(runtime: &Path, switches: u64, command: &mut Command) -> Vec<String> {
-    let mut notes = Vec::new();
-    for (_, name, what) in TOOL_VARIABLES.iter().filter(|(switch, ..)| switches & switch.bit() != 0) {
-        match variable(command, name)
-            .filter(|tool| !tool.is_empty() && Path::new(tool).file_name() != runtime.file_name())
-        {
-            Some(_) => {
-                notes.push(format!("Skipped: {what}, as {name} gives them to another tool. Unset it to record them."))
-            }
-            None => _ = command.env(name, runtime),
-        }
-    }
-    // Only the process can tell whether another tool costs it anything, so it makes that note itself.
-    let is_taken = |list: OsString| names_another_tool(list.as_encoded_bytes(), b':');
-    if switches & Switch::OpenMp.bit() != 0 && !variable(command, "OMP_TOOL_LIBRARIES").is_some_and(is_taken) {
-        command.env("OMP_TOOL_LIBRARIES", runtime);
-    }
-    notes
-}
-
 /// Tells the decoders what the settings say about their slices' names.
 pub fn set_naming(settings: &Settings) {
     let (prefix, longest_label) = (settings.kokkosp_prefix.clone(), settings.kokkosp_name_length_max as usize);
     kokkos::NAMING.get_or_init(|| kokkos::Naming { prefix: prefix.unwrap_or_default(), longest_label });
-}
-
-/// Each process's code as it was when the process last told of new files. It may be gone when its messages are read.
-#[derive(Clone, Default)]
-pub struct CodeMaps(Arc<Mutex<FxHashMap<u32, Vec<Mapping>>>>);
-
-impl CodeMaps {
-    /// `lowest` are all the mappings up to some address. What is known above it stays.
-    pub fn set(&self, pid: u32, lowest: &[Mapping]) {
-        let mut processes = self.0.lock().unwrap();
-        let known = processes.entry(pid).or_default();
-        known.retain(|mapping| lowest.last().is_none_or(|last| mapping.addresses.start >= last.addresses.end));
-        known.extend(lowest.iter().filter(|mapping| mapping.is_code).cloned());
-    }
-
-    pub fn forget(&self, pid: u32) {
-        self.0.lock().unwrap().remove(&pid);
-    }
-
-    fn mapping(&self, sender: Sender, address: LoadedAddress) -> Option<Mapping> {
-        let among =
-            |mappings: &Vec<Mapping>| mappings.iter().find(|mapping| mapping.addresses.contains(&address)).cloned();
-        let known = [sender.task.pid, sender.origin].iter().find_map(|pid| among(self.0.lock().unwrap().get(pid)?));
-        known.or_else(|| among(&memory_maps(sender.task.pid).ok()?))
-    }
-
-    pub fn locator(&self) -> Locator {
-        let maps = self.clone();
-        Arc::new(move |sender, address| locate(&maps.mapping(sender, address)?, address))
-    }
 }

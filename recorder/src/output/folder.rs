@@ -1,4 +1,4 @@
-//! Where results go, and where they are found again.
+//! Where results go, and what becomes of an earlier run that is in their way.
 
 use crate::profile_files;
 use anyhow::{Context, Result, ensure};
@@ -65,7 +65,7 @@ fn numbered(path: &Path, number: u32) -> PathBuf {
     path.with_file_name(parts.into_iter().collect::<OsString>())
 }
 
-pub(crate) fn cannot_write(folder: &Path) -> String {
+pub fn cannot_write(folder: &Path) -> String {
     format!(
         "cannot write to the output folder {}; choose another with --output or OMNITRACE_OUTPUT_PATH",
         folder.display()

@@ -1,11 +1,16 @@
 //! The loop that turns everything that is reported or drained into one stream of events.
 
-use crate::coverage::Block;
+mod sample_filter;
+mod tasks;
+
+pub use sample_filter::{SampleFilter, Wish};
+pub use tasks::Tasks;
+
 use crate::drain::{Doorbell, Drain};
+use crate::output::coverage::Block;
 use crate::plans::Report;
-use crate::sample_filter::SampleFilter;
+use crate::process::is_running;
 use crate::sinks::Sinks;
-use crate::tasks::{Tasks, is_running};
 use omnitrace_analysis::count;
 use omnitrace_events::{Event, Name, Nanos, Reading, Sample, Sink, Task, category};
 use omnitrace_sampling::{Observation, now};
@@ -61,6 +66,8 @@ pub struct Pumped {
     pub processes: u64,
     pub threads: u64,
     pub blocks: Vec<Block>,
+    /// Whether any process has outlived the program.
+    pub has_survivors: bool,
 }
 
 impl Pump {
@@ -271,6 +278,7 @@ impl Pump {
             processes: self.tasks.process_count,
             threads: self.tasks.thread_count,
             blocks: self.drain.blocks(),
+            has_survivors: !survivors.is_empty(),
             sinks: self.sinks,
         }
     }

@@ -39,11 +39,6 @@ fn read_kernel_name(task: Task) -> Option<String> {
     Some(String::from_utf8_lossy(name.trim_ascii_end()).into_owned())
 }
 
-/// A zombie is alive, but has no program.
-pub fn is_running(task: Task) -> bool {
-    std::fs::read_link(format!("/proc/{}/task/{}/exe", task.pid, task.tid)).is_ok()
-}
-
 fn is_alive(task: Task) -> bool {
     // SAFETY: signal 0 only asks whether the thread exists.
     let found = unsafe { libc::syscall(libc::SYS_tgkill, task.pid, task.tid, 0) } == 0;

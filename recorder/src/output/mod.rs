@@ -1,0 +1,8 @@
+//! The files of a run beside its trace, and the folder that they all go to.
+
+pub mod coverage;
+mod folder;
+mod overview;
+
+pub use folder::{LISTS, OVERVIEW, OutputFolder, cannot_write};
+pub use overview::write_overview;

@@ -1,0 +1,11 @@
+//! From the settings to what is sampled and hooked, and to what the program needs for that.
+
+mod environment;
+mod hooks;
+mod runtime_files;
+mod sampling;
+
+pub use environment::{offer_as_tool, preload, variable};
+pub use hooks::{rocm_note, set_naming, switches};
+pub use runtime_files::{RUNTIME_NAME, Runtime};
+pub use sampling::Sampling;
