@@ -22,12 +22,37 @@ struct TrackState {
     is_inside: bool,
 }
 
+impl Open {
+    fn new(name: Name, details: &[Detail], was_shown: bool) -> Self {
+        let is_kept = |detail: &&Detail| matches!(detail.fact, Fact::Argument(..));
+        Self { name, details: details.iter().filter(is_kept).copied().collect(), was_shown }
+    }
+}
+
+impl TrackState {
+    /// Follows edges that are all on one side of a window's start or end. Only the slices that stay open take any work.
+    fn pass(&mut self, edges: &[Edge], details: &[Detail]) {
+        let (known, mut level, mut highest) = (self.open.len(), 0isize, 0);
+        for (index, edge) in edges.iter().enumerate().rev() {
+            level += 2 * isize::from(edge.turn == Turn::Begin) - 1;
+            if level > highest {
+                let from = |index: usize| details.partition_point(|detail| (detail.edge as usize) < index);
+                self.open.push(Open::new(edge.name, &details[from(index)..from(index + 1)], self.is_inside));
+                highest = level;
+            }
+        }
+        self.open[known..].reverse();
+        self.open.drain(known.saturating_sub((highest - level) as usize)..known);
+    }
+}
+
 #[derive(Default)]
 pub struct Windows {
     /// In order, and apart.
     spans: Vec<Range<Nanos>>,
     /// A track's measurements are clipped as a track of their own.
     tracks: FxHashMap<(Track, Option<Name>), TrackState>,
+    metrics: Vec<Option<Name>>,
     output: Batch,
     /// For each edge of the output, the edge of the input at or after which it lies.
     sources: Vec<usize>,
@@ -56,9 +81,18 @@ impl Windows {
         self.spans.get(self.spans.partition_point(|span| span.end <= time)).is_some_and(|span| span.start <= time)
     }
 
-    fn clip(&mut self, key: (Track, Option<Name>), edges: &[Edge], details: &[Detail]) {
+    /// Says whether the edges are to be kept as they are. If not, what is left of them is in the output.
+    fn clip(&mut self, key: (Track, Option<Name>), edges: &[Edge], details: &[Detail]) -> bool {
+        if !self.metrics.contains(&key.1) {
+            self.metrics.push(key.1);
+        }
         let (state, output) = (self.tracks.entry(key).or_default(), &mut self.output);
         self.sources.clear();
+        let next_change = self.spans.get(state.window).map(|span| if state.is_inside { span.end } else { span.start });
+        if edges.last().is_none_or(|last| last.time < next_change.unwrap_or(NEVER)) {
+            state.pass(edges, details);
+            return state.is_inside;
+        }
         for (index, (edge, details)) in detailed(edges, details).enumerate() {
             while let Some(span) = self.spans.get(state.window).filter(|span| span.start <= edge.time) {
                 if !std::mem::replace(&mut state.is_inside, true) {
@@ -78,13 +112,7 @@ impl Windows {
                 (state.window, state.is_inside) = (state.window + 1, false);
             }
             if edge.turn == Turn::Begin {
-                let is_kept = |detail: &&Detail| matches!(detail.fact, Fact::Argument(..));
-                let was_shown = state.is_inside;
-                state.open.push(Open {
-                    name: edge.name,
-                    details: details.iter().filter(is_kept).copied().collect(),
-                    was_shown,
-                });
+                state.open.push(Open::new(edge.name, details, state.is_inside));
             } else {
                 state.open.pop();
             }
@@ -93,16 +121,15 @@ impl Windows {
             }
             self.sources.resize(output.edges.len(), index);
         }
+        false
     }
 
     pub fn filter(&mut self, event: Event<'_>, sink: &mut dyn Sink) {
         match event {
-            Event::Slices { track, edges, details } => {
-                self.clip((track, None), edges, details);
+            Event::Slices { track, edges, details } if !self.clip((track, None), edges, details) => {
                 return self.output.send(track, sink);
             }
-            Event::Measured { track, metric, edges, values } => {
-                self.clip((track, Some(metric)), edges, &[]);
+            Event::Measured { track, metric, edges, values } if !self.clip((track, Some(metric)), edges, &[]) => {
                 let values: Vec<_> = self.sources.iter().map(|&source| values[source]).collect();
                 sink.accept(Event::Measured { track, metric, edges: &self.output.edges, values: &values });
                 return self.output.clear();
@@ -110,7 +137,10 @@ impl Windows {
             Event::Sample(sample) if !self.contains(sample.time) => return,
             Event::Counted { time, .. } if !self.contains(time) => return,
             Event::Reading(reading) if !self.contains(reading.time) => return,
-            Event::ThreadEnd(task) => self.tracks.retain(|(track, _), _| track.task() != task),
+            Event::ThreadEnd(task) => {
+                let keys = self.metrics.iter().flat_map(|&metric| Track::of_thread(task).map(|track| (track, metric)));
+                keys.for_each(|key| drop(self.tracks.remove(&key)));
+            }
             Event::ProcessEnd(pid) => self.tracks.retain(|(track, _), _| !track.is_lane_of(pid)),
             _ => {}
         }

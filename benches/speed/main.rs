@@ -1,6 +1,6 @@
 //! Our commands beside their peers and the floor, in one run. docs/performance.md has the method and the figures.
 //!
-//!     cargo bench --bench speed -- [probes] [regions] [start] [openmp] [mpi] [hip] [rewrite] [overhead] [scaling] [report] [merge] [job] [exports] [sampling [python3.11] [clang] [LAMMPS]]
+//!     cargo bench --bench speed -- [probes] [regions] [start] [openmp] [mpi] [hip] [rewrite] [overhead] [scaling] [report] [merge] [job] [exports] [growth] [sampling [python3.11] [clang] [LAMMPS]]
 
 mod exports;
 mod gpu;
@@ -14,6 +14,7 @@ mod regions;
 mod report;
 mod sampling;
 mod scaling;
+mod traces;
 
 type Part = fn(&measure::Bench);
 
@@ -33,6 +34,7 @@ fn main() {
         ("merge", merge::merge),
         ("job", merge::lammps),
         ("exports", exports::exports),
+        ("growth", exports::growth),
     ];
     for (_, part) in parts.iter().filter(|(name, _)| measure::is_chosen(name, &parts.map(|(name, _)| name))) {
         part(&measure::Bench::new());

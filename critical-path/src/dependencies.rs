@@ -2,7 +2,7 @@
 
 use crate::roles::{Role, role};
 use omnitrace_events::{
-    Detail, Edge, Event, Fact, Name, NameTable, Nanos, Sink, Task, Track, Turn, Value, category, key, runs,
+    Detail, Edge, Event, Fact, Name, NameTable, Nanos, Sink, Task, Track, Turn, Value, category, detailed, key,
 };
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;
@@ -38,7 +38,9 @@ pub struct Wait {
     pub subject: u64,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// There may be four for each slice, so it has no padding.
+#[derive(Clone, Copy)]
+#[repr(C, packed(4))]
 pub struct Release {
     pub subject: u64,
     pub time: Nanos,
@@ -65,24 +67,25 @@ pub struct History {
     /// When a slice of its own work last ended by returning, if one has.
     pub last_work: Option<Nanos>,
     /// The time for which samples found it running.
-    running_ns: u64,
+    pub running_ns: u64,
     open: Vec<Open>,
     previous_edge: Nanos,
 }
 
 impl History {
-    /// Libraries keep threads that sit in some system call until they are told to end.
-    pub fn is_idle(&self) -> bool {
+    /// Programs keep threads that sit in some system call until they are told to end.
+    pub fn hardly_ran(&self) -> bool {
         let is_helper = matches!(self.track, Track::Calls(task) if !task.is_main_thread());
-        is_helper && self.last_work.is_none() && self.running_ns < self.last.since(self.first) / 10
+        is_helper && self.running_ns < self.last.since(self.first) / 10
     }
 }
 
 /// A wait at a barrier, by its indices into the tracks and that track's waits.
 struct Arrival {
-    wait: Wait,
+    subject: u64,
+    begin: Nanos,
     track: u32,
-    index: usize,
+    index: u32,
 }
 
 #[derive(Default)]
@@ -140,9 +143,9 @@ impl Dependencies {
         index
     }
 
-    /// Names are known by the time that a track ends, or its rank does.
-    fn label_tracks(&mut self, is_meant: impl Fn(Track) -> bool) {
-        for (track, index) in self.indices.extract_if(|&track, _| is_meant(track)).collect::<Vec<_>>() {
+    /// Names are known by the time that a rank ends.
+    fn label_tracks(&mut self) {
+        for (track, index) in std::mem::take(&mut self.indices) {
             self.tracks[index as usize].label = self.label(track);
         }
     }
@@ -171,9 +174,9 @@ impl Dependencies {
             let collective = collective.map(|(communicator, sequence)| Subject::Collective(communicator, sequence));
             let object = number(details, key!("object")).map(|object| Subject::Object(pid, object));
             open.subject = collective.or(object).map(Subject::hash);
-            self.has_locks |= open.role == Role::Acquire && edge.name.text().contains("mutex");
+            self.has_locks = self.has_locks || open.role == Role::Acquire && edge.name.text().contains("mutex");
         }
-        if let (Role::ReleaseAtBegin | Role::Mpi, Some(subject)) = (open.role, open.subject) {
+        if let (Role::ReleaseAtBegin | Role::Mpi | Role::MpiStart, Some(subject)) = (open.role, open.subject) {
             self.release(subject, edge.time, index);
         }
         for detail in details {
@@ -211,6 +214,7 @@ impl Dependencies {
         }
         match (role, flow_out) {
             (Role::Mpi, Some(flow)) => self.wait(Subject::FlowAwaited(flow).hash(), begin, time, index),
+            (Role::MpiStart, _) => {}
             (_, Some(flow)) => self.release(Subject::FlowSent(flow).hash(), time, index),
             _ => {}
         }
@@ -218,9 +222,9 @@ impl Dependencies {
             (Role::Acquire | Role::Mpi, Some(subject)) => self.wait(subject, begin, time, index),
             (Role::ReleaseAtEnd, Some(subject)) => self.release(subject, time, index),
             (Role::Barrier, Some(subject)) => {
-                let (wait, waits) = (Wait { begin: idle_since, end: time, subject }, &mut self.tracks[index].waits);
-                self.arrivals.push(Arrival { wait, track: index as u32, index: waits.len() });
-                waits.push(wait);
+                let (track, wait) = (index as u32, self.tracks[index].waits.len() as u32);
+                self.arrivals.push(Arrival { subject, begin: idle_since, track, index: wait });
+                self.wait(subject, idle_since, time, index);
             }
             (Role::Task, _) => self.release(Subject::Tasks(pid).hash(), time, index),
             (Role::TaskWait, _) => self.wait(Subject::Tasks(pid).hash(), idle_since, time, index),
@@ -230,24 +234,21 @@ impl Dependencies {
     }
 
     fn add_calls(&mut self, index: usize, edges: &[Edge], details: &[Detail]) {
-        for (run, details) in runs(edges, details) {
-            for (at, &edge) in run.iter().enumerate() {
-                let details = if at + 1 == run.len() { details } else { &[] };
-                if edge.turn == Turn::Begin {
-                    self.begin(index, edge, details)
-                } else {
-                    self.end(index, edge, details)
-                }
-                let is_work = edge.turn == Turn::End && self.role(edge.name).1;
-                let history = &mut self.tracks[index];
-                (history.previous_edge, history.last) = (edge.time, history.last.max(edge.time));
-                history.last_work = if is_work { Some(edge.time) } else { history.last_work };
+        for (edge, details) in detailed(edges, details) {
+            if edge.turn == Turn::Begin {
+                self.begin(index, edge, details)
+            } else {
+                self.end(index, edge, details)
             }
+            let is_work = edge.turn == Turn::End && self.role(edge.name).1;
+            let history = &mut self.tracks[index];
+            (history.previous_edge, history.last) = (edge.time, history.last.max(edge.time));
+            history.last_work = if is_work { Some(edge.time) } else { history.last_work };
         }
     }
 
     fn add_gpu_work(&mut self, index: usize, (pid, lane): (u32, Name), edges: &[Edge], details: &[Detail]) {
-        for (edge, details) in omnitrace_events::detailed(edges, details) {
+        for (edge, details) in detailed(edges, details) {
             if edge.turn == Turn::Begin {
                 let launch = details
                     .iter()
@@ -262,23 +263,24 @@ impl Dependencies {
 
     /// A passage of a barrier is over once its first thread has left, as none can before all have come.
     fn tell_passages_apart(&mut self) {
-        self.arrivals.sort_unstable_by_key(|arrival| (arrival.wait.subject, arrival.wait.begin));
+        self.arrivals.sort_unstable_by_key(|arrival| (arrival.subject, arrival.begin));
         let (mut passage, mut barrier, mut first_end) = (0, None, Nanos(0));
-        for Arrival { wait, track, index } in std::mem::take(&mut self.arrivals) {
+        for Arrival { track, index, .. } in std::mem::take(&mut self.arrivals) {
+            let wait = self.tracks[track as usize].waits[index as usize];
             if barrier.replace(wait.subject) != Some(wait.subject) || wait.begin >= first_end {
                 (passage, first_end) = (passage + 1, wait.end);
             }
             first_end = first_end.min(wait.end);
             let subject = Subject::Passage(wait.subject, passage).hash();
-            self.tracks[track as usize].waits[index].subject = subject;
+            self.tracks[track as usize].waits[index as usize].subject = subject;
             self.release(subject, wait.begin, track as usize);
         }
     }
 
     pub(crate) fn complete(&mut self) {
-        self.label_tracks(|_| true);
+        self.label_tracks();
         self.tell_passages_apart();
-        self.releases.sort_unstable();
+        self.releases.sort_unstable_by_key(|release| (release.subject, release.time, release.track));
     }
 
     /// The latest release of `subject` up to `time`.
@@ -292,7 +294,7 @@ impl Sink for Dependencies {
     fn accept(&mut self, event: Event<'_>) {
         match event {
             Event::Origin(origin) => {
-                self.label_tracks(|_| true);
+                self.label_tracks();
                 self.rank = origin.rank.map(|rank| rank.number);
             }
             Event::Process { pid, name, .. } => _ = self.process_names.insert(pid, name.to_owned()),

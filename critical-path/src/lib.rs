@@ -6,6 +6,7 @@
 
 mod clipping;
 mod dependencies;
+mod packed_edges;
 mod roles;
 mod text;
 mod walk;

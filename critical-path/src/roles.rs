@@ -17,6 +17,8 @@ pub enum Role {
     TaskWait,
     /// A send may wait for its receive, and a collective for its members.
     Mpi,
+    /// It only starts a send or a collective, and waits for nobody.
+    MpiStart,
     GpuWait,
 }
 
@@ -37,6 +39,9 @@ pub fn role(name: Name) -> Role {
         "ompt" if is("omp task") => Role::Task,
         "ompt" if is("omp taskwait") || is("omp taskgroup wait") || is("omp taskloop") => Role::TaskWait,
         "ompt" if is("omp target") => Role::GpuWait,
+        "mpi" if text.starts_with("MPI_I") && !text.starts_with("MPI_In") || has(&["MPI_Ineighbor", "MPI_Start"]) => {
+            Role::MpiStart
+        }
         "mpi" => Role::Mpi,
         "rocm_hip" | "rocm_hsa" | "cuda_runtime" | "cuda_driver" => {
             let blocks = has(&["Synchronize", "signal_wait"]) || has(&["Memcpy", "Memset", "Free"]) && !has(&["Async"]);

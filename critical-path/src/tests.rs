@@ -33,17 +33,18 @@ impl Run {
         self.slice(track, &format!("host:{name}"), times, &[], &[]);
     }
 
+    fn feed(&self, sink: &mut dyn Sink) {
+        for (&track, batch) in &self.0 {
+            sink.accept(Event::Slices { track, edges: &batch.edges, details: &batch.details });
+        }
+    }
+
     fn path(&self) -> Clipped {
-        let feed = |sink: &mut dyn Sink| {
-            self.0.iter().for_each(|(&track, batch)| {
-                sink.accept(Event::Slices { track, edges: &batch.edges, details: &batch.details })
-            })
-        };
         let mut dependencies = Dependencies::default();
-        feed(&mut dependencies);
+        self.feed(&mut dependencies);
         let mut clipper = Clipper::new(dependencies.walk());
-        feed(&mut clipper);
-        clipper.finish()
+        self.feed(&mut clipper);
+        clipper.finish(20, &mut |_: Event<'_>| {})
     }
 
     /// The self time of each function and kernel on the path.
@@ -107,6 +108,17 @@ fn a_message_that_came_early_is_not_on_the_path_and_a_late_receive_is() {
 }
 
 #[test]
+fn a_send_that_does_not_block_waits_for_no_receive() {
+    let (mut run, [a, b]) = (Run::default(), [1, 2].map(|pid| thread(pid, pid)));
+    run.work(a, "before", [1, 300]);
+    run.slice(a, "mpi:MPI_Isend", [300, 310], &[Fact::FlowOut(1)], &[]);
+    run.work(a, "after", [310, 900]);
+    run.work(b, "aside", [1, 305]);
+    run.slice(b, "mpi:MPI_Recv", [305, 320], &[], &[Fact::FlowIn(1)]);
+    assert_eq!(run.times(), [("after", 590), ("before", 299)]);
+}
+
+#[test]
 fn a_helper_that_only_waited_to_be_ended_is_on_the_path_for_no_longer_than_its_join() {
     let (mut run, [main, helper]) = (Run::default(), [1, 2].map(|tid| thread(1, tid)));
     run.slice(main, "pthread:pthread_create", [1, 2], &[Fact::FlowOut(1)], &[]);
@@ -114,6 +126,26 @@ fn a_helper_that_only_waited_to_be_ended_is_on_the_path_for_no_longer_than_its_j
     run.slice(main, "pthread:pthread_join", [900, 920], &[], &[Fact::FlowIn(2)]);
     run.slice(helper, "pthread:start_thread", [3, 910], &[Fact::FlowIn(1)], &[Fact::FlowOut(2)]);
     assert_eq!(run.times(), [("solve", 898)]);
+}
+
+/// As a thread does that waits for signals until the main one sends it one. A longer wait for it is another matter.
+#[test]
+fn so_is_one_that_slept_in_a_timed_function() {
+    for (solved, expected) in [(9000, "solve"), (5000, "sleep")] {
+        let (mut run, [main, helper]) = (Run::default(), [1, 2].map(|tid| thread(1, tid)));
+        run.slice(main, "pthread:pthread_create", [1, 2], &[Fact::FlowOut(1)], &[]);
+        run.work(main, "solve", [2, solved]);
+        run.slice(main, "pthread:pthread_join", [solved, 9020], &[], &[Fact::FlowIn(2)]);
+        run.edge(helper, "pthread:start_thread", 3, Turn::Begin, &[Fact::FlowIn(1)]);
+        run.work(helper, "sleep", [4, 9009]);
+        run.edge(helper, "pthread:start_thread", 9010, Turn::End, &[Fact::FlowOut(2)]);
+        let mut dependencies = Dependencies::default();
+        run.feed(&mut dependencies);
+        dependencies.tracks[0].running_ns = solved;
+        let mut clipper = Clipper::new(dependencies.walk());
+        run.feed(&mut clipper);
+        assert_eq!(clipper.finish(20, &mut |_: Event<'_>| {}).shares()[0].name, expected);
+    }
 }
 
 #[test]

@@ -1,20 +1,29 @@
 //! Goes back from the end of the run, to whatever ended each wait.
 
 use crate::dependencies::{Dependencies, History, Release, Subject, Wait};
-use omnitrace_events::{Nanos, Track};
+use omnitrace_events::{Name, Nanos, Track};
 use rustc_hash::FxHashMap;
 
 /// GPU work that starts later than this after its launch and its queue's previous work was held up by another queue.
 const START_LATENCY_NS: u64 = 100_000;
 
+/// The category of the slice around each step.
+pub const STEP: &str = "critical_path";
+
 /// A stretch of the path on one track.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Step {
     pub track: Track,
     /// The rank or process, and the thread or queue.
-    pub label: String,
+    pub label: Name,
     pub begin: Nanos,
     pub end: Nanos,
+}
+
+impl Step {
+    pub fn length_ns(&self) -> u64 {
+        self.end.since(self.begin)
+    }
 }
 
 pub struct Path {
@@ -43,7 +52,7 @@ impl Dependencies {
     fn cause(&self, wait: Wait, track: Track) -> Option<Release> {
         match track {
             Track::Lane { .. } => self.before_gpu_work(wait, track),
-            _ => self.latest(wait.subject, wait.end).filter(|release| release.time > wait.begin),
+            _ => self.latest(wait.subject, wait.end).filter(|&Release { time, .. }| time > wait.begin),
         }
     }
 
@@ -69,6 +78,8 @@ impl Dependencies {
         let mut steps: Vec<Step> = Vec::new();
         // No wait is looked at twice, so the walk ends even where times are equal.
         let mut unseen: Vec<_> = self.tracks.iter().map(|history| history.waits.len()).collect();
+        let has_samples = self.tracks.iter().any(|history| history.running_ns > 0);
+        let labels: Vec<_> = self.tracks.iter().map(|history| Name::new(STEP, &history.label)).collect();
         let (mut place, mut waiter) = (self.finish(), None);
         while let Some((index, end)) = place {
             let history = &self.tracks[index];
@@ -82,13 +93,18 @@ impl Dependencies {
             });
             let begin = found.map_or(history.first.min(end), |(release, _)| release.time);
             // What woke an idle thread is not in the trace, and most likely it was the one that then waited for it.
-            let back = waiter.take().filter(|&(_, since)| history.is_idle() && begin < since && since <= end);
+            // One that slept in timed functions is taken for idle only if it held that one up for next to no time.
+            let is_idle = |since| {
+                let is_brief = end.since(since) < end.since(begin) / 100;
+                history.hardly_ran() && (history.last_work.is_none() || has_samples && is_brief)
+            };
+            let back = waiter.take().filter(|&(_, since)| begin < since && since <= end && is_idle(since));
             let begin = back.map_or(begin, |(_, since)| since);
             place = back.or(found.map(|(release, _)| (release.track as usize, release.time)));
             waiter = found.filter(|_| back.is_none()).map(|(_, since)| (index, since));
             match steps.last_mut() {
                 Some(later) if later.track == history.track => later.begin = begin,
-                _ if begin < end => steps.push(Step { track: history.track, label: history.label.clone(), begin, end }),
+                _ if begin < end => steps.push(Step { track: history.track, label: labels[index], begin, end }),
                 _ => {}
             }
         }

@@ -6,10 +6,6 @@ use omnitrace_perfetto::TraceWriter;
 use std::fs::File;
 use std::io;
 use std::ops::RangeInclusive;
-use std::time::Duration;
-
-/// A file can be read faster than a slow file system takes the result.
-const MOST_WAITING_BYTES: usize = 64 << 20;
 
 pub struct Perfetto {
     writer: TraceWriter,
@@ -43,9 +39,7 @@ impl Sink for Perfetto {
         if matches!(event, Event::Totals(_)) {
             self.writer.accept(Event::Flush);
         }
-        while self.writer.waiting_bytes() > MOST_WAITING_BYTES {
-            std::thread::sleep(Duration::from_millis(5));
-        }
+        self.writer.wait_for_room();
     }
 }
 

@@ -26,11 +26,13 @@ const RUNTIMES: &str = "ld ld-linux* ld-musl* libc libm libmvec libdl libpthread
     libdrm_* libcuda libcudart libcudadebugger libcupti libnvidia-* libnvrtc libnvrtc-builtins libnvJitLink \
     libnvToolsExt libnccl libnccl-net*";
 
-/// The libraries that come with those runtimes. They count as the system's wherever they are installed.
+/// The libraries that come with those runtimes, such as those in which Open MPI's idle threads wait.
+/// They count as the system's wherever they are installed.
 const VENDORS_LIBRARIES: &str = "librocblas libhipblas* librocsolver libhipsolver librocsparse libhipsparse* librocfft* \
     libhipfft* librocrand libhiprand librocalution* libhiptensor libMIOpen libmigraphx* libaotriton* librocm-* \
     libamdocl* libcublas* libcudnn* libcufft* libcurand libcusolver* libcusparse* libcutensor* libcufile* libnpp* \
-    libnvblas libnvjpeg libnvperf_* libnvshmem* libnvvm libmkl_* libsycl libze_* libOpenCL";
+    libnvblas libnvjpeg libnvperf_* libnvshmem* libnvvm libmkl_* libsycl libze_* libOpenCL libevent_core* \
+    libevent_pthreads* libhwloc";
 
 fn is_runtime(path: &Path) -> bool {
     is_among(path, RUNTIMES)
@@ -127,4 +129,10 @@ impl Selection {
         ];
         reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
     }
+}
+
+#[test]
+fn mpis_helpers_are_the_systems_wherever_they_are() {
+    let paths = ["/home/a/env/lib/libevent_core-2.1.so.7", "/usr/lib/libz.so.1", "/home/a/env/lib/libsolver.so"];
+    assert_eq!(paths.map(|path| is_systems(path.as_ref())), [true, true, false]);
 }

@@ -1,15 +1,18 @@
 //! Finds the traces under a folder, and tells by their origins which belong together.
 
+use crate::survey::Timing;
 use anyhow::{Context, Result, ensure};
-use omnitrace_events::{Origin, Rank, Sink};
-use omnitrace_perfetto::{Ending, Scope, read, read_origin};
+use omnitrace_events::{Nanos, Origin, Rank, Sink};
+use omnitrace_perfetto::{Ending, Scope, first_time, read, read_origin};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::SystemTime;
 
 pub const MERGED: &str = "merged.proto";
+pub const CRITICAL_PATH: &str = "critical-path.proto";
 
 #[derive(Clone)]
 pub struct RankFile {
@@ -22,6 +25,8 @@ pub struct RankFile {
 pub struct Job {
     /// In the order of their ranks. There is at least one.
     pub files: Vec<RankFile>,
+    /// It takes a reading of every file, if they have several clocks.
+    pub(crate) timing: OnceLock<Timing>,
 }
 
 /// What one command recorded.
@@ -37,7 +42,8 @@ struct Found {
 
 fn is_trace(name: &[u8]) -> bool {
     let ends_with = |end: &str| name.ends_with(end.as_bytes());
-    [".proto", ".pftrace", ".perfetto-trace"].into_iter().any(ends_with) && !ends_with("overview.proto")
+    let is_derived = ["overview.proto", CRITICAL_PATH].into_iter().any(ends_with);
+    [".proto", ".pftrace", ".perfetto-trace"].into_iter().any(ends_with) && !is_derived
 }
 
 /// Oldest first.
@@ -60,8 +66,10 @@ fn runs_under(folder: &Path, depth: usize) -> Vec<Found> {
         // Of two copies, the newer.
         files.insert(rank.number, RankFile { path, origin, rank });
     }
-    let jobs: Vec<_> =
-        jobs.into_values().map(|(time, files)| (time, Job { files: files.into_values().collect() })).collect();
+    let jobs: Vec<_> = jobs
+        .into_values()
+        .map(|(time, files)| (time, Job { files: files.into_values().collect(), timing: OnceLock::new() }))
+        .collect();
     // Beside rank files, neither their merged trace nor one that died before its origin is a run of its own.
     let is_part_of_job = |path: &Path| {
         (path.as_os_str().as_bytes().ends_with(MERGED.as_bytes()) || path.metadata().is_ok_and(|it| it.len() < 16))
@@ -101,6 +109,27 @@ impl Run {
         match self {
             Self::Single(path) => path,
             Self::Job(job) => job.folder(),
+        }
+    }
+
+    /// The place for a file that is made from the run.
+    pub fn beside(&self, name: &str) -> PathBuf {
+        match self {
+            Self::Single(path) => path.with_file_name(name),
+            Self::Job(job) => job.folder().join(name),
+        }
+    }
+
+    /// That of its earliest slice, sample or reading.
+    pub fn first_time(&self) -> Option<Nanos> {
+        let of_file = |path: &Path| first_time(File::open(path).ok()?);
+        match self {
+            Self::Single(path) => of_file(path),
+            Self::Job(job) => {
+                let of_rank =
+                    |(index, file): (_, &RankFile)| Some(job.timing().correction(index).apply(of_file(&file.path)?));
+                job.files.iter().enumerate().filter_map(of_rank).min()
+            }
         }
     }
 

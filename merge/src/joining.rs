@@ -170,11 +170,13 @@ impl Job {
 
     /// Whatever is missing from the files, or wrong with them, becomes a note. Only then is the ending not whole.
     pub fn read(&self, scope: Scope, sink: &mut dyn Sink) -> Ending {
-        let timing = if scope == Scope::Profile { self.timing_by_wall_clocks() } else { self.survey(false).0 };
-        self.join(scope, &timing, sink)
+        match scope {
+            Scope::Profile => self.join(scope, &self.timing_by_wall_clocks(), sink),
+            _ => self.join(scope, self.timing(), sink),
+        }
     }
 
-    pub(crate) fn join(&self, scope: Scope, timing: &Timing, sink: &mut dyn Sink) -> Ending {
+    fn join(&self, scope: Scope, timing: &Timing, sink: &mut dyn Sink) -> Ending {
         let (mut joint, mut ending, has_several_hosts) = (Joint::default(), Ending::Whole, self.host_count() > 1);
         let whole_job = Origin { rank: None, ..self.files[0].origin };
         sink.accept(Event::Origin(whole_job));

@@ -12,6 +12,6 @@ mod notes;
 mod survey;
 mod writing;
 
-pub use files::{Job, MERGED, RankFile, Run, find_run};
+pub use files::{CRITICAL_PATH, Job, MERGED, RankFile, Run, find_run};
 pub use notes::describe_ranks;
 pub use writing::Merged;

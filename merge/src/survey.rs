@@ -15,6 +15,7 @@ use std::fs::File;
 const MOST_THREADS: usize = 16;
 
 /// How to bring each file to the clock of the first.
+#[derive(Clone)]
 pub struct Timing {
     /// For each file, an index into `corrections`.
     clocks: Vec<usize>,
@@ -48,7 +49,7 @@ fn survey_file(file: &RankFile, mut census: Option<&mut Census>, mut gatherer: O
         }
     };
     // What is wrong with a file is noted when it is read again.
-    let _ = File::open(&file.path).map(|file| read(file, Scope::Everything, &mut sink));
+    let _ = File::open(&file.path).map(|file| read(file, Scope::Timeline, &mut sink));
     gatherer.map(|gatherer| gatherer.evidence)
 }
 
@@ -57,6 +58,10 @@ impl Job {
     pub(crate) fn timing_by_wall_clocks(&self) -> Timing {
         let (clocks, wall_offsets_ns) = clocks_of(self);
         Timing { clocks, corrections: align(&wall_offsets_ns, Vec::new()).corrections, notes: Vec::new() }
+    }
+
+    pub(crate) fn timing(&self) -> &Timing {
+        self.timing.get_or_init(|| self.survey(false).0)
     }
 
     /// The census is empty unless it `counts`.

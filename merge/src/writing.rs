@@ -2,15 +2,15 @@
 
 use crate::files::Job;
 use anyhow::{Context, Result};
+use omnitrace_analysis::Census;
 use omnitrace_events::{Event, Sink};
 use omnitrace_perfetto::{Scope, TraceWriter};
 use std::fs::{File, Permissions};
+use std::io::Seek;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
-
-const MOST_WAITING_BYTES: usize = 64 << 20;
 
 pub struct Merged {
     pub bytes: u64,
@@ -40,24 +40,51 @@ impl Job {
         merge().with_context(|| format!("cannot write {}", path.display()))
     }
 
-    fn write(&self, file: File, slice_budget: Option<u64>) -> Result<Merged> {
-        let (mut timing, census) = self.survey(slice_budget.is_some());
-        let mut writer = TraceWriter::new(file)?;
+    fn write(&self, mut file: File, slice_budget: Option<u64>) -> Result<Merged> {
+        let Some(budget) = slice_budget else { return self.write_whole(file, |_| {}) };
+        // Hardly any slice takes less than two bytes, so small files are counted as they are written.
+        let bytes: u64 = self.files.iter().filter_map(|file| Some(file.path.metadata().ok()?.len())).sum();
+        let mut census = Census::default();
+        if bytes / 2 <= budget {
+            let merged = self.write_whole(file.try_clone()?, |event| census.accept(event))?;
+            if census.fits(budget) {
+                return Ok(merged);
+            }
+            file.set_len(0)?;
+            file.rewind()?;
+        } else {
+            let timing;
+            (timing, census) = self.survey(true);
+            self.timing.get_or_init(|| timing);
+            if census.fits(budget) {
+                return self.write_whole(file, |_| {});
+            }
+        }
+        self.write_with(file, |sink, notes| {
+            let mut overview = census.fit(budget, sink);
+            self.read(Scope::Everything, &mut overview);
+            notes.push(overview.description());
+        })
+    }
+
+    fn write_whole(&self, file: File, mut watch: impl FnMut(Event<'_>)) -> Result<Merged> {
+        self.write_with(file, |sink, _| {
+            self.read(Scope::Everything, &mut |event: Event<'_>| {
+                watch(event);
+                sink.accept(event);
+            });
+        })
+    }
+
+    /// `feed` sends the events, and may add to the notes.
+    fn write_with(&self, file: File, feed: impl FnOnce(&mut dyn Sink, &mut Vec<String>)) -> Result<Merged> {
+        let (mut writer, mut notes) = (TraceWriter::new(file)?, self.timing().notes.clone());
         writer.order_processes();
         let mut sink = |event: Event<'_>| {
-            while writer.waiting_bytes() > MOST_WAITING_BYTES {
-                std::thread::sleep(Duration::from_millis(1));
-            }
+            writer.wait_for_room();
             writer.accept(event);
         };
-        match slice_budget.filter(|&budget| !census.fits(budget)) {
-            Some(budget) => {
-                let mut overview = census.fit(budget, &mut sink);
-                self.join(Scope::Everything, &timing, &mut overview);
-                timing.notes.push(overview.description());
-            }
-            None => _ = self.join(Scope::Everything, &timing, &mut sink),
-        }
-        Ok(Merged { slices: writer.slice_count(), bytes: writer.finish()?, notes: timing.notes })
+        feed(&mut sink, &mut notes);
+        Ok(Merged { slices: writer.slice_count(), bytes: writer.finish()?, notes })
     }
 }

@@ -8,6 +8,7 @@
 //! it. Between lessons the codes stand still, so the bits of a whole packet can be kept as a [`Shortcut`].
 
 use crate::huffman::{self, Code};
+use crate::piece::Piece;
 
 const END_OF_BLOCK: usize = 256;
 /// Enough for matches of up to [`LONGEST_MATCH`] bytes.
@@ -15,9 +16,9 @@ const SYMBOLS: usize = 285;
 const DISTANCE_SYMBOLS: usize = 30;
 const WINDOW: u64 = 32768;
 const LONGEST_PHRASE: usize = 31;
-const LONGEST_MATCH: usize = 257;
+const LONGEST_MATCH: u32 = 257;
 /// Fewer bytes are as cheap to spell.
-const SHORTEST_MATCH: usize = 4;
+const SHORTEST_MATCH: u32 = 4;
 /// Shortcuts reach this far back.
 const NEAR: usize = 512;
 
@@ -59,6 +60,18 @@ struct Checksum {
 }
 
 impl Checksum {
+    /// A product's top 16 bits add up four bytes, each with a weight.
+    #[inline(always)]
+    fn of(piece: Piece) -> Self {
+        let [low, high] = [piece.bits as u64, (piece.bits >> 64) as u64];
+        let [a, b, c, d] = [low, low >> 8, high, high >> 8].map(|word| word & 0x00ff_00ff_00ff_00ff);
+        let dot = |bytes: u64, weights: u64| (bytes.wrapping_mul(weights) >> 48) as u32;
+        let sum = dot(a + b + c + d, 0x0001_0001_0001_0001);
+        let within_words = dot(a + c, 0x0008_0006_0004_0002) + dot(b + d, 0x0007_0005_0003_0001);
+        let padded = within_words + 8 * dot(a + b, 0x0001_0001_0001_0001);
+        Self { sum, weighted_sum: padded - (Piece::LONGEST - piece.len) * sum }
+    }
+
     fn extended(self, bytes: &[u8]) -> Self {
         bytes.iter().fold(self, |Self { sum, weighted_sum }, &byte| {
             let sum = sum + u32::from(byte);
@@ -75,11 +88,31 @@ pub struct Phrase {
     len: u8,
 }
 
-/// Bytes that have been written, and that later ones may resemble.
-#[derive(Default)]
-pub struct Template {
+/// The pieces of a packet that has been written, and that later ones may resemble.
+#[derive(Clone, Default)]
+pub struct Template(Vec<WrittenPiece>);
+
+impl Template {
+    /// Unlike a derived `clone_from`, it keeps the allocation.
+    pub fn copy(&mut self, other: &Self) {
+        self.0.clone_from(&other.0);
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct WrittenPiece {
+    piece: Piece,
     position: u64,
-    bytes: Vec<u8>,
+    checksum: Checksum,
+}
+
+/// Bytes that are to be repeated from earlier ones, once it is known how many they are.
+#[derive(Clone, Copy, Default)]
+struct Match {
+    distance: u32,
+    len: u32,
+    /// The first of them, in case they stay too few.
+    start: u64,
 }
 
 /// A phrase and the bytes after it, ready to be written again with any ending.
@@ -92,19 +125,6 @@ pub struct Shortcut {
     phrase: u32,
     row: u32,
     len: u32,
-}
-
-/// How many bytes the two start with alike.
-#[inline]
-fn common_start(a: &[u8], b: &[u8]) -> usize {
-    let mut len = 0;
-    for (a, b) in a.as_chunks().0.iter().zip(b.as_chunks().0) {
-        match u64::from_le_bytes(*a) ^ u64::from_le_bytes(*b) {
-            0 => len += 8,
-            difference => return len + difference.trailing_zeros() as usize / 8,
-        }
-    }
-    len + a[len..].iter().zip(&b[len..]).take_while(|(a, b)| a == b).count()
 }
 
 /// The state that changes with every byte.
@@ -194,6 +214,106 @@ impl QuickPen<'_> {
     }
 }
 
+/// Writes and counts any symbols. Its state, too, lives in registers.
+struct Pen<'a> {
+    cursor: Cursor,
+    tables: &'a mut Tables,
+    output: &'a mut Output,
+    is_lesson: bool,
+}
+
+impl Pen<'_> {
+    #[inline(always)]
+    fn counted_code(&mut self, symbol: usize) -> Code {
+        if self.is_lesson {
+            self.tables.counts[symbol] += 1;
+        }
+        self.tables.codes[symbol]
+    }
+
+    #[inline(always)]
+    fn put_byte(&mut self, byte: u8) {
+        let code = self.counted_code(byte.into());
+        self.cursor.put(code.bits.into(), code.len.into(), self.output);
+    }
+
+    #[inline(always)]
+    fn put_bytes(&mut self, mut bits: u128, len: u32) {
+        for _ in 0..len {
+            self.put_byte(bits as u8);
+            bits >>= 8;
+        }
+    }
+
+    /// Returns the bits that it wrote, and their number.
+    #[inline(always)]
+    fn put_match(&mut self, match_len: u32, distance: u32) -> (u64, u32) {
+        // For each power of two, lengths have four symbols and distances two. Extra bits tell the rest.
+        let split = |offset: u32, steps: u32| {
+            let extra_len = (offset | steps).ilog2() - steps.ilog2();
+            let symbol = (steps * extra_len + (offset >> extra_len)) as usize;
+            (symbol, u64::from(offset) & ((1 << extra_len) - 1), extra_len)
+        };
+        let (length, back) = (split(match_len - 3, 4), split(distance - 1, 2));
+        if self.is_lesson {
+            self.tables.distance_counts[back.0] += 1;
+        }
+        let (mut bits, mut len) = (0, 0);
+        for (code, (_, extra, extra_len)) in
+            [(self.counted_code(257 + length.0), length), (self.tables.distance_codes[back.0], back)]
+        {
+            bits |= (u64::from(code.bits) | extra << code.len) << len;
+            len += u32::from(code.len) + extra_len;
+        }
+        self.cursor.put(bits, len, self.output);
+        (bits, len)
+    }
+
+    #[inline(always)]
+    fn end_match(&mut self, Match { distance, len, start }: Match) {
+        if len < SHORTEST_MATCH { self.put_bytes(start.into(), len) } else { _ = self.put_match(len, distance) }
+    }
+
+    /// Adds the first `len` bytes of `piece`.
+    #[inline(always)]
+    fn lengthen(&mut self, open: &mut Match, distance: u32, piece: Piece, len: u32) {
+        if open.distance != distance || open.len + len > LONGEST_MATCH {
+            self.end_match(std::mem::replace(open, Match { distance, len: 0, start: 0 }));
+        }
+        open.start |= (piece.bits as u64) << (8 * open.len.min(SHORTEST_MATCH));
+        open.len += len;
+    }
+
+    #[inline(always)]
+    fn put_resembling(&mut self, pieces: &[Piece], earlier: &mut [WrittenPiece]) {
+        let mut open = Match::default();
+        for (&piece, earlier) in pieces.iter().zip(earlier) {
+            let distance = self.cursor.position - std::mem::replace(&mut earlier.position, self.cursor.position);
+            let is_near = distance <= WINDOW;
+            if is_near && piece == earlier.piece {
+                self.lengthen(&mut open, distance as u32, piece, piece.len);
+            } else {
+                let difference = piece.bits ^ earlier.piece.bits;
+                let (mut first, mut end) = (0, piece.len);
+                if is_near {
+                    first = (difference.trailing_zeros() / 8).min(piece.len).min(earlier.piece.len);
+                    self.lengthen(&mut open, distance as u32, piece, first);
+                    if piece.len == earlier.piece.len {
+                        end = Piece::LONGEST - difference.leading_zeros() / 8;
+                    }
+                }
+                self.end_match(open);
+                self.put_bytes(piece.bits.wrapping_shr(8 * first), end - first);
+                let start = piece.bits.unbounded_shr(8 * end) as u64;
+                open = Match { distance: distance as u32, len: piece.len - end, start };
+                (earlier.piece, earlier.checksum) = (piece, Checksum::of(piece));
+            }
+            self.cursor.account_for(piece.len, earlier.checksum);
+        }
+        self.end_match(open);
+    }
+}
+
 impl Deflater {
     pub fn new() -> Self {
         let mut counts = [1; SYMBOLS];
@@ -227,17 +347,22 @@ impl Deflater {
         self.cursor.put(bits, len, &mut self.output);
     }
 
-    fn counted_code(&mut self, symbol: usize) -> Code {
-        self.tables.counts[symbol] += u32::from(self.is_lesson());
-        self.tables.codes[symbol]
+    #[inline(always)]
+    fn with_pen<T>(&mut self, write: impl FnOnce(&mut Pen<'_>) -> T) -> T {
+        let is_lesson = self.is_lesson();
+        let mut pen = Pen { cursor: self.cursor, tables: &mut self.tables, output: &mut self.output, is_lesson };
+        let outcome = write(&mut pen);
+        self.cursor = pen.cursor;
+        outcome
     }
 
     pub fn bytes(&mut self, bytes: &[u8]) {
-        for &byte in bytes {
-            let code = self.counted_code(byte.into());
-            self.put(code.bits.into(), code.len.into());
-            self.cursor.account_for(1, Checksum::default().extended(&[byte]));
-        }
+        self.with_pen(|pen| {
+            for &byte in bytes {
+                pen.put_byte(byte);
+                pen.cursor.account_for(1, Checksum::default().extended(&[byte]));
+            }
+        });
     }
 
     /// Writes from 3 to [`LONGEST_PHRASE`] bytes and returns them as a phrase.
@@ -254,7 +379,7 @@ impl Deflater {
         if distance > WINDOW {
             return false;
         }
-        let (bits, len) = self.put_match(phrase.len.into(), distance as u32);
+        let (bits, len) = self.with_pen(|pen| pen.put_match(phrase.len.into(), distance as u32));
         if distance < NEAR as u64 {
             self.tables.repetitions[usize::from(phrase.len) * NEAR + distance as usize] = Bits::new(bits, len);
         }
@@ -263,59 +388,16 @@ impl Deflater {
         true
     }
 
-    /// Writes any bytes, and makes them the templates. Whatever a template has in the same place, counted from its
-    /// start or from its end, is not spelt again.
-    pub fn resembling(&mut self, bytes: &[u8], templates: [&mut Template; 2]) {
-        let (start, mut done) = (self.cursor.position, 0);
-        let is_near = |template: &&&mut Template| start + bytes.len() as u64 - template.position <= WINDOW;
-        while done < bytes.len() {
-            let rest = &bytes[done..bytes.len().min(done + LONGEST_MATCH)];
-            let mut best = (0, 0);
-            for template in templates.iter().filter(is_near) {
-                for from in [done, (done + template.bytes.len()).wrapping_sub(bytes.len())] {
-                    let earlier = template.bytes.get(from..).unwrap_or_default();
-                    let len = common_start(earlier, rest);
-                    best = best.max((len, template.position.wrapping_add(from as u64)));
-                }
-            }
-            let (len, position) = best;
-            if len < SHORTEST_MATCH {
-                self.bytes(&rest[..1]);
-                done += 1;
-            } else {
-                self.put_match(len as u32, (self.cursor.position - position) as u32);
-                self.cursor.account_for(len as u32, Checksum::default().extended(&rest[..len]));
-                done += len;
-            }
-        }
-        for template in templates {
-            template.position = start;
-            bytes.clone_into(&mut template.bytes);
-        }
+    /// Whether it is too far back to be of use, or was never written.
+    #[inline]
+    pub fn is_stale(&self, template: &Template) -> bool {
+        template.0.first().is_none_or(|first| self.cursor.position - first.position > WINDOW)
     }
 
-    /// Returns the bits that it wrote, and their number.
-    fn put_match(&mut self, match_len: u32, distance: u32) -> (u64, u32) {
-        // For each power of two, lengths have four symbols and distances two. Extra bits tell the rest.
-        let split = |offset: u32, steps: u32| {
-            let extra_len = (offset | steps).ilog2() - steps.ilog2();
-            (
-                (steps * extra_len + (offset >> extra_len)) as usize,
-                u64::from(offset) & ((1 << extra_len) - 1),
-                extra_len,
-            )
-        };
-        let (length, back) = (split(match_len - 3, 4), split(distance - 1, 2));
-        self.tables.distance_counts[back.0] += u32::from(self.is_lesson());
-        let (mut bits, mut len) = (0, 0);
-        for (code, (_, extra, extra_len)) in
-            [(self.counted_code(257 + length.0), length), (self.tables.distance_codes[back.0], back)]
-        {
-            bits |= (u64::from(code.bits) | extra << code.len) << len;
-            len += u32::from(code.len) + extra_len;
-        }
-        self.put(bits, len);
-        (bits, len)
+    /// Writes any pieces, and makes them the template. Of each, only what differs from the template's is spelt.
+    pub fn resembling(&mut self, pieces: &[Piece], Template(earlier): &mut Template) {
+        earlier.resize(pieces.len(), WrittenPiece::default());
+        self.with_pen(|pen| pen.put_resembling(pieces, earlier));
     }
 
     /// For the phrase at `index` followed by up to four bytes. It holds until [`Deflater::edition`] changes.
@@ -369,7 +451,7 @@ impl Deflater {
     pub fn finish<T>(&mut self, take: impl FnOnce(&[u8]) -> T) -> T {
         const MODULUS: u64 = 65521;
         assert!(self.plain_bytes() <= STREAM_BYTES + OVERRUN_BYTES);
-        let end = self.counted_code(END_OF_BLOCK);
+        let end = self.with_pen(|pen| pen.counted_code(END_OF_BLOCK));
         self.put(end.bits.into(), end.len.into());
         self.put(0, self.cursor.bit_count.wrapping_neg() % 8);
         let checksum = ((self.cursor.weighted_sum % MODULUS) << 16) as u32 | (self.cursor.sum % MODULUS) as u32;
@@ -396,9 +478,9 @@ mod tests {
         let texts: Vec<Vec<u8>> = (3..=LONGEST_PHRASE).map(|len| (0..len).map(|_| random.u8(..)).collect()).collect();
         let mut phrases = vec![Phrase::default(); texts.len()];
         let mut by_shortcut = 0;
-        let mut varying: Vec<u8> = (0..600).map(|_| random.u8(..)).collect();
-        let (mut templates, mut latest): (Vec<_>, _) =
-            ((0..40).map(|_| Template::default()).collect(), Template::default());
+        let mut varying: Vec<Vec<u8>> =
+            (0..60).map(|_| (0..random.usize(1..=16)).map(|_| random.u8(..)).collect()).collect();
+        let mut templates = vec![Template::default(); 40];
         for round in 0..3 * STREAMS_PER_LESSON as usize {
             let mut plain = Vec::new();
             // Skewed choices give long codes and far distances, and the next round's data does not fit them.
@@ -419,10 +501,16 @@ mod tests {
                 }
                 plain.extend(texts[choice].iter().chain(&tail));
                 if random.u8(..) < 8 {
-                    let at = random.usize(..varying.len());
-                    varying.splice(at..at + random.usize(..2), (0..random.usize(..2)).map(|_| random.u8(..)));
-                    deflater.resembling(&varying, [&mut templates[random.usize(..40)], &mut latest]);
-                    plain.extend(&varying);
+                    let changed = &mut varying[random.usize(..60)];
+                    let at = random.usize(..changed.len());
+                    changed[at] = random.u8(..) & random.u8(..);
+                    if random.bool() {
+                        changed.resize(random.usize(1..=16), 0);
+                    }
+                    let packet = &varying[..60 - random.usize(..3)];
+                    let pieces: Vec<_> = packet.iter().map(|bytes| Piece::of(bytes)).collect();
+                    deflater.resembling(&pieces, &mut templates[random.usize(..40)]);
+                    plain.extend(packet.iter().flatten());
                 }
             }
             assert_eq!(deflater.plain_bytes(), plain.len());

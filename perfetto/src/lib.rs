@@ -1,26 +1,32 @@
 //! Writes the event stream as a Perfetto trace, and reads it back. `docs/trace-format.md` describes the file.
 
+mod blocks;
 mod deflate;
-mod fact_fields;
+mod event_fields;
 mod fan_out;
 mod file;
 mod huffman;
-mod lane;
+mod lane_reader;
+mod lane_writer;
 mod ledger;
 mod messages;
 mod origin;
 mod packets;
+mod piece;
 mod reader;
 mod sample_packets;
 mod slice_packets;
+#[cfg(test)]
+mod tests;
+mod wire;
 mod writer;
 
 pub use origin::{format_version, read_origin};
-pub use reader::{Ending, Scope, read};
+pub use reader::{Ending, Scope, first_time, read};
 pub use writer::TraceWriter;
 
 /// Goes up when a reader has to tell new files from old ones.
-const FORMAT_VERSION: u32 = 2;
+const FORMAT_VERSION: u32 = 3;
 
 /// Perfetto never ends slices nested deeper than 511, so a track continues on another after this many levels.
 pub const LEVELS_PER_TRACK: usize = 500;

@@ -32,8 +32,9 @@ pub struct Packet {
     pub timestamp: Option<u64>,
     #[prost(uint32, tag = "10")]
     pub sequence: u32,
-    #[prost(message, optional, tag = "11")]
-    pub track_event: Option<TrackEvent>,
+    /// A [`TrackEvent`].
+    #[prost(bytes, optional, tag = "11")]
+    pub track_event: Option<Vec<u8>>,
     #[prost(message, optional, boxed, tag = "12")]
     pub interned: Option<Box<InternedData>>,
     #[prost(uint32, tag = "13")]
@@ -97,16 +98,11 @@ pub struct TrackEventDefaults {
     pub track: u64,
 }
 
+/// For writing what is no slice. `event_fields` has the fields of slices, and reads all events.
 #[derive(Clone, PartialEq, Message)]
 pub struct TrackEvent {
-    #[prost(uint64, tag = "3")]
-    pub category_id: u64,
-    #[prost(message, repeated, tag = "4")]
-    pub annotations: Vec<Annotation>,
     #[prost(uint32, tag = "9")]
     pub kind: u32,
-    #[prost(uint64, tag = "10")]
-    pub name_id: u64,
     #[prost(uint64, tag = "11")]
     pub track: u64,
     #[prost(string, tag = "22")]
@@ -115,10 +111,6 @@ pub struct TrackEvent {
     pub name: String,
     #[prost(double, optional, tag = "44")]
     pub value: Option<f64>,
-    #[prost(fixed64, repeated, packed = "false", tag = "47")]
-    pub flows_out: Vec<u64>,
-    #[prost(fixed64, repeated, packed = "false", tag = "48")]
-    pub flows_in: Vec<u64>,
     #[prost(message, optional, tag = "6")]
     pub legacy: Option<LegacyEvent>,
 }
@@ -133,37 +125,6 @@ pub struct LegacyEvent {
     pub phase: u32,
     #[prost(uint64, tag = "6")]
     pub unscoped_id: u64,
-    /// Our own, on a slice's edge: flows that end there, but that Perfetto gets through other events. It is in here
-    /// because Perfetto reports an unknown field of the event itself as an error.
-    #[prost(fixed64, repeated, packed = "false", tag = "7878")]
-    pub flows_in: Vec<u64>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct Annotation {
-    #[prost(uint64, tag = "1")]
-    pub name_id: u64,
-    #[prost(oneof = "AnnotationValue", tags = "2, 3, 4, 5, 7, 17")]
-    pub value: Option<AnnotationValue>,
-    /// That of a flag. Other names are interned.
-    #[prost(string, tag = "10")]
-    pub name: String,
-}
-
-#[derive(Clone, Copy, PartialEq, prost::Oneof)]
-pub enum AnnotationValue {
-    #[prost(bool, tag = "2")]
-    Flag(bool),
-    #[prost(uint64, tag = "3")]
-    Unsigned(u64),
-    #[prost(int64, tag = "4")]
-    Integer(i64),
-    #[prost(double, tag = "5")]
-    Real(f64),
-    #[prost(uint64, tag = "7")]
-    Pointer(u64),
-    #[prost(uint64, tag = "17")]
-    TextId(u64),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -349,6 +310,9 @@ pub struct Ours {
     /// Outside the compressed packets, like the ledgers.
     #[prost(message, optional, tag = "10")]
     pub origin: Option<OriginRecord>,
+    /// Outside too, from format 3 on: the time of the earliest slice, sample or reading so far.
+    #[prost(uint64, optional, tag = "11")]
+    pub first_time: Option<u64>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -398,6 +362,25 @@ pub struct Ledger {
     pub processes: Vec<Process>,
     #[prost(message, repeated, tag = "8")]
     pub threads: Vec<LedgerThread>,
+}
+
+/// A [`Ledger`] without its profile, which is most of it.
+#[derive(Clone, PartialEq, Message)]
+pub struct LedgerRemarks {
+    #[prost(message, repeated, tag = "1")]
+    pub names: Vec<LedgerName>,
+    #[prost(message, repeated, tag = "3")]
+    pub throttled: Vec<LedgerThrottle>,
+    #[prost(message, repeated, tag = "4")]
+    pub notes: Vec<LedgerNote>,
+    #[prost(bool, tag = "5")]
+    pub is_last: bool,
+}
+
+impl From<LedgerRemarks> for Ledger {
+    fn from(LedgerRemarks { names, throttled, notes, is_last }: LedgerRemarks) -> Self {
+        Self { names, throttled, notes, is_last, ..Self::default() }
+    }
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -1,7 +1,7 @@
 //! The record of where a trace, or a rank's part of one, was made.
 
 use crate::messages::{OriginRecord, PACKET_FIELD, Packet};
-use crate::reader::take_field;
+use crate::wire::take_field;
 use omnitrace_events::{Name, Origin, Rank, category};
 use prost::Message;
 use std::io::{self, Read};

@@ -4,7 +4,9 @@
 use crate::deflate::{Deflater, OVERRUN_BYTES, Template};
 use crate::file::{Block, FileThread, append_packet, wrap_compressed};
 use crate::messages::*;
+use crate::piece::Piece;
 use omnitrace_events::Nanos;
+use prost::Message;
 
 /// How much of the other packets is compressed together.
 const BLOCK_BYTES: usize = 440 << 10;
@@ -29,18 +31,18 @@ impl Packets {
     pub fn add(&mut self, packet: Packet) {
         let sequence = if packet.sequence == 0 { GENERAL_SEQUENCE } else { packet.sequence };
         append_packet(&Packet { sequence, ..packet }, &mut self.general);
-        self.add_encoded(&[]);
+        self.add_pieces(&[]);
     }
 
-    pub fn add_encoded(&mut self, packet: &[u8]) {
-        self.general.extend(packet);
+    pub fn add_pieces(&mut self, packet: &[Piece]) {
+        packet.iter().for_each(|piece| piece.append_to(&mut self.general));
         if self.general.len() > BLOCK_BYTES {
             self.send_general();
         }
     }
 
     pub fn add_event(&mut self, time: Nanos, event: TrackEvent) {
-        self.add(Packet { timestamp: Some(time.0), track_event: Some(event), ..Default::default() });
+        self.add(Packet { timestamp: Some(time.0), track_event: Some(event.encode_to_vec()), ..Default::default() });
     }
 
     pub fn new_uuid(&mut self) -> u64 {
@@ -65,15 +67,17 @@ impl Packets {
         self.send_if_full();
     }
 
-    pub fn add_to_slices(&mut self, packet: &[u8], templates: [&mut Template; 2]) {
-        if packet.len() > OVERRUN_BYTES {
+    #[inline]
+    pub fn add_to_slices(&mut self, packet: &[Piece], template: &mut Template) {
+        if packet.len() > OVERRUN_BYTES / Piece::LONGEST as usize {
             self.send_all();
-            return self.add_encoded(packet);
+            return self.add_pieces(packet);
         }
-        self.slices.resembling(packet, templates);
+        self.slices.resembling(packet, template);
         self.send_if_full();
     }
 
+    #[inline]
     pub fn send_if_full(&mut self) {
         if self.slices.is_full() {
             self.send_all();

@@ -1,27 +1,27 @@
 //! Reads one of our traces back into the events that it was written from, in bounded memory.
 
-use crate::FORMAT_VERSION;
-use crate::fact_fields::{FactDecoder, ending};
+use crate::blocks::{Inflater, OuterPackets, damaged};
+use crate::event_fields::FactDecoder;
+use crate::lane_reader::{BATCH_EDGES, LaneReader};
 use crate::ledger::{LedgerDecoder, introduce_tasks};
 use crate::messages::*;
+use crate::packets::GENERAL_SEQUENCE;
 use crate::sample_packets::SampleDecoder;
-use crate::slice_packets::{Ids, parse_detailed, parse_plain};
-use anyhow::{Context, Result, anyhow, ensure};
-use flate2::read::ZlibDecoder;
-use omnitrace_events::{Batch, Edge, Event, Facts, Name, Nanos, Reading, Sample, Sink, Task, Track, Turn, category};
+use crate::slice_packets::unwrap;
+use crate::wire::take_field;
+use anyhow::Result;
+use omnitrace_events::{Batch, Event, Facts, Name, Nanos, Reading, Sample, Sink, Task, Track, category};
 use prost::Message;
-use prost::encoding::{WireType, decode_key, decode_varint};
 use rustc_hash::FxHashMap;
-use std::io::{BufRead, BufReader, Read, Seek};
-
-/// No packet of ours is larger, plain or inflated.
-const LARGEST_PACKET: u64 = 256 << 20;
+use std::io::{Read, Seek};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
     /// Only origins, totals, throttling, notes and, from format 2 on, the introductions of processes and threads.
     /// The timeline is skipped unread.
     Profile,
+    /// All but the totals.
+    Timeline,
     Everything,
 }
 
@@ -32,118 +32,65 @@ pub enum Ending {
     CutOff,
 }
 
-/// Splits off the next field if it is the length-delimited `field`.
-pub fn take_field<'a>(bytes: &mut &'a [u8], field: u32) -> Option<&'a [u8]> {
-    let len = field_header(bytes, field)?;
-    bytes.split_off(..usize::try_from(len).ok()?)
-}
+trait Source: Read + Seek {}
 
-#[inline]
-fn field_header(bytes: &mut &[u8], field: u32) -> Option<u64> {
-    decode_key(bytes).ok().filter(|&key| key == (field, WireType::LengthDelimited))?;
-    decode_varint(bytes).ok()
-}
-
-fn inflate(stream: &[u8], plain: &mut Vec<u8>) -> Option<()> {
-    plain.clear();
-    ZlibDecoder::new(stream).take(LARGEST_PACKET).read_to_end(plain).ok().map(drop)
-}
+impl<T: Read + Seek> Source for T {}
 
 /// After an error too, the slices that `sink` has got have all ended.
-pub fn read(file: impl Read + Seek, scope: Scope, sink: &mut dyn Sink) -> Result<Ending> {
-    let mut reader = Reader { sink, scope, state: State::default(), batch: Batch::default(), batch_of: 0, event: None };
-    let outcome = read_packets(file, scope, &mut reader);
+pub fn read(mut file: impl Read + Seek, scope: Scope, sink: &mut dyn Sink) -> Result<Ending> {
+    read_from(&mut file, scope, sink)
+}
+
+fn read_from(file: &mut dyn Source, scope: Scope, sink: &mut dyn Sink) -> Result<Ending> {
+    let packets = OuterPackets::open(file, scope == Scope::Profile)?;
+    let mut reader = Reader { sink, scope, state: State::default(), batch: Batch::default(), batch_of: 0 };
+    let outcome = packets.inflate_each(|packet, block| {
+        match block {
+            Some(block) => reader.block(block),
+            None => reader.outer_packet(&*packet.ours()?),
+        }
+        .ok_or_else(|| damaged(packet.offset))?;
+        Ok(!reader.state.is_whole)
+    });
     let ending = reader.finish();
     outcome.map(|()| ending)
 }
 
-fn read_packets(file: impl Read + Seek, scope: Scope, reader: &mut Reader<'_>) -> Result<()> {
-    const FOREIGN: &str = "it is not a trace that omnitrace wrote";
-    let mut file = BufReader::new(file);
-    let (mut packet, mut plain) = (Vec::new(), Vec::new());
-    let mut offset = 0;
-    while reader.state.ending == Ending::CutOff && !file.fill_buf()?.is_empty() {
-        let damaged = move || {
-            if offset == 0 { anyhow!(FOREIGN) } else { anyhow!("it is damaged at byte {offset}; copy it again") }
-        };
-        // Enough for the packet's key and length, and for the key of its first field.
-        let mut start = Vec::new();
-        file.by_ref().take(8).read_to_end(&mut start)?;
-        let mut rest = &start[..];
-        let Some(len) = field_header(&mut rest, PACKET_FIELD).filter(|&len| len <= LARGEST_PACKET) else {
-            // A file system that was cut off may leave zeroes where the data never arrived.
-            ensure!(offset > 0 && (start.len() < 8 || start == [0; 8]), damaged());
-            break;
-        };
-        let is_timeline = decode_key(&mut { rest }).is_ok_and(|(field, _)| field == COMPRESSED_PACKETS_FIELD);
-        let is_skipped = is_timeline && scope == Scope::Profile && offset > 0;
-        file.seek_relative(if is_skipped { len as i64 } else { 0 } - rest.len() as i64)?;
-        if !is_skipped {
-            packet.clear();
-            if file.by_ref().take(len).read_to_end(&mut packet)? < len as usize {
-                ensure!(offset > 0, FOREIGN);
-                break;
-            }
-            if offset == 0 {
-                let version =
-                    Packet::decode(&packet[..]).ok().and_then(|first| first.ours).map_or(0, |ours| ours.format_version);
-                ensure!(version > 0, FOREIGN);
-                ensure!(version <= FORMAT_VERSION, "it is in format {version}, from a newer release; update omnitrace");
-            }
-            reader.outer_packet(&packet, &mut plain).ok_or_else(damaged)?;
-        }
-        offset += (start.len() - rest.len()) as u64 + len;
-    }
-    (offset > 0).then_some(()).context("it is empty")
-}
-
-/// One track's sequence, as far as it has been read.
-struct Lane {
-    track: Track,
-    time: Nanos,
-    categories: Vec<String>,
-    /// A name's category is only known from the first slice that has it.
-    names: Vec<(String, Option<Name>)>,
-    open: Vec<Name>,
-    facts: FactDecoder,
-}
-
-impl Lane {
-    fn edge(&mut self, turn: Turn, ids: Ids, delta: u64) -> Option<Edge> {
-        self.time = Nanos(self.time.0.checked_add(delta)?);
-        let name = if turn == Turn::Begin {
-            let (text, known) = self.names.get_mut((ids.name as usize).checked_sub(1)?)?;
-            if known.is_none() {
-                *known = Some(Name::new(
-                    self.categories.get((ids.category as usize).checked_sub(1)?)?,
-                    &std::mem::take(text),
-                ));
-            }
-            self.open.extend(*known);
-            (*known)?
-        } else {
-            self.open.pop()?
-        };
-        Some(Edge { time: self.time, name, turn })
+/// When it begins, if it is on the timeline and no mere note.
+pub(crate) fn event_time(event: Event<'_>) -> Option<Nanos> {
+    match event {
+        Event::Slices { edges, .. } => edges.first().map(|edge| edge.time),
+        Event::Sample(sample) => Some(sample.time),
+        Event::Reading(reading) => Some(reading.time),
+        _ => None,
     }
 }
 
+/// That of the earliest slice, sample or reading. Before format 3, it takes a reading of the whole timeline.
+/// What is wrong with the file is left for [`read`] to say.
+pub fn first_time(mut file: impl Read + Seek) -> Option<Nanos> {
+    let mut packets = OuterPackets::open(&mut file as &mut dyn Source, true).ok()?;
+    let stored = std::iter::from_fn(|| packets.next().ok()??.ours().ok()).filter_map(|ours| ours.first_time);
+    let mut first = stored.min().map(Nanos);
+    if first.is_none() {
+        let _ = read(file, Scope::Timeline, &mut |event: Event<'_>| {
+            first = first.into_iter().chain(event_time(event)).min();
+        });
+    }
+    first
+}
+
+#[derive(Default)]
 struct State {
-    lanes: FxHashMap<u32, Lane>,
+    lanes: FxHashMap<u32, LaneReader>,
     /// A thread's sequences, oldest first: its id can be used again before the old slices have been read.
     sequences: FxHashMap<Track, Vec<u32>>,
     process_tracks: FxHashMap<u64, u32>,
     counters: FxHashMap<u64, Reading>,
     samples: SampleDecoder,
     ledger: LedgerDecoder,
-    ending: Ending,
-}
-
-impl Default for State {
-    fn default() -> Self {
-        let (lanes, sequences, process_tracks, counters, samples, ledger) = Default::default();
-        Self { lanes, sequences, process_tracks, counters, samples, ledger, ending: Ending::CutOff }
-    }
+    ledger_inflater: Inflater,
+    is_whole: bool,
 }
 
 /// Its methods return `None` for a packet that makes no sense.
@@ -154,7 +101,6 @@ struct Reader<'a> {
     batch: Batch,
     /// Its sequence.
     batch_of: u32,
-    event: Option<Box<TrackEvent>>,
 }
 
 fn task(thread: &ThreadDescriptor) -> Task {
@@ -175,65 +121,47 @@ fn opened_track(ours: &Ours) -> Option<Track> {
 }
 
 impl Reader<'_> {
-    fn outer_packet(&mut self, bytes: &[u8], plain: &mut Vec<u8>) -> Option<()> {
-        if let Some(stream) = take_field(&mut { bytes }, COMPRESSED_PACKETS_FIELD) {
-            inflate(stream, plain)?;
-            let mut rest = &plain[..];
-            while !rest.is_empty() {
-                self.inner_packet(take_field(&mut rest, PACKET_FIELD)?)?;
-            }
-            self.send_edges();
-            return Some(());
-        }
-        let ours = Packet::decode(bytes).ok()?.ours.unwrap_or_default();
+    fn outer_packet(&mut self, ours: &Ours) -> Option<()> {
         if let Some(origin) = &ours.origin {
             self.sink.accept(Event::Origin(origin.into()));
         } else if !ours.ledger.is_empty() {
-            inflate(&ours.ledger, plain)?;
-            let ledger = Ledger::decode(&plain[..]).ok()?;
+            let plain = self.state.ledger_inflater.inflate(&ours.ledger)?;
+            let ledger = match self.scope {
+                Scope::Timeline => LedgerRemarks::decode(plain).ok()?.into(),
+                _ => Ledger::decode(plain).ok()?,
+            };
             if self.scope == Scope::Profile {
                 introduce_tasks(&ledger, self.sink);
             }
             self.state.ledger.replay(&ledger, self.sink)?;
-            self.state.ending = if ledger.is_last { Ending::Whole } else { Ending::CutOff };
+            self.state.is_whole = ledger.is_last;
         }
         Some(())
     }
 
-    #[inline]
-    fn inner_packet(&mut self, bytes: &[u8]) -> Option<()> {
-        match parse_plain(bytes) {
-            Some(plain) => self.edge(
-                plain.sequence,
-                if plain.ids.name == 0 { Turn::End } else { Turn::Begin },
-                plain.ids,
-                plain.delta,
-            ),
-            None => self.other_packet(bytes),
+    fn block(&mut self, mut packets: &[u8]) -> Option<()> {
+        while !packets.is_empty() {
+            let packet = take_field(&mut packets, PACKET_FIELD)?;
+            let Some((sequence, event, delta)) = unwrap(packet) else {
+                self.general_packet(Packet::decode(packet).ok()?)?;
+                continue;
+            };
+            self.slice_event(sequence, event, delta, &mut packets)?;
         }
+        self.send_edges();
+        Some(())
     }
 
-    /// Slices with arguments are many, so they share one event and its lists.
-    #[inline(never)]
-    fn other_packet(&mut self, bytes: &[u8]) -> Option<()> {
-        let Some((sequence, encoded, delta)) = parse_detailed(bytes) else {
-            return self.general_packet(Packet::decode(bytes).ok()?);
-        };
-        let mut event = self.event.take().unwrap_or_default();
-        event.clear();
-        event.merge(encoded).ok()?;
-        let outcome = self.track_event(sequence, Nanos(delta), &event);
-        self.event = Some(event);
-        outcome
-    }
-
+    /// It also takes the plain packets that `rest` starts with, if they are of the same sequence.
     #[inline]
-    fn edge(&mut self, sequence: u32, turn: Turn, ids: Ids, delta: u64) -> Option<()> {
-        if sequence != self.batch_of || self.batch.edges.len() == 2048 {
+    fn slice_event(&mut self, sequence: u32, event: &[u8], delta: u64, rest: &mut &[u8]) -> Option<()> {
+        if sequence != self.batch_of || self.batch.edges.len() >= BATCH_EDGES {
             self.send_edges();
             self.batch_of = sequence;
         }
-        self.batch.edges.push(self.state.lanes.get_mut(&sequence)?.edge(turn, ids, delta)?);
+        let lane = self.state.lanes.get_mut(&sequence)?;
+        lane.read_event(event, delta, &mut self.batch)?;
+        lane.read_plain(rest, &mut self.batch.edges);
         Some(())
     }
 
@@ -245,23 +173,22 @@ impl Reader<'_> {
 
     fn general_packet(&mut self, packet: Packet) -> Option<()> {
         let (time, ours) = (Nanos(packet.timestamp.unwrap_or(0)), packet.ours.unwrap_or_default());
-        if let Some(event) = packet.track_event {
-            return self.track_event(packet.sequence, time, &event);
+        match packet.track_event {
+            Some(event) if packet.sequence == GENERAL_SEQUENCE => return self.general_event(time, &event),
+            Some(event) => return self.slice_event(packet.sequence, &event, time.0, &mut &[][..]),
+            None => {}
         }
         self.send_edges();
         let state = &mut self.state;
         if let Some(track) = opened_track(&ours) {
             let time = Nanos(packet.clock_snapshot?.clocks.first()?.timestamp);
-            let (categories, names, open, facts) = Default::default();
-            state.lanes.insert(packet.sequence, Lane { track, time, categories, names, open, facts });
+            state.lanes.insert(packet.sequence, LaneReader::new(track, packet.sequence, time));
             state.sequences.entry(track).or_default().push(packet.sequence);
         }
         if let Some(interned) = packet.interned {
             state.samples.learn(&interned)?;
             if let Some(lane) = state.lanes.get_mut(&packet.sequence) {
-                lane.facts.learn(&interned);
-                lane.categories.extend(interned.categories.into_iter().map(|category| category.text));
-                lane.names.extend(interned.event_names.into_iter().map(|name| (name.text, None)));
+                lane.learn(*interned);
             }
         }
         if let Some(PerfSample { pid, tid, stack_id, weight_ns, unwind_error, .. }) = packet.perf_sample {
@@ -308,25 +235,14 @@ impl Reader<'_> {
         }
     }
 
-    fn track_event(&mut self, sequence: u32, time: Nanos, event: &TrackEvent) -> Option<()> {
-        let ids = Ids { name: event.name_id as u32, category: event.category_id as u32 };
-        let turn = match event.kind {
-            SLICE_BEGIN => Turn::Begin,
-            SLICE_END => ending(event),
-            COUNTER => {
-                self.sink.accept(Event::Reading(Reading {
-                    time,
-                    value: event.value?,
-                    ..*self.state.counters.get(&event.track)?
-                }));
-                return Some(());
-            }
-            // Instants only repeat what the ledger says, and legacy events what the slices say.
-            _ => return Some(()),
-        };
-        self.edge(sequence, turn, ids, time.0)?;
-        let mut facts = Facts::about(self.batch.edges.len() - 1, &mut self.batch.details);
-        self.state.lanes[&sequence].facts.decode(event, &mut facts)
+    /// Instants only repeat what the ledger and the slices say, and so do legacy events.
+    fn general_event(&mut self, time: Nanos, event: &[u8]) -> Option<()> {
+        let event = FactDecoder::default().decode(event, &mut Facts::about(0, &mut Vec::new()))?;
+        if event.kind == COUNTER {
+            let (value, counter) = (event.counter_value?, *self.state.counters.get(&event.track)?);
+            self.sink.accept(Event::Reading(Reading { time, value, ..counter }));
+        }
+        Some(())
     }
 
     fn end_oldest_lane(&mut self, track: Track) {
@@ -335,11 +251,8 @@ impl Reader<'_> {
         if !sequences.is_empty() {
             self.state.sequences.insert(track, sequences);
         }
-        if let Some(Lane { time, open, .. }) = lane.filter(|lane| !lane.open.is_empty()) {
-            let edges: Vec<_> =
-                open.into_iter().rev().map(|name| Edge { time, name, turn: Turn::Unfinished }).collect();
-            self.sink.accept(Event::Slices { track, edges: &edges, details: &[] });
-        }
+        self.batch.edges.extend(lane.into_iter().flat_map(LaneReader::finish));
+        self.batch.send(track, self.sink);
     }
 
     fn finish(mut self) -> Ending {
@@ -347,9 +260,10 @@ impl Reader<'_> {
         let mut tracks: Vec<_> = self.state.lanes.values().map(|lane| lane.track).collect();
         tracks.sort_unstable();
         tracks.into_iter().for_each(|track| self.end_oldest_lane(track));
-        if self.state.ending == Ending::Whole {
-            self.sink.accept(Event::End);
+        if !self.state.is_whole {
+            return Ending::CutOff;
         }
-        self.state.ending
+        self.sink.accept(Event::End);
+        Ending::Whole
     }
 }

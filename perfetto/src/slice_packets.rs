@@ -11,17 +11,18 @@
 use crate::LEVELS_PER_TRACK;
 use crate::deflate::{Deflater, OVERRUN_BYTES, Phrase, Shortcut};
 use crate::messages::*;
+use crate::piece::Piece;
+use crate::wire::{delimited, varint};
 use omnitrace_events::{Edge, Name, NameTable, Nanos, Turn};
-use prost::Message;
-use prost::encoding::{decode_varint, encode_varint, encoded_len_varint};
+use prost::encoding::{encode_varint, encoded_len_varint};
 
 const PACKET_KEY: u8 = (PACKET_FIELD << 3 | 2) as u8;
 const SEQUENCE_KEY: u8 = 10 << 3;
 const FLAGS: [u8; 2] = [13 << 3, NEEDS_STATE as u8];
 const EVENT_KEY: u8 = 11 << 3 | 2;
-const TYPE_KEY: u8 = 9 << 3;
-const CATEGORY_KEY: u8 = 3 << 3;
-const NAME_KEY: u8 = 10 << 3;
+pub const TYPE_KEY: u8 = 9 << 3;
+pub const CATEGORY_KEY: u8 = 3 << 3;
+pub const NAME_KEY: u8 = 10 << 3;
 const TIMESTAMP_KEY: u8 = 8 << 3;
 
 /// Names and times of up to three bytes follow a phrase; longer ones take a general packet.
@@ -179,70 +180,150 @@ impl Sequence {
         true
     }
 
-    /// Encodes the packet for any edge. `event` has its track and its facts; a begin's name must have been interned.
-    pub fn encode(&mut self, edge: Edge, event: &mut TrackEvent, packet: &mut Vec<u8>) {
-        let is_begin = edge.turn == Turn::Begin;
-        let ids = if is_begin { *self.ids.entry(edge.name) } else { Ids::default() };
-        event.kind = if is_begin { SLICE_BEGIN } else { SLICE_END };
-        (event.name_id, event.category_id) = (ids.name.into(), ids.category.into());
-        self.depth = self.depth.saturating_add_signed(if is_begin { 1 } else { -1 });
-        let delta = edge.time.since(self.time);
-        self.time = self.time.max(edge.time);
-
-        let (sequence, event_len) = (self.id.into(), event.encoded_len() as u64);
-        let fields_len =
-            [sequence, event_len, delta].map(|number| 1 + encoded_len_varint(number)).iter().sum::<usize>();
-        let mut field = |key: u8, number: u64| {
-            packet.push(key);
-            encode_varint(number, packet);
-        };
-        field(PACKET_KEY, (fields_len + FLAGS.len()) as u64 + event_len);
-        field(SEQUENCE_KEY, sequence);
-        field(FLAGS[0], FLAGS[1].into());
-        field(EVENT_KEY, event_len);
-        event.encode_raw(packet);
-        // Last, as its length varies most.
-        packet.push(TIMESTAMP_KEY);
-        encode_varint(delta, packet);
+    /// Zeroes if it has not been interned.
+    #[inline]
+    pub fn ids(&self, name: Name) -> Ids {
+        self.ids.as_slice().get(name.index()).copied().unwrap_or_default()
     }
+
+    /// Makes a packet of an event's fields, which are all of `pieces` but the first. That is overwritten.
+    #[inline]
+    pub fn wrap(&mut self, time: Nanos, pieces: &mut Vec<Piece>) {
+        let field = |key: u8, number: u32| Piece::byte(key).then(Piece::varint(number.into()));
+        let event_len = pieces[1..].iter().map(|piece| piece.len).sum();
+        let head = field(SEQUENCE_KEY, self.id).then(const { Piece::of(&FLAGS) }).then(field(EVENT_KEY, event_len));
+        // Last, as its length varies most.
+        let timestamp = Piece::byte(TIMESTAMP_KEY).then(Piece::varint(time.since(self.time)));
+        let start = field(PACKET_KEY, head.len + event_len + timestamp.len);
+        if start.len + head.len <= Piece::LONGEST {
+            pieces[0] = start.then(head);
+        } else {
+            pieces.splice(..1, [start, head]);
+        }
+        pieces.push(timestamp);
+        self.time = self.time.max(time);
+    }
+}
+
+/// The fields that an event starts with.
+#[inline]
+pub fn begin_fields(ids: Ids) -> Piece {
+    let kind = const { Piece::of(&[TYPE_KEY, SLICE_BEGIN as u8, CATEGORY_KEY]) };
+    kind.then(Piece::varint(ids.category.into())).then(Piece::byte(NAME_KEY).then(Piece::varint(ids.name.into())))
+}
+
+pub const END_FIELDS: Piece = Piece::of(&[TYPE_KEY, SLICE_END as u8]);
+pub const INSTANT_FIELDS: Piece = Piece::of(&[TYPE_KEY, INSTANT as u8]);
+
+/// The sequence, the encoded event and the time of a packet from [`Sequence::wrap`]. `None` for any other.
+#[inline]
+pub fn unwrap(bytes: &[u8]) -> Option<(u32, &[u8], u64)> {
+    let mut bytes = bytes.strip_prefix(&[SEQUENCE_KEY])?;
+    let sequence = varint(&mut bytes)? as u32;
+    bytes = bytes.strip_prefix(&[FLAGS[0], FLAGS[1], EVENT_KEY])?;
+    let event = delimited(&mut bytes)?;
+    bytes = bytes.strip_prefix(&[TIMESTAMP_KEY])?;
+    let delta = varint(&mut bytes)?;
+    bytes.is_empty().then_some((sequence, event, delta))
 }
 
 /// A packet as [`Sequence::write_plain`] writes them.
 pub struct PlainPacket {
-    pub sequence: u32,
-    /// Zeroes for an end.
-    pub ids: Ids,
+    /// With its key and length.
+    pub len: usize,
+    pub is_begin: bool,
+    /// Zero for an end.
+    pub name: usize,
     pub delta: u64,
 }
 
-#[inline]
-fn field(bytes: &mut &[u8], key: u8) -> Option<u64> {
-    *bytes = bytes.strip_prefix(&[key])?;
-    decode_varint(bytes).ok()
+/// What some bits of eight bytes must be, and which of the others are a varint's.
+#[derive(Clone, Copy)]
+struct Pattern {
+    mask: u64,
+    bits: u64,
+    number: u64,
 }
 
-/// The sequence, the encoded event and the time of a packet from [`Sequence::encode`]. `None` for any other.
-pub fn parse_detailed(mut bytes: &[u8]) -> Option<(u32, &[u8], u64)> {
-    let sequence = field(&mut bytes, SEQUENCE_KEY)? as u32;
-    bytes = bytes.strip_prefix(&FLAGS)?;
-    let len = field(&mut bytes, EVENT_KEY)?;
-    let event = bytes.split_off(..len as usize)?;
-    let delta = field(&mut bytes, TIMESTAMP_KEY)?;
-    bytes.is_empty().then_some((sequence, event, delta))
+impl Pattern {
+    const NEVER: Self = Self { mask: 0, bits: 1, number: 0 };
+
+    /// `start`, and then a varint of `len` bytes.
+    const fn new(start: Piece, len: u32) -> Self {
+        let (all, fixed) = ((1u128 << (8 * (start.len + len))) - 1, (1u128 << (8 * start.len)) - 1);
+        let continuations = all & !fixed & 0x8080_8080_8080_8080;
+        let (mask, bits) = (fixed | continuations, start.bits | continuations & all >> 8);
+        Self { mask: mask as u64, bits: bits as u64, number: (all & !mask) as u64 }
+    }
+
+    #[inline(always)]
+    fn fits(&self, word: u64) -> bool {
+        word & self.mask == self.bits
+    }
+
+    /// The varint starts at byte `at`.
+    #[inline(always)]
+    fn number(&self, word: u64, at: u32) -> u64 {
+        let spread = (word & self.number) >> (8 * at);
+        let pairs = spread & 0x007f_007f | (spread & 0x7f00_7f00) >> 1;
+        pairs & 0x3fff | pairs >> 16 << 14
+    }
 }
 
-/// Reads a plain packet without the cost of a general decoder. `None` for any other.
-#[inline]
-pub fn parse_plain(mut bytes: &[u8]) -> Option<PlainPacket> {
-    let bytes = &mut bytes;
-    let sequence = field(bytes, SEQUENCE_KEY)? as u32;
-    *bytes = bytes.strip_prefix(&FLAGS)?;
-    field(bytes, EVENT_KEY)?;
-    let ids = match field(bytes, TYPE_KEY)? as u32 {
-        SLICE_BEGIN => Ids { category: field(bytes, CATEGORY_KEY)? as u32, name: field(bytes, NAME_KEY)? as u32 },
-        SLICE_END => Ids::default(),
-        _ => return None,
-    };
-    let delta = field(bytes, TIMESTAMP_KEY)?;
-    bytes.is_empty().then_some(PlainPacket { sequence, ids, delta })
+/// By the length of the event.
+static EVENTS: [Pattern; 16] = {
+    let (mut patterns, mut len) = ([Pattern::NEVER; 16], 1);
+    patterns[END_FIELDS.len as usize] = Pattern::new(END_FIELDS, 0);
+    while len <= 3 {
+        let begin = Pattern::new(Piece::of(&[TYPE_KEY, SLICE_BEGIN as u8, CATEGORY_KEY, 0, NAME_KEY]), len);
+        patterns[5 + len as usize] = Pattern { mask: begin.mask & !(0x7f << 24), ..begin };
+        len += 1;
+    }
+    patterns
+};
+
+/// By the length of the field.
+static TIMESTAMPS: [Pattern; 8] = {
+    let (mut patterns, mut len) = ([Pattern::NEVER; 8], 1);
+    while len <= 4 {
+        patterns[1 + len as usize] = Pattern::new(Piece::byte(TIMESTAMP_KEY), len);
+        len += 1;
+    }
+    patterns
+};
+
+/// Reads one sequence's plain packets eight bytes at a time, with no branch that depends on what they say.
+#[derive(Clone, Copy)]
+pub struct PlainParser {
+    /// From the sequence's key to the event's.
+    head: Pattern,
+    head_len: u8,
+}
+
+impl PlainParser {
+    pub fn new(sequence: u32) -> Self {
+        let rest = Piece::of(&[FLAGS[0], FLAGS[1], EVENT_KEY]);
+        let head = Piece::byte(SEQUENCE_KEY).then(Piece::varint(sequence.into())).then(rest);
+        Self { head: if head.len <= 8 { Pattern::new(head, 0) } else { Pattern::NEVER }, head_len: head.len as u8 }
+    }
+
+    /// `None` for any other packet, and for the last few of a block.
+    #[inline(always)]
+    pub fn parse(&self, packets: &[u8]) -> Option<PlainPacket> {
+        let bytes: &[u8; 48] = packets.first_chunk()?;
+        let word = |at: usize| u64::from_le_bytes(*bytes[at..].first_chunk().expect("there is room for any lengths"));
+        let event_at = 3 + usize::from(self.head_len.min(8));
+        let (len, event_len) = (2 + usize::from(bytes[1]), usize::from(bytes[event_at - 1]));
+        let (event_pattern, time_at) = (EVENTS.get(event_len)?, event_at + event_len);
+        let time_pattern = TIMESTAMPS.get(len.wrapping_sub(time_at))?;
+        let (event, time) = (word(event_at), word(time_at));
+        let fits =
+            bytes[0] == PACKET_KEY && self.head.fits(word(2)) && event_pattern.fits(event) && time_pattern.fits(time);
+        fits.then(|| PlainPacket {
+            len,
+            is_begin: event_len != END_FIELDS.len as usize,
+            name: event_pattern.number(event, 5) as usize,
+            delta: time_pattern.number(time, 1),
+        })
+    }
 }

@@ -1,16 +1,20 @@
 //! The sink that writes a trace.
 
 use crate::file::{Block, FileThread, wrap_ours};
-use crate::lane::{Lane, Workspace};
+use crate::lane_writer::{LaneWriter, Workspace};
 use crate::ledger::LedgerEncoder;
 use crate::messages::*;
 use crate::packets::{GENERAL_SEQUENCE, Packets};
+use crate::reader::event_time;
 use crate::sample_packets::SampleEncoder;
 use crate::slice_packets::Sequence;
 use omnitrace_events::{Detail, Edge, Event, Name, Nanos, Origin, Reading, Sample, Sink, Task, Track, category};
 use prost::Message;
 use rustc_hash::FxHashMap;
 use std::io;
+use std::time::Duration;
+
+const MOST_WAITING_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
 struct ProcessTracks {
@@ -41,13 +45,16 @@ pub struct TraceWriter {
     packets: Packets,
     processes: FxHashMap<Option<u32>, ProcessTracks>,
     threads: FxHashMap<Task, ThreadTrack>,
-    lanes: FxHashMap<Track, Lane>,
+    lanes: FxHashMap<Track, LaneWriter>,
     workspace: Workspace,
     last_sequence: u32,
     notes_track: Option<u64>,
     samples: SampleEncoder,
     ledger: LedgerEncoder,
     slice_count: u64,
+    first_time: Nanos,
+    /// What the file says of it.
+    written_first_time: Nanos,
     /// Of the latest process, if they are to be shown in the order in which they came.
     last_place: Option<u32>,
 }
@@ -69,6 +76,8 @@ impl TraceWriter {
             samples: SampleEncoder::default(),
             ledger: LedgerEncoder::default(),
             slice_count: 0,
+            first_time: Nanos(u64::MAX),
+            written_first_time: Nanos(u64::MAX),
             last_place: None,
         })
     }
@@ -83,6 +92,13 @@ impl TraceWriter {
     /// How much the file system has yet to take.
     pub fn waiting_bytes(&self) -> usize {
         self.packets.file.waiting_bytes()
+    }
+
+    /// For a source that can be read faster than a slow file system takes the result.
+    pub fn wait_for_room(&self) {
+        while self.waiting_bytes() > MOST_WAITING_BYTES {
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 
     pub fn written_bytes(&self) -> u64 {
@@ -105,6 +121,10 @@ impl TraceWriter {
             .for_each(|symbols| self.packets.add(Packet { symbols: Some(symbols), ..Default::default() }));
         self.processes.values_mut().for_each(|process| process.write_name(&mut self.packets));
         self.packets.send_all();
+        if std::mem::replace(&mut self.written_first_time, self.first_time) != self.first_time {
+            let ours = Ours { first_time: Some(self.first_time.0), ..Default::default() };
+            self.packets.file.send(Block::Ready(wrap_ours(ours)));
+        }
         let ledger = std::mem::take(&mut self.ledger.pending);
         if ledger != Ledger::default() {
             self.packets.file.send(Block::Ledger(ledger.encode_to_vec()));
@@ -200,7 +220,7 @@ impl TraceWriter {
             ..Default::default()
         });
         let (sequence, is_sampled) = (Sequence::new(self.last_sequence, time), matches!(track, Track::Samples(_)));
-        self.lanes.insert(track, Lane::new(sequence, name, uuid, parent.unwrap_or(uuid), is_sampled));
+        self.lanes.insert(track, LaneWriter::new(sequence, name, uuid, parent.unwrap_or(uuid), is_sampled));
     }
 
     fn slices(&mut self, track: Track, edges: &[Edge], details: &[Detail]) {
@@ -261,6 +281,7 @@ impl TraceWriter {
 
 impl Sink for TraceWriter {
     fn accept(&mut self, event: Event<'_>) {
+        self.first_time = event_time(event).map_or(self.first_time, |time| time.min(self.first_time));
         match event {
             Event::Origin(origin) => self.origin(origin),
             Event::Process { pid, parent, name } => {

@@ -1,8 +1,11 @@
 //! The last thing that a run prints.
 
+use crate::control::Control;
 use crate::launch::describe_signal;
 use omnitrace_analysis::{FlatProfile, count, duration, printable};
+use omnitrace_events::category;
 use omnitrace_settings::Settings;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
@@ -11,6 +14,7 @@ use std::process::ExitStatus;
 const HOTTEST: usize = 5;
 const MOST_NOTES: usize = 12;
 const WIDTH: usize = 100;
+const SHORTEST_FOR_HINT_NS: u64 = 500_000_000;
 
 pub struct Summary<'a> {
     pub program: &'a str,
@@ -59,7 +63,8 @@ pub fn say(text: &(impl AsRef<[u8]> + ?Sized)) {
 impl Summary<'_> {
     pub fn print(&self, settings: &Settings) {
         let mut text = Vec::new();
-        let written = if settings.verbose.0 < 0 { self.write_losses(&mut text) } else { self.write(&mut text) };
+        let written =
+            if settings.verbose.0 < 0 { self.write_losses(&mut text) } else { self.write(&mut text, settings) };
         written.expect("writing to memory does not fail");
         say(&text);
     }
@@ -71,7 +76,28 @@ impl Summary<'_> {
         losses.try_for_each(|line| writeln!(output, "omnitrace: {}", printable(line, usize::MAX)))
     }
 
-    fn write(&self, output: &mut impl Write) -> io::Result<()> {
+    /// What would make the next run say more, where the samples of this one say little.
+    fn hints(&self, settings: &Settings) -> Vec<String> {
+        let rows = self.profile.rows();
+        let sampled = || rows.iter().filter(|row| row.category == category::SAMPLED);
+        let sampled_ns: u64 = sampled().map(|row| row.sums.self_ns).sum();
+        let mut unnamed = BTreeMap::<&str, u64>::new();
+        for (file, row) in sampled().filter_map(|row| Some((row.name.rsplit_once("+0x")?.0, row))) {
+            *unnamed.entry(file).or_default() += row.sums.self_ns;
+        }
+        let unnamed = unnamed.into_iter().filter(|&(_, ns)| ns > sampled_ns / 4).map(|(file, _)| {
+            format!("Unnamed: {file} is stripped. For its functions' names, install its debug symbols or keep them.")
+        });
+        let is_by_cpu_time = settings.use_sampling && !settings.realtime.is_on && !settings.overflow.is_on;
+        let has_calls = rows.iter().any(|row| row.category == category::HOST);
+        let has_waited = self.elapsed_ns > SHORTEST_FOR_HINT_NS && sampled_ns < self.elapsed_ns / 2;
+        let waits = (is_by_cpu_time && has_waited && !has_calls && !Control::is_asked_for(settings)).then(|| {
+            format!("The samples cover {} of CPU time. --realtime also shows where threads wait.", duration(sampled_ns))
+        });
+        unnamed.chain(waits).collect()
+    }
+
+    fn write(&self, output: &mut impl Write, settings: &Settings) -> io::Result<()> {
         let (ending, ranks) = (describe_ending(self.status), self.ranks.as_ref().map(|ranks| format!("{ranks}, ")));
         let link = if self.status.is_some() { "after" } else { "for" };
         let (processes, threads) =
@@ -93,6 +119,7 @@ impl Summary<'_> {
         }
         notes[hidden..]
             .iter()
+            .chain(&self.hints(settings))
             .chain(self.results)
             .try_for_each(|line| writeln!(output, "{}", printable(line, usize::MAX)))?;
         writeln!(output, "To see the timeline, open {} at https://ui.perfetto.dev", quoted(self.file_to_open))?;

@@ -1,6 +1,7 @@
 //! An executable or library: its functions, source lines and unwind tables, by link address.
 
 use crate::StackOptions;
+use crate::unwind::own_code;
 use crate::x86_64::Unwinder;
 use framehop::{ExplicitModuleSectionInfo, Unwinder as _};
 use omnitrace_elf::{
@@ -15,6 +16,8 @@ use std::path::Path;
 /// Inlined frames share their host's address, so their depth goes into its top bits to tell them apart.
 const INLINE_DEPTH_SHIFT: u32 = 56;
 const START_UP_BYTES: u64 = 128;
+/// How the names of our libraries in the program start.
+const OWN_LIBRARIES: &str = "libomnitrace-";
 
 /// They stay in the mapped file: a run uses a few thousand of a large library's entries, and copying all would take
 /// longer than everything else. `truncation` covers a file that is overwritten meanwhile.
@@ -129,6 +132,9 @@ impl Module {
             let is_signal_return = record.is_some_and(|record| record.is_signal_return);
             let is_first_frame = record.is_none() && address.wrapping_sub(*entry) < START_UP_BYTES && *entry != 0;
             let symbol = aliases.as_ref().map_or(&[][..], |aliases| aliases.best_name());
+            if self.file_name.starts_with(OWN_LIBRARIES) && !is_signal_return {
+                return Place { frame: own_code(self.category), is_signal_return, is_first_frame, has_inlined: false };
+            }
             let name = match start {
                 _ if is_signal_return => "[signal handler]".to_owned(),
                 Some(start) => function_name(symbol, self.file_name, start),

@@ -26,6 +26,11 @@ pub fn marker(category: &str, name: &str) -> Frame {
     Frame::new(FrameInfo { function: Name::new(category, name), module, address: LinkAddress(0), source: None })
 }
 
+/// Stands for every function of our own libraries until a stack is finished.
+pub fn own_code(category: &str) -> Frame {
+    marker(category, "[omnitrace]")
+}
+
 /// Where a walk stood, and how many frames it had by then.
 #[derive(Clone, Copy)]
 struct Step {
@@ -90,6 +95,7 @@ pub struct StackWalker {
     missing: Frame,
     /// The time that our probes take.
     probe: Frame,
+    own_code: Frame,
 }
 
 impl StackWalker {
@@ -104,6 +110,7 @@ impl StackWalker {
             unfinished,
             missing,
             probe,
+            own_code: own_code(category),
         }
     }
 
@@ -188,6 +195,10 @@ impl StackWalker {
 
     fn finish(&self, walk: Walk, is_whole: bool, is_inferred: bool) -> Stack {
         let mut frames = walk.frames;
+        // On top, our code is overhead. Further out it is a hook, which must not come between a caller and its callee.
+        let on_top = frames.iter().take_while(|&&frame| frame == self.own_code || frame == self.probe).count();
+        frames.splice(..on_top, (on_top > 0).then_some(self.probe));
+        frames.retain(|&frame| frame != self.own_code);
         frames.extend((!is_whole).then_some(self.unfinished));
         frames.reverse();
         Stack { frames, is_inferred }

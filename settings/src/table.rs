@@ -162,7 +162,7 @@ settings! {
     disable_categories: Names, ["DISABLE_CATEGORIES"], RECORDERS "disable-categories" "";
     /// Give slices their arguments.
     annotations: bool = "on", ["PERFETTO_ANNOTATIONS"], RECORDERS "perfetto-annotations" "";
-    /// Record every call: no throttling, no thinning and no overview, whatever that costs.
+    /// Record every call: no throttling, no thinning and no overview, whatever that costs. A merge keeps every slice.
     exact: bool = "off", ["EXACT"], RECORDERS "exact" "", [Report] "exact" "";
     /// The most slices that the file to open should have. A larger trace gets an `overview.proto` beside it.
     slice_budget: u32 = "5000000", ["SLICE_BUDGET"], RECORDERS "slice-budget" "", [Report] "slice-budget" "";

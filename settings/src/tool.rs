@@ -28,9 +28,10 @@ impl Tool {
     pub(crate) fn common_flags(self) -> &'static [&'static str] {
         match self {
             Self::Run => &["output", "config", "preset", "sampling-freq", "sample-realtime", "exact"],
-            Self::Sample => &["output", "config", "preset", "freq", "realtime", "pid", "duration"],
+            Self::Sample => &["output", "config", "preset", "freq", "realtime", "inlines", "pid", "duration"],
             Self::Instrument => &[
                 "output",
+                "output-path",
                 "pid",
                 "function-restrict",
                 "function-exclude",
@@ -38,18 +39,22 @@ impl Tool {
                 "min-instructions",
                 "simulate",
             ],
-            _ => &[],
+            Self::Report => {
+                &["tree", "callers", "imbalance", "critical-path", "diff", "top", "format", "output", "open"]
+            }
         }
     }
 
     pub(crate) fn about(self) -> &'static str {
         match self {
             Self::Run => {
-                "Runs a program and records its probes, stack samples and process metrics in one Perfetto trace."
+                "Runs a program as omnitrace-sample does, and also times the calls in files that omnitrace-instrument -o wrote."
             }
-            Self::Sample => "Runs a program and records its stack samples and process metrics in one Perfetto trace.",
+            Self::Sample => {
+                "Runs a program and records its stack samples, metrics and calls of MPI, OpenMP and GPUs in one Perfetto trace."
+            }
             Self::Instrument => {
-                "Puts entry and exit probes in a program: in memory as it runs, or with -o in a copy of its file."
+                "Runs a program as omnitrace-sample does, and also times its calls. With -o it only writes a copy with the probes."
             }
             Self::Report => {
                 "Says where the time of a recorded run went, compares two runs, or writes one in another format."
@@ -78,7 +83,7 @@ impl Tool {
                  omnitrace-instrument -o app.inst -- ./app\n  omnitrace-instrument -p 4242 --duration 10\n  omnitrace-instrument --simulate --print-excluded functions -- ./app"
             }
             Self::Report => {
-                "  omnitrace-report omnitrace-app-output\n  omnitrace-report --tree --stats results\n  omnitrace-report --diff before after\n  omnitrace-report --format csv results > profile.csv"
+                "  omnitrace-report omnitrace-app-output\n  omnitrace-report --tree --stats results\n  omnitrace-report --diff before after\n  omnitrace-report --format flamegraph -o flame.svg results"
             }
         }
     }

@@ -47,6 +47,19 @@ fn through_mpi() {
 }
 
 #[test]
+fn its_trace_is_beside_the_runs_and_is_no_run_itself() {
+    let sandbox = Mpi::OpenMpi.sandbox("path_ranks.c", "");
+    sandbox.run(&format!("{} omnitrace-sample --realtime ./app", Mpi::OpenMpi.launcher(3))).ok();
+    let profile = sandbox.run("omnitrace-report results").ok().stdout;
+    let text = sandbox.run("omnitrace-report --critical-path --top 3 --name '^(late|report)$' results").ok().stdout;
+    let [_, steps, sampled, ..] = text.split("\n\n").collect::<Vec<_>>()[..] else { panic!("{text}") };
+    assert!(steps.lines().count() == 4 && steps.contains(": [waiting: sleep]") && !sampled.contains("main"), "{text}");
+    sandbox.run("test -s results/job-*/critical-path.proto").ok();
+    let again = sandbox.run("omnitrace-report results").ok();
+    assert_eq!((again.stdout, again.stderr), (profile, String::new()));
+}
+
+#[test]
 fn through_a_gpu() {
     let line = format!("{} omnitrace-instrument {STEPS} -- ./app", simulated_gpu());
     assert_path(

@@ -36,6 +36,7 @@ mod selection;
 mod settings;
 mod signals;
 mod simulated_gpu;
+mod summary;
 mod support;
 mod threads;
 mod volume;

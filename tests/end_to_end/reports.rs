@@ -132,6 +132,14 @@ fn the_tree_the_callers_and_the_statistics_agree_with_the_trace_processor() {
 }
 
 #[test]
+fn a_filter_leaves_the_shares_as_they_were() {
+    let sandbox = Sandbox::new();
+    Invented::write(&sandbox, "a.proto", |trace| trace.calls(&[("large", 90), ("small", 10)]));
+    let report = lines(&sandbox, "--name small a.proto");
+    assert_eq!(report[3..], ["10.0 10.0 ms 10.0 ms 1 small", ""]);
+}
+
+#[test]
 fn thinning_changes_no_total_and_a_window_says_what_it_lacks() {
     let sandbox = Sandbox::with("nested.c", "");
     let (_, trace) =
@@ -271,4 +279,33 @@ fn format_1_gives_every_view_from_its_timeline() {
     assert!(by_thread.len() > 1);
     assert!(table(&sandbox, &format!("--tree {radiate}"), "name").ends_with(&["radiate".into()]));
     assert!(table(&sandbox, &format!("--diff {path} {path}"), "verdict").iter().all(|verdict| verdict == "same"));
+}
+
+#[test]
+fn the_critical_paths_trace_lies_in_the_runs_folder_and_is_not_taken_for_a_run() {
+    let sandbox = Sandbox::new();
+    sandbox.run("mkdir single job").ok();
+    let long = format!("void solve<{}>(int)", "Argument, ".repeat(20));
+    Invented::write(&sandbox, "single/perfetto-trace-1.proto", |trace| {
+        trace.task = Task::main_thread(1);
+        trace.calls(&[(&long, 30), ("print", 10)]);
+    });
+    for rank in 0..2 {
+        Invented::write(&sandbox, &format!("job/perfetto-trace-{rank}.proto"), |trace| {
+            trace.rank(rank);
+            trace.calls(&[(&long, 20 + 10 * u64::from(rank)), ("print", 10)]);
+        });
+    }
+    for folder in ["single", "job"] {
+        let profile = lines(&sandbox, folder);
+        for _ in 0..2 {
+            let path = lines(&sandbox, &format!("--critical-path --exclude print {folder}"));
+            assert_eq!(path[0], "Critical path: 40.0 ms in 1 steps");
+            assert_eq!(path[path.len() - 1], "75.0 30.0 ms 30.0 ms void solve<...>(...)");
+        }
+        assert_eq!(lines(&sandbox, folder), profile);
+        sandbox
+            .run(&format!("omnitrace-report --critical-path {folder}/critical-path.proto"))
+            .refused(&["has its path already"]);
+    }
 }

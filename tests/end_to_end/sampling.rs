@@ -106,6 +106,19 @@ fn stacks_are_whole_in_hard_places() {
 }
 
 #[test]
+fn no_hook_comes_between_a_caller_and_its_callee() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "a.c",
+        "int main(void) {\n#pragma omp parallel num_threads(1)\nfor (volatile int i = 0; i < 1e8; i++); }",
+    );
+    sandbox.run("gcc -fopenmp a.c -o app").ok();
+    let stacks = stacks(&sandbox.record("omnitrace-sample ./app").1);
+    let direct = stacks.iter().filter(|stack| stack.contains(";main;GOMP_parallel;main._omp_fn.0;")).count();
+    assert!(direct > stacks.len() / 2, "{stacks:?}");
+}
+
+#[test]
 fn stacks_go_through_probes_and_have_each_languages_names() {
     let sandbox = Sandbox::new();
     let loop_in_c = "void f(void) { asm(\"\"); } int main(void) { for (int i = 0; i < 5e6; i++) f(); }";

@@ -32,10 +32,11 @@ pub fn completions(shell: Shell) -> Vec<u8> {
 
 fn man_page(command: Command) -> std::io::Result<Vec<u8>> {
     // A page has a place only for the text that comes after the flags.
-    let texts = [command.get_before_help(), command.get_after_help()].into_iter().flatten();
+    let texts = [command.get_before_help(), command.get_after_long_help().or(command.get_after_help())];
+    let texts = texts.into_iter().flatten();
     let after = texts.map(ToString::to_string).collect::<Vec<_>>().join("\n\n");
     let mut page = Vec::new();
-    clap_mangen::Man::new(command.after_help(after)).render(&mut page)?;
+    clap_mangen::Man::new(command.after_long_help(after)).render(&mut page)?;
     Ok(page)
 }
 

@@ -41,7 +41,7 @@ fn trace(operand: &Path, input: &Input, settings: &Settings) -> Result<File> {
         say("the whole trace is too large for a browser, so this is its overview; --from and --to show a part in full");
         return trace(&overview, &Input::find(&overview, settings)?, settings);
     }
-    input.feed(Scope::Everything, &mut |_: Event<'_>| {})?;
+    input.feed(Scope::Timeline, &mut |_: Event<'_>| {})?;
     Ok(File::open(input.path())?)
 }
 

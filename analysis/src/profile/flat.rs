@@ -35,6 +35,8 @@ pub struct FlatProfile {
     pub(crate) metrics: BTreeMap<&'static str, FxHashMap<&'static str, Sums>>,
     gpus: BTreeMap<(Option<u32>, u32, &'static str), Sums>,
     rank: Option<u32>,
+    /// The rows that [`Self::retain`] took out. They still count in the others' shares.
+    pub(crate) hidden: Vec<Row>,
     pub throttled: FxHashSet<Name>,
     pub notes: Vec<String>,
 }
@@ -75,6 +77,16 @@ impl FlatProfile {
 
     pub fn throttled_count(&self) -> usize {
         self.throttled.len()
+    }
+
+    pub fn retain(&mut self, mut keeps: impl FnMut(Name) -> bool) {
+        let mut rows = self.rows();
+        self.hidden.extend(rows.extract_if(.., |row| !keeps(Name::new(row.category, row.name))));
+        self.figures.retain(|&name, _| keeps(name));
+        self.gpus.retain(|&(.., device), _| keeps(Name::new(category::GPU_USE, device)));
+        let kept: FxHashSet<_> = rows.iter().map(|row| row.name).collect();
+        self.metrics.values_mut().for_each(|functions| functions.retain(|name, _| kept.contains(name)));
+        self.metrics.retain(|_, functions| !functions.is_empty());
     }
 
     /// By category, and within one by self time, most first.

@@ -37,6 +37,8 @@ pub struct Profiler {
     tracks: Tracks,
     gpus: GpuUsage,
     of_ended_threads: Vec<Total>,
+    /// Room for the edges that stand for a sample, or for measurements.
+    edges: Vec<Edge>,
 }
 
 impl Profiler {
@@ -57,28 +59,26 @@ impl Profiler {
 
     fn add_slices(&mut self, track: Track, edges: &[Edge], details: &[Detail]) {
         static BYTES: LazyLock<Name> = LazyLock::new(|| Name::new(category::METRIC, "bytes"));
-        let mut done = 0;
-        for &Detail { edge, fact } in details {
-            match fact {
-                Fact::Resumed => {
-                    let profile = self.tracks.changing(track, None);
-                    let run = std::mem::replace(&mut done, edge as usize + 1)..done;
-                    profile.add_edges(&edges[run]);
-                    profile.uncount_innermost();
-                }
-                Fact::Argument(key, Value::Unsigned(bytes)) if key == key!("bytes") => {
-                    self.tracks.changing(track, Some(*BYTES)).add_amount(edges[edge as usize].name, bytes);
-                }
-                _ => {}
-            }
+        let (mut done, bytes_key) = (0, key!("bytes"));
+        let mut amounts = details.iter().filter_map(|&Detail { edge, fact }| match fact {
+            Fact::Argument(key, Value::Unsigned(bytes)) if key == bytes_key => Some((edges[edge as usize].name, bytes)),
+            _ => None,
+        });
+        if let Some(first) = amounts.next() {
+            let profile = self.tracks.changing(track, Some(*BYTES));
+            [first].into_iter().chain(amounts).for_each(|(name, bytes)| profile.add_amount(name, bytes));
         }
-        self.tracks.changing(track, None).add_edges(&edges[done..]);
+        let profile = self.tracks.changing(track, None);
+        for resumed in details.iter().filter(|detail| matches!(detail.fact, Fact::Resumed)) {
+            profile.add_edges(&edges[std::mem::replace(&mut done, resumed.edge as usize + 1)..done]);
+            profile.uncount_innermost();
+        }
+        profile.add_edges(&edges[done..]);
         self.gpus.add_edges(track, edges);
     }
 
     fn add_sample(&mut self, task: Task, metric: Option<Name>, stack: &[Frame], weight: u64) {
-        let names = stack.iter().map(|frame| frame.function());
-        self.tracks.changing(Track::Samples(task), metric).add_sample(names, weight);
+        self.tracks.changing(Track::Samples(task), metric).add_sample(stack, weight, &mut self.edges);
     }
 }
 
@@ -89,7 +89,9 @@ impl Sink for Profiler {
             Event::Slices { track, edges, details } => self.add_slices(track, edges, details),
             Event::Measured { track, metric, edges, values } => {
                 let by_value = edges.iter().zip(values).map(|(&edge, &value)| Edge { time: Nanos(value), ..edge });
-                self.tracks.changing(track, Some(metric)).add_edges(&by_value.collect::<Vec<_>>());
+                self.edges.clear();
+                self.edges.extend(by_value);
+                self.tracks.changing(track, Some(metric)).add_edges(&self.edges);
             }
             Event::Sample(sample) => {
                 self.gpus.saw(sample.task.pid, sample.time..sample.time);

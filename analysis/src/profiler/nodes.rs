@@ -4,8 +4,8 @@
 //! moments that grow ever further apart, so the tree grows with the logarithm of the run's length, and grows where the
 //! time goes. Any other call is folded into a node for its name alone, which keeps the flat profile exact.
 
-use super::tally::Tally;
-use omnitrace_events::{CallPath, Name, Sums};
+use super::tally::Tallies;
+use omnitrace_events::{CallPath, Name, Spread, Sums};
 use rustc_hash::FxHashMap;
 
 pub const FREE_NODES: usize = 4096;
@@ -39,12 +39,6 @@ impl NodeId {
     }
 }
 
-#[derive(Default)]
-pub struct Figures {
-    pub sums: Sums,
-    pub tally: Tally,
-}
-
 #[derive(Clone, Copy)]
 pub struct Label {
     pub caller: CallPath,
@@ -68,7 +62,7 @@ pub fn cache_slot(key: u64, cache_len: usize) -> usize {
 }
 
 pub struct Nodes {
-    pub figures: Vec<Figures>,
+    pub tallies: Tallies,
     /// From the second node on.
     labels: Vec<Label>,
     children: FxHashMap<u64, NodeId>,
@@ -79,15 +73,16 @@ pub struct Nodes {
 
 impl Default for Nodes {
     fn default() -> Self {
-        let (labels, children, misses) = Default::default();
-        Self { figures: vec![Figures::default()], labels, children, cache: vec![VACANT; 16], misses }
+        let (mut tallies, labels, children, misses): (Tallies, _, _, _) = Default::default();
+        tallies.add_node();
+        Self { tallies, labels, children, cache: vec![VACANT; 16], misses }
     }
 }
 
 impl Nodes {
     fn push(&mut self, label: Label) -> NodeId {
         self.labels.push(label);
-        self.figures.push(Figures::default());
+        self.tallies.add_node();
         NodeId((self.labels.len() as u32) << 1 | u32::from(label.caller == CallPath::FOLDED))
     }
 
@@ -120,8 +115,9 @@ impl Nodes {
         self.cache[slot] = Cached { key, node };
     }
 
-    /// In the order of their first calls.
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = (Label, &mut Figures)> {
-        self.labels.iter().copied().zip(&mut self.figures[1..])
+    /// What each has got since the last time, by its index, which is in the order of their first calls.
+    pub fn take(&mut self) -> impl Iterator<Item = (usize, Label, (Sums, Spread))> {
+        let figures = self.tallies.take().enumerate().skip(1);
+        figures.zip(&self.labels).map(|((index, figures), &label)| (index, label, figures))
     }
 }

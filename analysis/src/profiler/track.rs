@@ -3,8 +3,10 @@
 //! This is on the recorder's hot path. A first pass pairs the edges up without a branch on their kind, which a varied
 //! call tree would make unpredictable. All else is done once for each call.
 
-use super::nodes::{DEEPEST, Figures, NodeId, Nodes, cache_slot};
-use omnitrace_events::{Edge, Name, NameTable, Nanos, Sums, Task, Total, Turn};
+use super::nodes::{DEEPEST, NodeId, Nodes, cache_slot};
+use super::tally::Tallies;
+use omnitrace_events::{Edge, Frame, Name, NameTable, Nanos, Sums, Task, Total, Turn};
+use std::cmp::Reverse;
 use std::hint::select_unpredictable;
 
 /// Once paths have been refused, the tree may gain this many nodes while the track's age grows by a factor of e.
@@ -44,12 +46,9 @@ impl Call {
         Sums { calls: is_counted.into(), total_ns, self_ns: self.self_ns, inclusive_ns }
     }
 
-    #[inline]
-    fn add_to(&self, figures: &mut [Figures], standing: Standing) {
-        let (figures, sums) = (&mut figures[self.node.index()], self.sums(self.end, standing));
-        // The tally has the inclusive time.
-        figures.sums += Sums { inclusive_ns: 0, ..sums };
-        figures.tally.add(sums.inclusive_ns as i64);
+    #[inline(always)]
+    fn add_to(&self, tallies: &mut Tallies, standing: Standing) {
+        tallies.add_call(self.node.index(), self.sums(self.end, standing));
     }
 }
 
@@ -141,8 +140,8 @@ impl TrackProfile {
     #[inline(never)]
     fn settle<const IS_SAMPLED: bool>(&mut self, range: std::ops::Range<usize>) -> usize {
         let (calls, names, numbering) = (&mut self.calls[..range.end], self.names.as_slice(), self.numbering);
-        let (cache, figures, outside_from) =
-            (&self.nodes.cache[..], &mut self.nodes.figures[..], &mut self.outside_from[..]);
+        let (cache, tallies, outside_from) =
+            (&self.nodes.cache[..], &mut self.nodes.tallies, &mut self.outside_from[..]);
         for index in range.clone() {
             let (name, caller) = (calls[index].name, calls[calls[index].caller as usize].node);
             let Some(&folded) = names.get(name.index()).filter(|&&folded| folded != NodeId::ROOT) else {
@@ -167,7 +166,7 @@ impl TrackProfile {
                 continue;
             }
             *outside_from = (*outside_from).max(numbering + u64::from(call.after));
-            call.add_to(figures, standing);
+            call.add_to(tallies, standing);
         }
         range.end
     }
@@ -196,7 +195,7 @@ impl TrackProfile {
             oldest = self.calls[oldest].caller as usize;
         }
         for (call, standing) in self.calls[oldest + 1..].iter().zip(self.stack.drain(oldest + 1..)) {
-            call.add_to(&mut self.nodes.figures, standing);
+            call.add_to(&mut self.nodes.tallies, standing);
             if standing.is_outermost {
                 self.outside_from[self.names.entry(call.name).index()] = self.numbering + u64::from(call.after);
             }
@@ -239,11 +238,12 @@ impl TrackProfile {
     }
 
     /// Samples follow each other without a gap, on a clock of their own.
-    pub fn add_sample(&mut self, stack: impl DoubleEndedIterator<Item = Name> + Clone, weight: u64) {
+    pub fn add_sample(&mut self, stack: &[Frame], weight: u64, edges: &mut Vec<Edge>) {
         let (begin, end) = (Nanos(self.time), Nanos(self.time.wrapping_add(weight)));
-        let begins = stack.clone().map(|name| Edge { time: begin, name, turn: Turn::Begin });
-        let ends = stack.rev().map(|name| Edge { time: end, name, turn: Turn::End });
-        self.add_edges(&begins.chain(ends).collect::<Vec<_>>());
+        edges.clear();
+        edges.extend(stack.iter().map(|frame| Edge { time: begin, name: frame.function(), turn: Turn::Begin }));
+        edges.extend(stack.iter().rev().map(|frame| Edge { time: end, name: frame.function(), turn: Turn::End }));
+        self.add_edges(edges);
     }
 
     /// The innermost open call continues an earlier one.
@@ -253,8 +253,8 @@ impl TrackProfile {
 
     pub fn add_amount(&mut self, name: Name, amount: u64) {
         let node = self.folded(name);
-        self.nodes.figures[node.index()].sums +=
-            Sums { calls: 1, total_ns: amount, self_ns: amount, inclusive_ns: amount };
+        let sums = Sums { calls: 1, total_ns: amount, self_ns: amount, inclusive_ns: amount };
+        self.nodes.tallies.add_sums(node.index(), sums);
     }
 
     /// Open calls count up to the track's latest edge, so that a trace that is cut off still has them.
@@ -266,12 +266,12 @@ impl TrackProfile {
         let so_far = open.map(|(call, &standing)| (call.node, call.sums(self.time, standing)));
         let earlier = std::mem::replace(&mut self.advanced, so_far.collect());
         let taken_back = earlier.into_iter().map(|(node, sums)| (node, sums.negated()));
-        for (node, sums) in taken_back.chain(self.advanced.iter().copied()) {
-            self.nodes.figures[node.index()].sums += sums;
-        }
-        for (label, figures) in self.nodes.iter_mut() {
-            let (mut sums, spread) = (std::mem::take(&mut figures.sums), figures.tally.take());
-            sums.inclusive_ns = sums.inclusive_ns.wrapping_add_signed(spread.sum);
+        let mut changes: Vec<_> = taken_back.chain(self.advanced.iter().copied()).collect();
+        changes.sort_unstable_by_key(|(node, _)| Reverse(node.index()));
+        for (index, label, (mut sums, spread)) in self.nodes.take() {
+            while let Some((_, change)) = changes.pop_if(|(node, _)| node.index() == index) {
+                sums += change;
+            }
             if sums != Sums::default() || !spread.histogram.is_empty() {
                 totals.push(Total { task, caller: label.caller, name: label.name, metric, sums, spread });
             }

@@ -24,6 +24,8 @@ pub fn titles(category: &str) -> (String, &'static str) {
             return (format!("{} kernel", runtime.to_uppercase()), "times");
         }
         "mpi" => ("MPI call", "calls"),
+        "ompt" => ("OpenMP construct", "times"),
+        "pthread" => ("pthread call", "calls"),
         "rocm_hip" => ("HIP call", "calls"),
         "rocm_hsa" => ("HSA call", "calls"),
         "rocm_roctx" => ("ROCTx range", "times"),
@@ -44,9 +46,15 @@ fn is_gpu_chore(row: &Row) -> bool {
     row.category.starts_with(category::DEVICE_PREFIX) && !gpu::is_kernel(row.name)
 }
 
+fn table_of(row: &Row) -> (&'static str, bool) {
+    (row.category, is_gpu_chore(row))
+}
+
 impl FlatProfile {
     fn category_table(&self, rows: &[Row], layout: Layout) -> Table {
-        let (first, all_ns) = (&rows[0], rows.iter().fold(0, |all, row| row.sums.self_ns.saturating_add(all)));
+        let first = &rows[0];
+        let all = rows.iter().chain(self.hidden.iter().filter(|row| table_of(row) == table_of(first)));
+        let all_ns = all.fold(0, |all, row| row.sums.self_ns.saturating_add(all));
         let (title, counted) = titles(first.category);
         let title = if is_gpu_chore(first) { title.replace("kernel", "copy, fill or barrier") } else { title };
         let is_function = first.category == category::HOST || category::is_sampled(first.category);
@@ -112,8 +120,10 @@ impl FlatProfile {
 
     pub fn write_laid_out(&self, output: &mut dyn Write, layout: Layout) -> io::Result<()> {
         let mut rows = self.rows();
-        rows.sort_by_key(|row| (row.category, is_gpu_chore(row)));
-        let categories = rows.chunk_by(|a, b| (a.category, is_gpu_chore(a)) == (b.category, is_gpu_chore(b)));
+        // It is no call but a thread's life, so its self time is all the code that has no probes.
+        rows.retain(|row| (row.category, row.name) != ("pthread", "start_thread"));
+        rows.sort_by_key(table_of);
+        let categories = rows.chunk_by(|a, b| table_of(a) == table_of(b));
         let tables = categories.map(|rows| self.category_table(rows, layout)).chain([self.gpu_table()]);
         tables.chain(self.metric_tables()).try_for_each(|table| table.write(output, layout))
     }

@@ -1,6 +1,7 @@
 //! Fits the names of templates and kernels to a column, giving up first what says least.
 
 use crate::figures::printable;
+use std::ops::Range;
 
 /// With `...` for what is inside `levels` pairs of brackets. An operator's bracket, or one that starts a path's
 /// segment as in `(anonymous namespace)` and `<T as Trait>`, opens nothing.
@@ -21,6 +22,19 @@ fn elided(name: &str, [open, close]: [char; 2], levels: usize) -> String {
     if depth == 0 { text } else { name.to_owned() }
 }
 
+/// The first `space::` of a path. By custom, a type's name has a capital and a namespace's or module's has none.
+fn first_namespace(name: &str) -> Option<Range<usize>> {
+    const ANONYMOUS: &str = "(anonymous namespace)";
+    name.match_indices("::").find_map(|(end, _)| {
+        let before = &name[..end];
+        let rest = before.strip_suffix(ANONYMOUS);
+        let rest = rest.unwrap_or_else(|| before.trim_end_matches(|it: char| it.is_alphanumeric() || it == '_'));
+        let is_namespace =
+            rest.len() < end && !rest.ends_with(':') && !before[rest.len()..].contains(char::is_uppercase);
+        is_namespace.then_some(rest.len()..end + 2)
+    })
+}
+
 pub fn shortened(name: &str, width: usize) -> String {
     let mut name = printable(name, usize::MAX);
     for (brackets, levels) in [(['<', '>'], 2), (['(', ')'], 1), (['<', '>'], 1)] {
@@ -28,7 +42,15 @@ pub fn shortened(name: &str, width: usize) -> String {
             name = [elided(&name, brackets, levels), name].into_iter().min_by_key(String::len).unwrap_or_default();
         }
     }
-    printable(name.strip_prefix("void ").filter(|_| name.chars().count() > width).unwrap_or(&name), width)
+    if name.starts_with("void ") && name.chars().count() > width {
+        name.drain(.."void ".len());
+    }
+    while name.chars().count() > width
+        && let Some(namespace) = first_namespace(&name)
+    {
+        name.drain(namespace);
+    }
+    printable(&name, width)
 }
 
 #[test]
@@ -43,4 +65,10 @@ fn what_says_least_goes_first() {
         "Matrix<...>::operator<<(...) const"
     );
     assert_eq!(shortened("<Grid as Iterator>::fold<Accumulator>", 30), "<Grid as Iterator>::fold<...>");
+    assert_eq!(shortened(name, 30), "scan<...>(...)");
+    assert_eq!(shortened("primesieve::EratMedium::crossOff_13", 30), "EratMedium::crossOff_13");
+    assert_eq!(
+        shortened("<fmt::comment::Classes as core::iter::Iterator>::next", 36),
+        "<Classes as iter::Iterator>::next"
+    );
 }

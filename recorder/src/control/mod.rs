@@ -27,6 +27,10 @@ impl Control {
         Ok(Some(Self::Remote(remote::Listener::bind(name)?)))
     }
 
+    pub fn is_asked_for(settings: &Settings) -> bool {
+        settings.session.is_some() || Schedule::new(settings).is_some()
+    }
+
     pub fn starts_recording(&self) -> bool {
         matches!(self, Self::Schedule(schedule) if schedule.starts_recording())
     }

@@ -58,21 +58,9 @@ impl<'a> Input<'a> {
         is_narrowed || !NameFilter::new(self.settings).keeps_all()
     }
 
-    /// Every event, unfiltered.
-    fn read(&self, scope: Scope, sink: &mut dyn Sink) -> Result<Ending> {
-        self.run.read(scope, sink)
-    }
-
     /// The time from which `--from` and `--to` count.
-    pub fn start(&self) -> Result<Nanos> {
-        if let Some(&start) = self.start.get() {
-            return Ok(start);
-        }
-        let mut start = None;
-        self.read(Scope::Everything, &mut |event: Event<'_>| {
-            start = start.into_iter().chain(window::first_time(event)).min();
-        })?;
-        Ok(*self.start.get_or_init(|| start.unwrap_or_default()))
+    pub fn start(&self) -> Nanos {
+        *self.start.get_or_init(|| self.run.first_time().unwrap_or_default())
     }
 
     fn say_once(&self, text: &str) {
@@ -128,9 +116,12 @@ impl<'a> Input<'a> {
 
     fn feed_through(&self, mut window: Option<WindowFilter>, scope: Scope, sink: &mut dyn Sink) -> Result<Ending> {
         let mut places = PlaceFilter::new(self.settings);
-        let is_from_timeline = scope == Scope::Everything || window.is_some();
-        let needs_timeline = is_from_timeline || self.settings.threads.is_some() && self.is_format_1();
-        let scope = if needs_timeline { Scope::Everything } else { scope };
+        let is_from_timeline = scope != Scope::Profile || window.is_some();
+        let scope = match window {
+            Some(_) => Scope::Timeline,
+            None if self.settings.threads.is_some() && self.is_format_1() => Scope::Everything,
+            None => scope,
+        };
         let mut pass_on = |event: Event<'_>| {
             if let Event::Note { text, .. } = event
                 && is_from_timeline
@@ -143,7 +134,7 @@ impl<'a> Input<'a> {
                 None => sink.accept(event),
             }
         };
-        let ending = self.read(scope, &mut |event: Event<'_>| places.filter(event, &mut pass_on))?;
+        let ending = self.run.read(scope, &mut |event: Event<'_>| places.filter(event, &mut pass_on))?;
         window.iter_mut().for_each(|window| window.send_totals(sink));
         places.check()?;
         if ending == Ending::CutOff {

@@ -6,15 +6,6 @@ use omnitrace_analysis::{Profiler, Windows};
 use omnitrace_events::{Event, Nanos, Sink};
 use omnitrace_settings::Seconds;
 
-pub fn first_time(event: Event<'_>) -> Option<Nanos> {
-    match event {
-        Event::Slices { edges, .. } => edges.first().map(|edge| edge.time),
-        Event::Sample(sample) => Some(sample.time),
-        Event::Reading(reading) => Some(reading.time),
-        _ => None,
-    }
-}
-
 /// The stored totals are those of the whole run, so the window gets its own, from the timeline.
 pub struct WindowFilter {
     windows: Windows,
@@ -36,7 +27,7 @@ impl WindowFilter {
         }
         let (from, to) = (from.unwrap_or(0), to.unwrap_or(u64::MAX));
         ensure!(from < to, "--to must be later than --from; both count seconds from the start of the run");
-        let (start, mut windows) = (input.start()?, Windows::default());
+        let (start, mut windows) = (input.start(), Windows::default());
         windows.open(Nanos(start.0.saturating_add(from)));
         windows.close(Nanos(start.0.saturating_add(to)));
         Ok(Some(Self { windows, profiler: Profiler::default() }))

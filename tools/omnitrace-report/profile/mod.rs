@@ -5,14 +5,12 @@ mod diff;
 mod imbalance;
 mod tree;
 
-use crate::input::Input;
+use crate::input::{Input, NameFilter};
 use crate::output;
 use anyhow::{Result, ensure};
 use omnitrace_analysis::{CsvFile, FlatProfile, Grouped, Grouping, Layout, Part, Place, printable};
 use omnitrace_settings::{ReportFormat, Settings, Split};
 use std::io::{self, Write};
-
-const WIDTH: usize = 80;
 
 /// A profile, or a comparison, that is ready to be written.
 trait Answer {
@@ -57,15 +55,13 @@ fn grouping(split: Option<Split>) -> Grouping {
 
 fn flat_profiles(input: &Input, settings: &Settings, grouping: Grouping) -> Result<Grouped<FlatProfile>> {
     let mut profiles = Grouped::<FlatProfile>::new(grouping);
-    input.feed_profile(settings.statistics, grouping.by_thread, &mut profiles)?;
-    profiles.parts.values_mut().for_each(|profile| profile.throttled.clone_from(&profiles.throttled));
+    input.feed_totals(settings.statistics, grouping.by_thread, &mut profiles)?;
+    let mut names = NameFilter::new(settings);
+    for profile in profiles.parts.values_mut() {
+        profile.throttled.clone_from(&profiles.throttled);
+        profile.retain(|name| names.keeps(name));
+    }
     Ok(profiles)
-}
-
-fn width(settings: &Settings) -> usize {
-    let terminal = || rustix::termios::tcgetwinsize(io::stdout()).ok().filter(|_| settings.report_path.is_none());
-    let width = settings.width.or_else(|| Some(terminal()?.ws_col.into()));
-    width.filter(|&width| width > 0).map_or(WIDTH, |width| width as usize)
 }
 
 /// Breaks lines between words.
@@ -89,9 +85,7 @@ fn write(answer: &dyn Answer, title: &str, notes: &[String], settings: &Settings
         if settings.format == ReportFormat::Csv {
             return Ok(answer.write_csv(CsvFile::new(output), settings.statistics)?);
         }
-        let (width, most_rows) = (width(settings), settings.top.map_or(usize::MAX, |top| top as usize));
-        let layout =
-            Layout { width, most_rows, has_statistics: settings.statistics, has_full_names: settings.full_names };
+        let layout @ Layout { width, .. } = output::layout(settings, settings.report_path.is_none());
         write_paragraph(output, title, width)?;
         answer.write_text(output, layout)?;
         writeln!(output)?;
