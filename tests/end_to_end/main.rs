@@ -14,6 +14,7 @@ mod critical_path;
 mod cuda;
 mod damaged_files;
 mod differential;
+mod docs;
 mod exports;
 mod faults;
 mod gpu_metrics;
