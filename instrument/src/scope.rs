@@ -134,5 +134,6 @@ impl Selection {
 #[test]
 fn mpis_helpers_are_the_systems_wherever_they_are() {
     let paths = ["/home/a/env/lib/libevent_core-2.1.so.7", "/usr/lib/libz.so.1", "/home/a/env/lib/libsolver.so"];
-    assert_eq!(paths.map(|path| is_systems(path.as_ref())), [true, true, false]);
+    let system = Some(Selection::SYSTEM_LIBRARY);
+    assert_eq!(paths.map(|path| Selection::default().reason_to_skip(path.as_ref(), false)), [system, system, None]);
 }
