@@ -1,6 +1,7 @@
 //! A file's bytes, mapped.
 
 use anyhow::{Context, Result, ensure};
+use gimli::{CloneStableDeref, StableDeref};
 use memmap2::Mmap;
 use std::fs::{File, Metadata};
 use std::ops::{Deref, Range};
@@ -40,6 +41,9 @@ impl Deref for MappedFile {
     }
 }
 
+// SAFETY: the mapping stays where it is, and as long as it is, until the value is dropped.
+unsafe impl StableDeref for MappedFile {}
+
 /// Bytes that several readers keep alive.
 #[derive(Clone)]
 pub struct SharedBytes {
@@ -48,8 +52,7 @@ pub struct SharedBytes {
 }
 
 impl SharedBytes {
-    /// `bytes` must always give the same slice, as a `Vec` or a [`MappedFile`] does.
-    pub fn new(bytes: impl Deref<Target = [u8]> + 'static) -> Self {
+    pub fn new(bytes: impl StableDeref<Target = [u8]> + 'static) -> Self {
         Self { range: 0..bytes.len(), owner: Rc::new(bytes) }
     }
 
@@ -80,7 +83,7 @@ impl std::fmt::Debug for SharedBytes {
     }
 }
 
-// SAFETY: the owner sits behind the `Rc` and is never changed, so its bytes stay where they are for every clone.
-unsafe impl gimli::StableDeref for SharedBytes {}
-// SAFETY: as above.
-unsafe impl gimli::CloneStableDeref for SharedBytes {}
+// SAFETY: `new` takes only an owner that always gives the same bytes, and the range never changes.
+unsafe impl StableDeref for SharedBytes {}
+// SAFETY: a clone has the same owner and range, and keeps the owner alive.
+unsafe impl CloneStableDeref for SharedBytes {}

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Arg, ArgAction, Command, value_parser};
 use findings::Findings;
 use omnitrace_analysis::printable;
-use omnitrace_gpu_devices::{Vendor, host_devices};
+use omnitrace_gpu_devices::{Vendor, host_devices, rocm_library_folders};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode};
@@ -35,8 +35,7 @@ fn main() -> ExitCode {
 
 fn usual_library() -> PathBuf {
     const FILE: &str = "libamdhip64.so";
-    let roots = std::env::var_os("ROCM_PATH").into_iter().chain(["/opt/rocm".into()]);
-    roots.map(|root| Path::new(&root).join("lib").join(FILE)).find(|path| path.exists()).unwrap_or(FILE.into())
+    rocm_library_folders().map(|folder| folder.join(FILE)).find(|path| path.exists()).unwrap_or(FILE.into())
 }
 
 fn describe_machine(library: &Path) -> Vec<String> {

@@ -32,8 +32,11 @@ impl Ring {
 
     /// `range` lies between the tail and the head.
     fn data(map: &MmapRaw, range: std::ops::Range<usize>) -> &[u8] {
-        // SAFETY: the kernel leaves these bytes alone until the tail has passed them, which takes `&mut self`.
-        unsafe { std::slice::from_raw_parts(map.as_ptr().add(rustix::param::page_size() + range.start), range.len()) }
+        let start = rustix::param::page_size() + range.start;
+        assert!(start + range.len() <= map.len());
+        // SAFETY: the bytes are in the mapping. The kernel leaves them alone until the tail has passed them, which
+        // takes `&mut self`.
+        unsafe { std::slice::from_raw_parts(map.as_ptr().add(start), range.len()) }
     }
 
     /// The oldest record, with its header.

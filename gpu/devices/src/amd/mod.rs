@@ -37,15 +37,21 @@ fn candidates_in(folder: PathBuf) -> impl Iterator<Item = Candidate> {
     })
 }
 
+/// Where ROCm's libraries may be installed, in the order to try.
+pub fn rocm_library_folders() -> impl Iterator<Item = PathBuf> {
+    // An empty one would stand for the working folder.
+    let named = std::env::var_os("ROCM_PATH").filter(|root| !root.is_empty());
+    let roots = named.into_iter().chain(["/opt/rocm".into()]);
+    roots.flat_map(|root| ["lib", "lib64"].map(|folder| Path::new(&root).join(folder)))
+}
+
 pub fn candidates(mapped: &[PathBuf]) -> Vec<Candidate> {
-    let roots = std::env::var_os("ROCM_PATH").filter(|root| !root.is_empty()).into_iter().chain(["/opt/rocm".into()]);
-    let installed = roots.flat_map(|root| ["lib", "lib64"].map(|folder| Path::new(&root).join(folder)));
     let is_rocm = |path: &&PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         name.starts_with("libamdhip64") || name.starts_with("libhsa-runtime64")
     };
     let beside = mapped.iter().filter(is_rocm).filter_map(|path| Some(path.parent()?.to_owned()));
-    installed.chain([PathBuf::new()]).chain(beside).flat_map(candidates_in).collect()
+    rocm_library_folders().chain([PathBuf::new()]).chain(beside).flat_map(candidates_in).collect()
 }
 
 /// The status that a call returns, and what it wrote. It gets room to spare, since structures grow from release to
@@ -54,9 +60,11 @@ pub fn candidates(mapped: &[PathBuf]) -> Vec<Candidate> {
 /// # Safety
 /// `T` consists of integers and pointers, and `call` writes nothing but a `T` of some release.
 unsafe fn answer<T>(call: impl FnOnce(*mut T) -> u32) -> (u32, T) {
-    let mut room = [0u64; 256];
+    const WORDS: usize = 256;
+    const { assert!(size_of::<T>() <= size_of::<[u64; WORDS]>() && align_of::<T>() <= align_of::<u64>()) };
+    let mut room = [0u64; WORDS];
     let status = call(room.as_mut_ptr().cast());
-    // SAFETY: the caller's promise.
+    // SAFETY: `room` is large and aligned enough for a `T`, and by the caller's promise any bytes are one.
     (status, unsafe { room.as_ptr().cast::<T>().read() })
 }
 
