@@ -115,7 +115,7 @@ impl Tallies {
                 }
             }
             histogram.shrink_to_fit();
-            let spread = (min <= max).then(|| Spread { sum: inclusive_ns as i64, squares, min, max, histogram });
+            let spread = (min <= max).then_some(Spread { sum: inclusive_ns as i64, squares, min, max, histogram });
             (Sums { calls, total_ns, self_ns, inclusive_ns }, spread.unwrap_or_default())
         })
     }

@@ -1,6 +1,6 @@
 //! CSV in which names stay text.
 
-use crate::FlatProfile;
+use crate::{FlatProfile, Row};
 use omnitrace_events::{Statistics, Sums, category};
 use std::collections::BTreeSet;
 use std::io::{self, Write};
@@ -19,6 +19,19 @@ pub fn statistics_fields(statistics: Option<Statistics>) -> [String; 5] {
 pub fn text_field(text: &str) -> String {
     let guard = if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { "'" } else { "" };
     format!("{guard}{text}")
+}
+
+impl Row {
+    /// The first columns of every profile.
+    pub const COLUMNS: [&str; 6] = ["name", "category", "calls", "total_ns", "self_ns", "throttled"];
+
+    pub fn fields(&self) -> Vec<String> {
+        let Sums { calls, total_ns, self_ns, .. } = self.sums;
+        let mut fields = vec![text_field(self.name), text_field(self.category)];
+        fields.extend([calls, total_ns, self_ns].map(|figure| figure.to_string()));
+        fields.push(self.is_throttled.to_string());
+        fields
+    }
 }
 
 pub struct CsvFile<W: Write>(csv::Writer<W>);
@@ -49,7 +62,7 @@ impl<W: Write> CsvFile<W> {
     ) -> io::Result<()> {
         let metrics: BTreeSet<_> = profiles.iter().flat_map(|(profile, _)| profile.metrics.keys().copied()).collect();
         let utilisations: Vec<_> = UTILISATIONS.into_iter().filter(|(_, clock)| metrics.contains(clock)).collect();
-        let mut columns = ["name", "category", "calls", "total_ns", "self_ns", "throttled"].map(str::to_owned).to_vec();
+        let mut columns = Row::COLUMNS.map(str::to_owned).to_vec();
         columns.extend(metrics.iter().flat_map(|metric| [format!("total_{metric}"), format!("self_{metric}")]));
         let statistics = STATISTICS_COLUMNS.iter().filter(|_| has_statistics);
         columns.extend(
@@ -59,9 +72,7 @@ impl<W: Write> CsvFile<W> {
         for (profile, last_fields) in profiles {
             for row in profile.rows() {
                 let measured = |metric: &str| profile.metrics.get(metric)?.get(row.name).copied();
-                let mut fields = vec![text_field(row.name), text_field(row.category)];
-                fields.extend([row.sums.calls, row.sums.total_ns, row.sums.self_ns].map(|figure| figure.to_string()));
-                fields.push(row.is_throttled.to_string());
+                let mut fields = row.fields();
                 let sums = metrics.iter().map(|metric| measured(metric).unwrap_or_default());
                 fields.extend(sums.flat_map(|sums| [sums.total_ns, sums.self_ns]).map(|it| (it as i64).to_string()));
                 let percent = |cpu: Sums| super::percent(cpu.total_ns, row.sums.total_ns);

@@ -1,13 +1,10 @@
 //! `--callers`.
 
 use super::tree::{self, Trees};
-use super::{Answer, place_columns, place_fields, write, write_parts};
+use super::{Answer, paths, write, write_parts};
 use crate::input::{Input, NameFilter};
 use anyhow::{Result, ensure};
-use omnitrace_analysis::{
-    CsvFile, Figures, Grouped, Layout, STATISTICS_COLUMNS, STATISTICS_HEADINGS, Table, TreeRow, bounded, count,
-    duration, percent, statistics_cells, statistics_fields, text_field, titles,
-};
+use omnitrace_analysis::{CsvFile, Figures, Grouped, Layout, Row, Table, TreeRow, text_field, titles};
 use omnitrace_events::{CallPath, Name, Sums};
 use omnitrace_settings::Settings;
 use regex::Regex;
@@ -61,15 +58,15 @@ impl Callers {
         callees
     }
 
+    fn row(&self, name: Name, Figures { sums, spread }: Figures) -> Row {
+        let is_throttled = self.trees.throttled.contains(&name);
+        Row { name: name.text(), category: name.category(), sums, statistics: spread.statistics(), is_throttled }
+    }
+
     fn table(&self, Callee { name, total_ns, callers }: Callee, layout: Layout) -> Table {
-        let statistics = STATISTICS_HEADINGS.into_iter().filter(|_| layout.has_statistics);
-        let headings = ["total %", "total", "self", titles(name.category()).1].into_iter().chain(statistics);
-        let mut table = Table::new(headings, &format!("callers of {}", name.text()));
-        for (caller, Figures { sums, spread }) in callers {
-            let figures = [duration(sums.total_ns), duration(sums.self_ns), count(sums.calls)];
-            let figures = figures.map(|figure| bounded(self.trees.throttled.contains(&name), figure));
-            let statistics = statistics_cells(spread.statistics()).into_iter().filter(|_| layout.has_statistics);
-            table.add([percent(sums.total_ns, total_ns)].into_iter().chain(figures).chain(statistics), 0, caller);
+        let mut table = paths::table(&format!("callers of {}", name.text()), titles(name.category()).1, layout);
+        for (caller, figures) in callers {
+            table.add(paths::cells(self.row(name, figures), total_ns, layout), 0, caller);
         }
         table
     }
@@ -82,20 +79,12 @@ impl Answer for Callers {
         })
     }
 
-    fn write_csv(&self, mut csv: CsvFile<&mut dyn Write>, has_statistics: bool) -> io::Result<()> {
-        let columns = ["name", "category", "calls", "total_ns", "self_ns", "throttled", "caller"].iter();
-        csv.row(columns.chain(STATISTICS_COLUMNS.iter().filter(|_| has_statistics)).chain(place_columns(&self.trees)))?;
-        for (&place, trees) in &self.trees.parts {
-            for Callee { name, callers, .. } in self.callees(trees) {
-                for (caller, Figures { sums, spread }) in callers {
-                    let mut fields = [name.text(), name.category()].map(text_field).to_vec();
-                    fields.extend([sums.calls, sums.total_ns, sums.self_ns].map(|figure| figure.to_string()));
-                    fields.extend([self.trees.throttled.contains(&name).to_string(), text_field(caller)]);
-                    fields.extend(statistics_fields(spread.statistics()).into_iter().filter(|_| has_statistics));
-                    csv.row(fields.into_iter().chain(place_fields(place)))?;
-                }
-            }
-        }
-        csv.finish()
+    fn write_csv(&self, csv: CsvFile<&mut dyn Write>, has_statistics: bool) -> io::Result<()> {
+        let rows = |Callee { name, callers, .. }| {
+            callers.into_iter().map(move |(caller, figures)| (self.row(name, figures), text_field(caller)))
+        };
+        paths::write_csv(csv, &self.trees, "caller", has_statistics, |trees| {
+            self.callees(trees).into_iter().flat_map(rows)
+        })
     }
 }

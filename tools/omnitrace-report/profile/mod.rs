@@ -3,6 +3,7 @@
 mod callers;
 mod diff;
 mod imbalance;
+mod paths;
 mod tree;
 
 use crate::input::{Input, NameFilter};

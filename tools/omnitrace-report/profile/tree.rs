@@ -1,12 +1,9 @@
 //! `--tree`.
 
-use super::{Answer, grouping, place_columns, place_fields, write, write_parts};
+use super::{Answer, grouping, paths, write, write_parts};
 use crate::input::{Input, NameFilter};
 use anyhow::Result;
-use omnitrace_analysis::{
-    CallTree, CsvFile, Grouped, Layout, Part, STATISTICS_COLUMNS, STATISTICS_HEADINGS, Table, TreeRow, bounded, count,
-    duration, percent, statistics_cells, statistics_fields, text_field,
-};
+use omnitrace_analysis::{CallTree, CsvFile, Grouped, Layout, Part, Row, Table, TreeRow, duration};
 use omnitrace_events::{CallPath, Name, Sums, Total, category};
 use omnitrace_settings::Settings;
 use std::cell::RefCell;
@@ -85,8 +82,16 @@ impl Shown<'_> {
         (rows, all_ns)
     }
 
-    fn is_throttled(&self, row: &TreeRow) -> bool {
-        row.name.is_some_and(|name| self.trees.throttled.contains(&name))
+    /// Its total is the path's, recursive or not.
+    fn flat(&self, row: &TreeRow) -> Row {
+        let sums = row.figures.sums;
+        Row {
+            name: row.label(),
+            category: row.name.map_or("", Name::category),
+            sums: Sums { calls: row.count(), total_ns: sums.inclusive_ns, ..sums },
+            statistics: row.figures.spread.statistics(),
+            is_throttled: row.name.is_some_and(|name| self.trees.throttled.contains(&name)),
+        }
     }
 
     fn table(&self, tree: &CallTree, (title, counted): (&str, &str), layout: Layout) -> Table {
@@ -95,20 +100,13 @@ impl Shown<'_> {
         let mut longest: Vec<_> = (0..rows.len()).collect();
         longest.sort_by_key(|&at| !rows[at].figures.sums.inclusive_ns);
         longest[..layout.most_rows.min(rows.len())].sort_unstable();
-        let statistics = STATISTICS_HEADINGS.into_iter().filter(|_| layout.has_statistics);
-        let mut table = Table::new(["total %", "total", "self", counted].into_iter().chain(statistics), title);
+        let mut table = paths::table(title, counted, layout);
         for row in longest.into_iter().map(|at| &rows[at]) {
-            let Sums { inclusive_ns, self_ns, .. } = row.figures.sums;
-            let calls = if row.name.is_some() { count(row.count()) } else { "-".to_owned() };
-            let figures =
-                [duration(inclusive_ns), duration(self_ns), calls].map(|it| bounded(self.is_throttled(row), it));
-            let statistics =
-                statistics_cells(row.figures.spread.statistics()).into_iter().filter(|_| layout.has_statistics);
-            table.add(
-                [percent(inclusive_ns, all_ns)].into_iter().chain(figures).chain(statistics),
-                row.depth,
-                row.label(),
-            );
+            let mut cells = paths::cells(self.flat(row), all_ns, layout);
+            if row.name.is_none() {
+                cells[paths::CALLS_COLUMN] = "-".to_owned();
+            }
+            table.add(cells, row.depth, row.label());
         }
         table
     }
@@ -121,20 +119,10 @@ impl Answer for Shown<'_> {
         })
     }
 
-    fn write_csv(&self, mut csv: CsvFile<&mut dyn Write>, has_statistics: bool) -> io::Result<()> {
-        let columns = ["name", "category", "calls", "total_ns", "self_ns", "throttled", "depth"].iter();
-        csv.row(columns.chain(STATISTICS_COLUMNS.iter().filter(|_| has_statistics)).chain(place_columns(&self.trees)))?;
-        for (&place, trees) in &self.trees.parts {
-            for row in trees.iter().flat_map(|(tree, _)| self.rows(tree).0) {
-                let mut fields = [row.label(), row.name.map_or("", Name::category)].map(text_field).to_vec();
-                let Sums { inclusive_ns, self_ns, .. } = row.figures.sums;
-                fields.extend([row.count(), inclusive_ns, self_ns].map(|figure| figure.to_string()));
-                fields.extend([self.is_throttled(&row).to_string(), row.depth.to_string()]);
-                fields
-                    .extend(statistics_fields(row.figures.spread.statistics()).into_iter().filter(|_| has_statistics));
-                csv.row(fields.into_iter().chain(place_fields(place)))?;
-            }
-        }
-        csv.finish()
+    fn write_csv(&self, csv: CsvFile<&mut dyn Write>, has_statistics: bool) -> io::Result<()> {
+        paths::write_csv(csv, &self.trees, "depth", has_statistics, |trees| {
+            let rows = trees.iter().flat_map(|(tree, _)| self.rows(tree).0);
+            rows.map(|row| (self.flat(&row), row.depth.to_string()))
+        })
     }
 }
