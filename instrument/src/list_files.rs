@@ -59,7 +59,7 @@ impl<'a> From<&'a Entry> for Function<'a> {
 const HEADINGS: &str =
     "StartAddress AddressRange #Instructions  Ratio Linkage Visibility  Module  Function  FunctionSignature  Reason\n";
 
-/// `write!` pads a character at a time, which for a large library took longer than planning for it.
+/// `write!` pads a character at a time, which for a large library takes longer than planning for it.
 fn push_right_aligned(parts: &[&str], width: usize, output: &mut Vec<u8>) {
     output.resize(output.len() + width.saturating_sub(parts.iter().map(|part| part.len()).sum()), b' ');
     parts.iter().for_each(|part| output.extend(part.as_bytes()));

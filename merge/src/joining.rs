@@ -1,9 +1,9 @@
 //! The rank files' events as one stream: one rank after the other, named, on one clock, and with ids of their own.
 
 use crate::clocks::Correction;
-use crate::files::{Job, RankFile};
 use crate::ids::Ids;
 use crate::notes::{Notes, describe_ranges};
+use crate::run::{Job, RankFile};
 use crate::survey::Timing;
 use omnitrace_events::{Edge, Event, Name, Nanos, Origin, Reading, RunningTotals, Sample, Sink, Task};
 use omnitrace_perfetto::{Ending, Scope, read};

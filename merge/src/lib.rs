@@ -5,13 +5,15 @@
 
 mod clocks;
 mod evidence;
-mod files;
+mod finding;
 mod ids;
 mod joining;
 mod notes;
+mod run;
 mod survey;
 mod writing;
 
-pub use files::{CRITICAL_PATH, Job, MERGED, RankFile, Run, find_run};
+pub use finding::find_run;
 pub use notes::describe_ranks;
+pub use run::{CRITICAL_PATH, Job, MERGED, OVERVIEW, RankFile, Run};
 pub use writing::Merged;

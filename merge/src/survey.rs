@@ -2,8 +2,8 @@
 
 use crate::clocks::{Correction, align};
 use crate::evidence::{Evidence, Gatherer, orders};
-use crate::files::{Job, RankFile};
 use crate::notes::describe_ranks;
+use crate::run::{Job, RankFile};
 use omnitrace_analysis::{Census, count, duration};
 use omnitrace_events::{Event, Origin, Sink};
 use omnitrace_perfetto::{Scope, read};

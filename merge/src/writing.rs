@@ -1,6 +1,6 @@
 //! Writes the merged trace, which appears whole or not at all.
 
-use crate::files::Job;
+use crate::run::Job;
 use anyhow::{Context, Result};
 use omnitrace_analysis::Census;
 use omnitrace_events::{Event, Sink};

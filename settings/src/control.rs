@@ -1,7 +1,7 @@
 //! The settings that say when to record.
 
 use crate::Settings;
-use crate::value::{Seconds, Value, list_words};
+use crate::value::{Seconds, Value, split_list};
 use std::ffi::{OsStr, OsString};
 use std::time::Duration;
 
@@ -55,7 +55,7 @@ impl Value for Period {
     }
 
     fn split(text: OsString) -> Vec<OsString> {
-        list_words(&text).into_iter().map(OsString::from).collect()
+        split_list(&text)
     }
 }
 

@@ -3,7 +3,7 @@
 //! `command_line` and `config` turn what the user wrote into assignments, and `resolve` lets the strongest win.
 
 mod assignment;
-mod backends;
+mod choices;
 mod command_line;
 mod config;
 mod control;
@@ -17,12 +17,14 @@ mod resolve;
 mod respell;
 mod sampling;
 mod session_command;
+mod shorthands;
 mod sources;
 mod table;
 mod tool;
 mod value;
 
 pub use assignment::{Environment, PREFIXES};
+pub use choices::*;
 pub use command_line::{Invocation, parse};
 pub use config::{PRESETS, config_pairs, config_text};
 pub use control::{Period, PeriodClock};
@@ -35,7 +37,4 @@ pub use session_command::session_command;
 pub use sources::{Effective, Sources};
 pub use table::Settings;
 pub use tool::Tool;
-pub use value::{
-    Clock, Component, Coverage, FillPolicy, Format, Frequency, GpuMetric, LabelPart, Linkage, Listing, Mode, Output,
-    ReportFormat, RocmBackend, RocmDomain, Seconds, Split, TimerKind, Visibility,
-};
+pub use value::{Frequency, Output, Seconds};

@@ -1,10 +1,7 @@
-//! The values that the settings of profiles and reports take, and the flags that stand for several variables.
+//! The values that the settings of profiles and reports take.
 
-use crate::assignment::Assignment;
-use crate::resolve::Flags;
-use crate::table::VARIABLE_PREFIX;
-use crate::value::{Arity, Value, list_words};
-use std::ffi::{OsStr, OsString};
+use crate::value::Value;
+use std::ffi::OsStr;
 
 /// Its name, and how many nanoseconds or bytes it is.
 type Unit = (&'static str, f64);
@@ -63,48 +60,4 @@ impl Value for Percent {
         let percent = word.to_string_lossy().trim_end_matches('%').parse().ok();
         percent.filter(|percent| (0.0..1e9).contains(percent)).map(Self).ok_or_else(|| "a percentage from 0 up".into())
     }
-}
-
-const FORMATS: [(&str, &[&str]); 3] =
-    [("text", &["TEXT_OUTPUT"]), ("json", &["JSON_OUTPUT", "TREE_OUTPUT"]), ("console", &["COUT_OUTPUT"])];
-
-/// The words of `--profile-format`.
-#[derive(Clone, Debug, Default)]
-pub struct ProfileFormats(Vec<String>);
-
-impl Value for ProfileFormats {
-    const ARITY: Arity = Arity::Fitting(|word| Self::parse(word).is_ok());
-    const SHAPE: &'static str = "text|json|console";
-
-    fn parse(word: &OsStr) -> Result<Self, String> {
-        let words = list_words(&word.to_ascii_lowercase());
-        let are_known = !words.is_empty() && words.iter().all(|word| FORMATS.iter().any(|(known, _)| known == word));
-        are_known.then_some(Self(words)).ok_or_else(|| "some of text, json, console".to_owned())
-    }
-
-    fn parse_all(words: &[OsString]) -> Result<Self, String> {
-        Self::parse(&words.join(",".as_ref()))
-    }
-}
-
-/// A word that names nothing is reported with its row.
-pub fn assignments(flags: &Flags) -> Vec<Assignment> {
-    let mut all = Vec::new();
-    let mut assign = |flag: &str, name: &str, value: &OsStr| {
-        all.push(Assignment::new(&format!("{VARIABLE_PREFIX}{name}"), value, flag));
-    };
-    if flags.words("flat_profile").is_some_and(|words| bool::parse_all(words) == Ok(true)) {
-        assign("--flat-profile", "PROFILE", "on".as_ref());
-    }
-    if let Some(Ok(ProfileFormats(chosen))) = flags.words("profile_formats").map(ProfileFormats::parse_all) {
-        for (word, names) in FORMATS {
-            let value = if chosen.iter().any(|it| it == word) { "on" } else { "off" };
-            names.iter().for_each(|name| assign("--profile-format", name, value.as_ref()));
-        }
-    }
-    if let Some(words) = flags.words("profile_diff") {
-        assign("--profile-diff", "DIFF_OUTPUT", "on".as_ref());
-        ["INPUT_PATH", "INPUT_PREFIX"].iter().zip(words).for_each(|(name, word)| assign("--profile-diff", name, word));
-    }
-    all
 }

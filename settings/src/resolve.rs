@@ -168,11 +168,7 @@ pub fn resolve(
         return Err("--profile-diff takes a folder and a prefix, and no more".into());
     }
     let (mut settings, mut notes, mut idle) = (Settings::default(), Vec::new(), Idle::default());
-    let by_flags = [
-        crate::backends::assignments(&flags),
-        crate::profiles::assignments(&flags),
-        std::mem::take(&mut flags.assignments),
-    ];
+    let by_flags = [crate::shorthands::assignments(&flags), std::mem::take(&mut flags.assignments)];
     let mut layers = vec![by_flags.concat(), from_environment(&environment, &mut notes)];
     (settings.sources.environment, settings.sources.command) = (environment, command.to_vec());
 

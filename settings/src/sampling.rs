@@ -1,7 +1,8 @@
 //! The values that say what is sampled.
 
 use crate::Settings;
-use crate::value::{Arity, Frequency, Mode, Seconds, TimerKind, Value, list_words};
+use crate::choices::{Mode, TimerKind};
+use crate::value::{Arity, Frequency, Seconds, Value, list_words};
 use std::ffi::{OsStr, OsString};
 use std::ops::RangeInclusive;
 

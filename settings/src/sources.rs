@@ -72,12 +72,6 @@ fn text_of(entry: &Entry, words: &[OsString]) -> String {
 }
 
 impl Settings {
-    /// Whether the user set the field of this name, if only to its default.
-    pub fn is_given(&self, field: &str) -> bool {
-        debug_assert!(TABLE.iter().any(|entry| entry.name == field), "there is no setting {field}");
-        self.given(field).is_some()
-    }
-
     pub(crate) fn given(&self, field: &str) -> Option<&Given> {
         self.sources.given.iter().find(|given| given.name == field)
     }

@@ -1,10 +1,11 @@
 //! Every setting, once.
 
 use crate::Tool::{self, Instrument, Report, Run, Sample};
-use crate::backends::Backend;
+use crate::choices::*;
 use crate::control::*;
 use crate::profiles::*;
 use crate::sampling::*;
+use crate::shorthands::{Backend, ProfileFormats};
 use crate::sources::Sources;
 use crate::value::*;
 use regex::Regex;

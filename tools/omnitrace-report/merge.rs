@@ -24,7 +24,7 @@ pub fn merge(folder: &Path, settings: &Settings) -> Result<()> {
     for note in profile.notes.iter().filter(is_fault).chain(&merged.notes) {
         say(note);
     }
-    omnitrace_recorder::write_missing_profile_files(&job).iter().for_each(|line| crate::output::say(line));
+    omnitrace_recorder::write_missing_profile_files(&job).iter().for_each(|line| say(line));
     let (ranks, size, slices) = (count(job.files.len() as u64), bytes(merged.bytes), count(merged.slices));
     let path = printable(&path.to_string_lossy(), usize::MAX);
     Ok(writeln!(

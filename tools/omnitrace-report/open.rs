@@ -5,7 +5,7 @@ use crate::input::Input;
 use crate::output::say;
 use anyhow::{Context, Result, ensure};
 use omnitrace_events::Event;
-use omnitrace_merge::Run;
+use omnitrace_merge::{OVERVIEW, Run};
 use omnitrace_perfetto::Scope;
 use omnitrace_settings::{ReportFormat, Settings};
 use std::fs::File;
@@ -20,7 +20,7 @@ const UI_PORT: u16 = 9001;
 /// The smaller trace that a run writes beside one that is too large to open.
 fn overview_of(trace: &Path) -> Option<PathBuf> {
     let (prefix, _) = trace.file_name()?.to_str()?.rsplit_once("perfetto-trace")?;
-    Some(trace.with_file_name(format!("{prefix}overview.proto"))).filter(|overview| overview.is_file())
+    Some(trace.with_file_name(format!("{prefix}{OVERVIEW}"))).filter(|overview| overview.is_file())
 }
 
 fn trace(operand: &Path, input: &Input, settings: &Settings) -> Result<File> {

@@ -3,7 +3,7 @@
 use super::assembler::{Assembler, Blank, JMP, RED_ZONE};
 use super::listing::{Flow, Line, Listing};
 use super::probe::{Detour, Form};
-use super::{HOP_BYTES, JUMP_BYTES, decoder};
+use super::{HOP_BYTES, JUMP_BYTES, decode_one};
 use crate::analysis::marks::{ADDRESS_TAKEN, CALLED, CASE, JUMPED_TO, LANDING_PAD};
 use crate::layout::Door;
 use crate::piece::{Piece, PiecePatch, Redirection};
@@ -199,7 +199,7 @@ impl<'a> Emitter<'a> {
         let (address, bytes, code) = (line.address, self.bytes_of(line), &mut self.code);
         code.row(Row::GLUE, address, 0);
         code.lower_stack(RED_ZONE);
-        code.copy(&push_target(decoder(bytes, address).decode()), address);
+        code.copy(&push_target(decode_one(bytes, address)), address);
         code.moving_stack(&[], 8);
         code.moving_stack(&[0x9c], 8); // pushf
         code.moving_stack(&[0x50], 8); // push rax

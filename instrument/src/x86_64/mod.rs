@@ -2,6 +2,7 @@
 
 mod assembler;
 pub mod emit;
+mod indirect_jumps;
 pub mod listing;
 pub mod probe;
 pub mod survey;
@@ -15,6 +16,10 @@ pub const HOP_BYTES: u64 = 2;
 
 fn decoder(bytes: &[u8], address: u64) -> Decoder<'_> {
     Decoder::with_ip(64, bytes, address, DecoderOptions::NONE)
+}
+
+fn decode_one(bytes: &[u8], address: u64) -> Instruction {
+    decoder(bytes, address).decode()
 }
 
 /// What compilers and linkers fill the room between functions and before loops with.

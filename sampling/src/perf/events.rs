@@ -106,6 +106,10 @@ impl CpuEvent {
         })
     }
 
+    pub(super) fn cpu_clock() -> Self {
+        Self::named("cpu-clock").expect("it is listed")
+    }
+
     /// The same figure in the kernel's own accounts, which a probe can read without a perf event.
     pub fn region_metric(&self) -> Option<RegionMetric> {
         Some(match (self.kind, self.config as u32) {

@@ -1,23 +1,29 @@
 //! The kernel's side of sampling: for each CPU, one ring and the inherited events that write to it.
 
+mod countable;
+mod counter;
+mod cpus;
 mod events;
 mod open;
 mod record;
 mod ring;
 
+pub use countable::check_events;
+pub use cpus::own_cpus;
 pub use events::CpuEvent;
 pub(crate) use record::{Record, Source};
 
 use anyhow::{Context, Result, bail};
+use countable::{check_countable, open_privileged};
+use counter::Counter;
+use cpus::reachable_cpus;
 use omnitrace_events::{Name, Nanos, category};
 use open::{Attributes, Event, Pace, explain};
 use ring::Ring;
 use rustc_hash::FxHashMap;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd};
 
 /// How much of the stack a sample copies, if the ring holds eight of those. The kernel stops at the stack's end.
@@ -48,15 +54,6 @@ pub struct Request {
     pub counter_hz: u64,
 }
 
-struct Counter {
-    metric: Name,
-    attributes: Attributes,
-    /// For each thread that it was opened on, one on each CPU.
-    events: Vec<Vec<Event>>,
-    /// What makes up for the time that other counters had the hardware.
-    scale: f64,
-}
-
 pub struct Rings {
     /// With its CPU.
     rings: Vec<(u32, Ring)>,
@@ -73,44 +70,19 @@ pub struct Rings {
     pub notes: Vec<String>,
 }
 
-/// The CPUs that this thread may run on now.
-pub fn own_cpus() -> Vec<u32> {
-    let allowed = sched_getaffinity(None).unwrap_or_default();
-    (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).map(|cpu| cpu as u32).collect()
-}
-
-/// Those that the program could move itself to, as the kernel cuts a wish for all of them down to that.
-fn reachable_cpus() -> Vec<u32> {
-    let widen = || {
-        let mut all = CpuSet::new();
-        (0..CpuSet::MAX_CPU).for_each(|cpu| all.set(cpu));
-        let _ = sched_setaffinity(None, &all);
-        own_cpus()
-    };
-    std::thread::spawn(widen).join().expect("it does not panic")
-}
-
 /// How full a ring is when the kernel wakes us. The rest must last until we have a core.
 fn watermark(ring_bytes: usize) -> usize {
     if ring_bytes == *RING_BYTES.end() { ring_bytes / 2 } else { ring_bytes / 4 }
-}
-
-/// Whether each event can be counted here, and if not why.
-pub fn check_events<'a>(events: impl IntoIterator<Item = &'a CpuEvent>) -> Vec<Result<()>> {
-    let (cpu, clock) = (own_cpus().first().copied().unwrap_or(0), CpuEvent::named("cpu-clock").expect("it is listed"));
-    let privileged = Attributes::new(&clock, Pace::Never, 0, true).open(0, cpu);
-    events.into_iter().map(|event| check_countable(event, privileged.is_ok(), cpu)).collect()
 }
 
 impl Rings {
     /// Watches every program that the calling thread starts from now on, with all its descendants, from its `exec`.
     pub fn open(request: &Request) -> Result<Self> {
         let (own, reachable) = (own_cpus(), reachable_cpus());
-        let generic = |name| CpuEvent::named(name).expect("it is listed");
         let (event, pace, trigger) = match &request.trigger {
-            Trigger::None => (generic("cpu-clock"), Pace::Never, None),
+            Trigger::None => (CpuEvent::cpu_clock(), Pace::Never, None),
             Trigger::Clock(period_ns) => {
-                (generic("cpu-clock"), Pace::Every(*period_ns), Some(Source::Clock { periods: 1 }))
+                (CpuEvent::cpu_clock(), Pace::Every(*period_ns), Some(Source::Clock { periods: 1 }))
             }
             Trigger::Overflow(event, period) => {
                 let metric = Name::new(category::METRIC, &event.name);
@@ -123,8 +95,8 @@ impl Rings {
         };
         let first_cpu = *reachable.first().context("cannot list the CPUs")?;
         // This one also keeps the kernel's perf machinery up, which is slow to start, while others come and go.
-        let privileged = Attributes::new(&generic("cpu-clock"), Pace::Never, 0, true).open(0, first_cpu);
-        let includes_kernel = privileged.is_ok();
+        let privileged = open_privileged(first_cpu);
+        let includes_kernel = privileged.is_some();
         check_countable(&event, includes_kernel, first_cpu)?;
 
         let is_idle = trigger.is_none() && request.counters.is_empty();
@@ -157,12 +129,7 @@ impl Rings {
         for event in &request.counters {
             let attributes = Attributes::new(event, Pace::Hertz(request.counter_hz), stack_bytes, includes_kernel);
             match check_countable(event, includes_kernel, first_cpu) {
-                Ok(()) => opened.counters.push(Counter {
-                    metric: Name::new(category::METRIC, &event.name),
-                    attributes,
-                    events: Vec::new(),
-                    scale: 1.0,
-                }),
+                Ok(()) => opened.counters.push(Counter::new(event, attributes)),
                 Err(error) => opened.notes.push(format!("Not counted: {error:#}.")),
             }
         }
@@ -228,26 +195,10 @@ impl Rings {
     pub(crate) fn drain(&mut self, until: Nanos, mut take: impl FnMut(Nanos, Record<'_>)) {
         if until.since(self.scaled_at) > SCALING_INTERVAL_NS {
             self.scaled_at = until;
-            for counter in self
-                .counters
-                .iter_mut()
-                .filter(|counter| counter.attributes.0.type_ != perf_event_open_sys::bindings::PERF_TYPE_SOFTWARE)
-            {
-                counter.scale = scale(
-                    counter.events.iter().map(|events| events.iter().filter_map(|event| event.times().ok()).collect()),
-                );
-            }
+            self.counters.iter_mut().for_each(Counter::update_scale);
         }
-        let source = |id: u64, period: &mut dyn FnMut() -> Option<u64>| match self
-            .counter_by_id
-            .get(&id)
-            .map(|&index| &self.counters[index])
-        {
-            Some(counter) => Some(Source::Counter {
-                metric: counter.metric,
-                amount: (period()? as f64 * counter.scale) as u64,
-                is_trigger: false,
-            }),
+        let source = |id: u64, period: &mut dyn FnMut() -> Option<u64>| match self.counter_by_id.get(&id) {
+            Some(&index) => Some(self.counters[index].source(period()?)),
             None => self.trigger,
         };
         let next_time = |ring: &mut Ring| ring.peek().map(record::time).filter(|&time| time <= until);
@@ -263,42 +214,4 @@ impl Rings {
             waiting.extend(next_time(ring).map(|time| Reverse((time, index))));
         }
     }
-}
-
-/// From each thread's [`Event::times`] on each CPU. The time enabled is the same on all, as it counts wherever the
-/// thread ran; the time running counts only on the event's own CPU, and only while it had the hardware.
-fn scale(threads: impl Iterator<Item = Vec<[u64; 2]>>) -> f64 {
-    let add = |(enabled, running): (u64, u64), cpus: Vec<[u64; 2]>| {
-        (
-            enabled + cpus.iter().map(|times| times[0]).max().unwrap_or(0),
-            running + cpus.iter().map(|times| times[1]).sum::<u64>(),
-        )
-    };
-    let (enabled, running) = threads.fold((0, 0), add);
-    if running == 0 { 1.0 } else { (enabled as f64 / running as f64).max(1.0) }
-}
-
-fn check_countable(event: &CpuEvent, includes_kernel: bool, cpu: u32) -> Result<()> {
-    match Attributes::new(event, Pace::Every(1 << 30), 0, includes_kernel).open(0, cpu) {
-        Ok(_) if event.happens_in_kernel() && !includes_kernel => {
-            bail!("{} happens in the kernel, which takes kernel.perf_event_paranoid=1", event.name)
-        }
-        Ok(_) => Ok(()),
-        Err(error)
-            if [ErrorKind::NotFound, ErrorKind::Unsupported, ErrorKind::InvalidInput].contains(&error.kind())
-                && error.raw_os_error() != Some(libc::ENOSYS) =>
-        {
-            bail!(
-                "this machine has no hardware counter for {}; a virtual machine often has none, but software events such as page-faults work",
-                event.name
-            )
-        }
-        Err(error) => Err(explain(error)),
-    }
-}
-
-#[test]
-fn a_counter_that_had_the_hardware_for_half_of_the_time_counts_double() {
-    assert_eq!(scale([vec![[100, 30], [100, 20]], vec![[60, 0], [60, 30]]].into_iter()), 2.0);
-    assert_eq!(scale([vec![[100, 70], [100, 30]]].into_iter()), 1.0);
 }

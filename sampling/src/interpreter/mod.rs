@@ -1,15 +1,20 @@
 //! Keeps track of the processes and threads, and turns what the kernel says about them into observations.
 
+mod output;
+mod polling;
+
 use crate::address_space::{AddressSpace, Files};
 use crate::metrics::{ProcessMetrics, ThreadMetrics};
 use crate::perf::{Record, Source};
-use crate::procfs::{self, Blocked, Schedule, Usage};
+use crate::procfs::{self, Usage};
 use crate::unsampled::{Ledger, Markers, Payment};
 use crate::unwind::{History, Scene, Stack, StackWalker, marker};
-use crate::x86_64::{Registers, reason_for_waiting};
-use crate::{Mapping, Observation, StackOptions, memory_maps, now, threads_of};
+use crate::x86_64::Registers;
+use crate::{Mapping, Observation, StackOptions, memory_maps, now};
 use omnitrace_events::timer::TimerSample;
 use omnitrace_events::{Name, Nanos, Task};
+use output::Output;
+use polling::call_the_roll;
 use rustc_hash::FxHashMap;
 
 /// A sample on an event's overflow stands for the time since the previous one, up to this much.
@@ -41,35 +46,6 @@ impl Process {
             Thread { ledger: Ledger::joining(time, usage.kernel_ns), ..Thread::default() }
         };
         (self.threads.entry(task.tid).or_insert_with(new), Scene { pid: task.pid, space: &mut self.space })
-    }
-}
-
-/// Collects observations, and drops the samples that nobody asked for.
-struct Output {
-    observations: Vec<Observation>,
-    options: StackOptions,
-}
-
-impl Output {
-    fn is_wanted(&self, time: Nanos) -> bool {
-        self.options.windows.iter().any(|window| window.contains(&time))
-    }
-
-    fn sample(&mut self, task: Task, payment: Payment, weight_ns: u64) {
-        let Payment { time, stack: Stack { frames: stack, is_inferred }, is_waiting } = payment;
-        if self.is_wanted(time) {
-            self.observations.push(Observation::Sample { task, time, weight_ns, stack, is_inferred, is_waiting });
-        }
-    }
-
-    fn payments(&mut self, task: Task, pay: impl FnOnce(u64) -> Vec<Payment>) {
-        self.payments_each(self.options.period_ns, task, pay);
-    }
-
-    fn payments_each(&mut self, period_ns: Option<u64>, task: Task, pay: impl FnOnce(u64) -> Vec<Payment>) {
-        if let Some(period_ns) = period_ns {
-            pay(period_ns).into_iter().for_each(|payment| self.sample(task, payment, period_ns));
-        }
     }
 }
 
@@ -159,8 +135,7 @@ impl Interpreter {
             }
             Record::Started { task, parent } => {
                 if task.pid != parent.pid {
-                    let space = self.processes.get(&parent.pid).map(|parent| parent.space.clone()).unwrap_or_default();
-                    self.processes.insert(task.pid, Process { space, ..Process::default() });
+                    self.fork(parent.pid, task.pid);
                 }
                 self.processes
                     .entry(task.pid)
@@ -176,6 +151,11 @@ impl Interpreter {
             Record::Lost(count) => Observation::Lost(count),
         };
         self.output.observations.push(observation);
+    }
+
+    fn fork(&mut self, parent: u32, child: u32) {
+        let space = self.processes.get(&parent).map(|parent| parent.space.clone()).unwrap_or_default();
+        self.processes.insert(child, Process { space, ..Process::default() });
     }
 
     fn end(&mut self, task: Task, time: Nanos) {
@@ -195,8 +175,7 @@ impl Interpreter {
         let task = Task { pid: sample.pid, tid: sample.tid };
         if !self.processes.contains_key(&task.pid) {
             // A forked child may be gone already, but it had what its parent has.
-            let space = self.processes.get(&sample.parent).map(|parent| parent.space.clone()).unwrap_or_default();
-            self.processes.insert(task.pid, Process { space, ..Process::default() });
+            self.fork(sample.parent, task.pid);
         }
         let registers = Registers::new(sample.instruction_pointer, sample.stack_pointer, sample.frame_pointer);
         let process = self.processes.get_mut(&task.pid).expect("it was just added");
@@ -257,90 +236,5 @@ impl Interpreter {
             let time = Nanos(time.0.saturating_sub(back * weight_ns));
             self.output.sample(task, Payment { time, stack: copy, is_waiting: false }, weight_ns);
         }
-    }
-
-    /// Drops the processes that perf has not told us the end of.
-    fn for_each_process(&mut self, mut visit: impl FnMut(u32, &mut Process, &mut StackWalker, &mut Output)) {
-        self.processes.retain(|&pid, process| {
-            if !self.has_perf {
-                call_the_roll(pid, process);
-            }
-            visit(pid, process, &mut self.walker, &mut self.output);
-            // A dead process's last samples may still be on their way.
-            self.has_perf || !process.threads.is_empty() || now().since(process.mapped_at) < 1_000_000_000
-        });
-    }
-
-    /// Reads what each process and thread has used: for the time in the kernel, and with `for_metrics` for the tracks.
-    pub fn read_usage(&mut self, for_metrics: bool) {
-        let (misses_kernel, markers) = (self.misses_kernel, self.markers);
-        self.for_each_process(|pid, process, _, output| {
-            for (&tid, thread) in &mut process.threads {
-                let task = Task { pid, tid };
-                let Some((usage, switches)) = thread.metrics.read(task) else { continue };
-                process.metrics.context_switches += switches;
-                if misses_kernel {
-                    thread.ledger.note_kernel_time(usage.kernel_ns);
-                    output.payments(task, |period_ns| thread.ledger.pay(Some(now()), None, period_ns, markers));
-                }
-                if for_metrics {
-                    thread.metrics.report(task, usage, &mut output.observations);
-                }
-            }
-            if for_metrics {
-                process.metrics.read(pid, &mut output.observations);
-            }
-        });
-    }
-
-    /// Samples the threads that are blocked, without waking them.
-    pub fn sample_blocked_threads(&mut self) {
-        self.for_each_process(|pid, process, walker, output| {
-            for (&tid, Thread { ledger, metrics, .. }) in &mut process.threads {
-                let (task, time) = (Task { pid, tid }, now());
-                let Some(schedule) = Schedule::of(task, &mut metrics.schedule_file) else { continue };
-                ledger.note_schedule(time, schedule);
-                let (category, scene) = (output.options.category, &mut Scene { pid, space: &mut process.space });
-                let stack = match Blocked::of(task) {
-                    Ok(Some(_)) if ledger.blocked_at.as_ref().is_some_and(|(turns, _)| *turns == schedule.turns) => {
-                        None
-                    }
-                    Ok(Some(blocked)) => {
-                        let mut stack = walker.blocked(scene, blocked.instruction_pointer, blocked.stack_pointer);
-                        stack.frames.push(marker(category, reason_for_waiting(blocked.system_call)));
-                        // If it has run meanwhile, its stack changed under us.
-                        if Schedule::of(task, &mut metrics.schedule_file)
-                            .is_none_or(|after| after.turns != schedule.turns)
-                        {
-                            continue;
-                        }
-                        Some(stack)
-                    }
-                    Err(error)
-                        if error.kind() == std::io::ErrorKind::PermissionDenied && ledger.blocked_at.is_none() =>
-                    {
-                        output.observations.push(Observation::Note(
-                            "Waiting threads have no stacks, because ptrace is denied (kernel.yama.ptrace_scope).",
-                        ));
-                        Some(Stack { frames: vec![marker(category, reason_for_waiting(None))], is_inferred: false })
-                    }
-                    Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => None,
-                    _ => continue,
-                };
-                ledger.blocked_at = stack.map(|stack| (schedule.turns, stack)).or(ledger.blocked_at.take());
-                output.payments_each(output.options.blocked_period_ns, task, |period_ns| {
-                    ledger.pay_blocked(time, period_ns)
-                });
-            }
-        });
-    }
-}
-
-fn call_the_roll(pid: u32, process: &mut Process) {
-    let mut tids = threads_of(pid).unwrap_or_default();
-    tids.sort_unstable();
-    process.threads.retain(|tid, _| tids.binary_search(tid).is_ok());
-    for tid in tids {
-        process.thread(Task { pid, tid }, now());
     }
 }

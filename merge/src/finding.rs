@@ -1,39 +1,14 @@
 //! Finds the traces under a folder, and tells by their origins which belong together.
 
-use crate::survey::Timing;
+use crate::run::{CRITICAL_PATH, Job, MERGED, OVERVIEW, RankFile, Run};
 use anyhow::{Context, Result, ensure};
-use omnitrace_events::{Nanos, Origin, Rank, Sink};
-use omnitrace_perfetto::{Ending, Scope, first_time, read, read_origin};
+use omnitrace_perfetto::read_origin;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::OnceLock;
 use std::time::SystemTime;
-
-pub const MERGED: &str = "merged.proto";
-pub const CRITICAL_PATH: &str = "critical-path.proto";
-
-#[derive(Clone)]
-pub struct RankFile {
-    pub path: PathBuf,
-    pub origin: Origin,
-    pub rank: Rank,
-}
-
-#[derive(Clone)]
-pub struct Job {
-    /// In the order of their ranks. There is at least one.
-    pub files: Vec<RankFile>,
-    /// It takes a reading of every file, if they have several clocks.
-    pub(crate) timing: OnceLock<Timing>,
-}
-
-/// What one command recorded.
-pub enum Run {
-    Single(PathBuf),
-    Job(Job),
-}
 
 struct Found {
     modified: SystemTime,
@@ -42,7 +17,7 @@ struct Found {
 
 fn is_trace(name: &[u8]) -> bool {
     let ends_with = |end: &str| name.ends_with(end.as_bytes());
-    let is_derived = ["overview.proto", CRITICAL_PATH].into_iter().any(ends_with);
+    let is_derived = [OVERVIEW, CRITICAL_PATH].into_iter().any(ends_with);
     [".proto", ".pftrace", ".perfetto-trace"].into_iter().any(ends_with) && !is_derived
 }
 
@@ -103,75 +78,11 @@ pub fn find_run(path: &Path) -> Result<(Run, usize)> {
     Ok((job.unwrap_or(newest).run, others))
 }
 
-impl Run {
-    /// The trace, or the folder of the job.
-    pub fn path(&self) -> &Path {
-        match self {
-            Self::Single(path) => path,
-            Self::Job(job) => job.folder(),
-        }
-    }
-
-    /// The place for a file that is made from the run.
-    pub fn beside(&self, name: &str) -> PathBuf {
-        match self {
-            Self::Single(path) => path.with_file_name(name),
-            Self::Job(job) => job.folder().join(name),
-        }
-    }
-
-    /// That of its earliest slice, sample or reading.
-    pub fn first_time(&self) -> Option<Nanos> {
-        let of_file = |path: &Path| first_time(File::open(path).ok()?);
-        match self {
-            Self::Single(path) => of_file(path),
-            Self::Job(job) => {
-                let of_rank =
-                    |(index, file): (_, &RankFile)| Some(job.timing().correction(index).apply(of_file(&file.path)?));
-                job.files.iter().enumerate().filter_map(of_rank).min()
-            }
-        }
-    }
-
-    pub fn read(&self, scope: Scope, sink: &mut dyn Sink) -> Result<Ending> {
-        match self {
-            Self::Single(path) => File::open(path).map_err(Into::into).and_then(|file| read(file, scope, sink)),
-            Self::Job(job) => Ok(job.read(scope, sink)),
-        }
-        .with_context(|| format!("cannot read {}", self.path().display()))
-    }
-}
-
 impl Job {
     /// Those that have files at most `depth` levels below `folder`, oldest first.
     pub fn all_under(folder: &Path, depth: usize) -> Vec<Self> {
         let job = |found: Found| if let Run::Job(job) = found.run { Some(job) } else { None };
         runs_under(folder, depth).into_iter().filter_map(job).collect()
-    }
-
-    pub fn id(&self) -> u64 {
-        self.files[0].rank.job
-    }
-
-    /// As far as it is known.
-    pub fn rank_count(&self) -> u32 {
-        let counts = self.files.iter().map(|file| file.rank.count.unwrap_or(0).max(file.rank.number.saturating_add(1)));
-        counts.max().unwrap_or(0)
-    }
-
-    /// The innermost that holds all of the files.
-    pub fn folder(&self) -> &Path {
-        let mut folders = self.files[0].path.ancestors().skip(1);
-        folders.find(|folder| self.files.iter().all(|file| file.path.starts_with(folder))).unwrap_or("/".as_ref())
-    }
-
-    /// Where the merged trace goes: beside the files, with the prefix that they have.
-    pub fn merged_path(&self) -> PathBuf {
-        let prefix =
-            |file: &RankFile| Some(file.path.file_name()?.to_str()?.split_once("perfetto-trace")?.0.to_owned());
-        let first = prefix(&self.files[0]);
-        let shared = first.clone().filter(|_| self.files.iter().all(|file| prefix(file) == first));
-        self.folder().join(shared.unwrap_or_default() + MERGED)
     }
 
     /// Whether it ran within the recording `script`, whose folder it is in.
