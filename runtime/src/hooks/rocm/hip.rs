@@ -1,7 +1,7 @@
 //! HIP's own hook for tracers. It is private, so it is only used in the releases whose layouts we know.
 
 use super::hip_calls::Plan;
-use super::{new_correlation, sdk, tell, tell_of};
+use super::{last_records, new_correlation, sdk, tell, tell_of};
 use crate::binding::{Around, Call, Import, interpose, when_relocated};
 use crate::hooks::regions::text;
 use crate::hooks::{begin, end, is_on, news, note, pausing};
@@ -163,6 +163,9 @@ fn take_hook(copy: usize) {
 /// Another profiler takes the hook's one place, or gives it back.
 fn give_way(call: &Call) -> usize {
     let (copy, is_leaving) = (usize::from(call.row), call.arguments()[0] == 0);
+    if !is_leaving {
+        last_records::wait_for_them();
+    }
     // SAFETY: it has one argument.
     let result = unsafe { call.forward(1) };
     if !is_leaving && COPIES[copy].is_ours.swap(false, Relaxed) {

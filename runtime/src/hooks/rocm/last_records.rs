@@ -1,4 +1,4 @@
-//! Waits, when the process exits, for the records of work that has ended.
+//! Waits for the records of work that has ended, when the process exits or another profiler takes HIP's hook.
 //!
 //! HIP lets a waiting thread go on as soon as the GPU is done, and reports the work a little later from HSA's thread. A
 //! worker that ends with `_exit` would lose its last kernels. So we send that thread a signal, and wait for its answer.
@@ -75,7 +75,7 @@ pub fn finish() {
     }
 }
 
-extern "C" fn wait_for_them() {
+pub extern "C" fn wait_for_them() {
     let signal = SIGNAL.load(Acquire);
     if signal == 0 || OWNER.load(Relaxed) != process::current_pid() {
         return;
