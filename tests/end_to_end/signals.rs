@@ -62,7 +62,7 @@ fn the_tool_stops_and_continues_with_the_program() {
 #[test]
 fn an_interactive_program_has_the_terminal() {
     let sandbox = Sandbox::new();
-    let mut terminal = sandbox.start("script -qec \"exec omnitrace-run -- lua5.4 -e 'print(\\\"ready\\\") print(pcall(function() while true do end end)) print(io.read())'\" /dev/null");
+    let mut terminal = sandbox.start("script -qec \"exec omnitrace-run -- lua5.4 -e 'print(pcall(function() print(\\\"ready\\\") while true do end end)) print(io.read())'\" /dev/null");
     assert_eq!(terminal.line(), "ready");
     terminal.type_in("\x03");
     assert!(terminal.line().contains("interrupted!"));

@@ -36,7 +36,7 @@ struct Entry {
     void *initial, *when_absent;
     int group;
 };
-struct Global {
+struct IttGlobal {
     unsigned long magic_versions_flags_and_mutex[12];
     void *library, *error_handler, *path;
     Entry *entries;
@@ -45,6 +45,6 @@ extern "C" const char *__itt_domain_create(const char *name) { return name; }
 extern "C" const char *__itt_string_handle_create(const char *name) { return name; }
 extern "C" void __itt_task_begin(const char *domain, Id, Id, const char *name) { printf("__itt_task_begin %s %s\n", domain, name); }
 NAMED(__itt_task_end) NAMED(__itt_frame_begin_v3) NAMED(__itt_frame_end_v3)
-extern "C" void __itt_api_init(Global *global) {
+extern "C" void __itt_api_init(IttGlobal *global) {
     for (Entry *entry = global->entries; entry->name; entry++) *entry->pointer = dlsym(global->library, entry->name);
 }

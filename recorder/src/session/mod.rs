@@ -140,8 +140,10 @@ impl<'a> Session<'a> {
         self.notes.iter().for_each(|note| sinks.note(note));
         let mut tasks = Tasks::default();
         tasks.introduce_program(pid, &self.name, &mut sinks);
-        for tid in is_attached.then(|| omnitrace_sampling::threads_of(pid).unwrap_or_default()).unwrap_or_default() {
-            tasks.introduce(Task { pid, tid }, &mut sinks);
+        if is_attached {
+            for tid in omnitrace_sampling::threads_of(pid).unwrap_or_default() {
+                tasks.introduce(Task { pid, tid }, &mut sinks);
+            }
         }
         let mut pump = Pump {
             drain,
