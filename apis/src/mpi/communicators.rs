@@ -6,6 +6,7 @@ use crate::Promise;
 use rustc_hash::FxHashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::{Arc, Mutex, MutexGuard};
+use xxhash_rust::xxh3::xxh3_64;
 
 /// The same in every recorder. It is positive in SQL too.
 fn digest(value: impl Hash) -> u64 {
@@ -66,7 +67,8 @@ impl Communicator {
 
     /// The id of a message's arrow. The ranks are the world's.
     pub fn flow(&self, source: i32, destination: i32, tag: i32, ordinal: u64) -> u64 {
-        digest((self.identity, source, destination, tag, ordinal))
+        let words = [self.identity, source as u64, destination as u64, tag as u64, ordinal];
+        xxh3_64(bytemuck::bytes_of(&words)) >> 1
     }
 }
 

@@ -7,6 +7,7 @@ use crate::{Decoder, Message, Timeline};
 use omnitrace_events::message::Phase;
 use omnitrace_events::{Name, Nanos, key};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use std::sync::LazyLock;
 
 /// While polls find nothing, the timeline shows one of them this often.
@@ -22,10 +23,9 @@ static NAMES: LazyLock<Vec<[Name; 2]>> = LazyLock::new(|| {
 #[derive(Default)]
 struct Thread {
     preface: Vec<u8>,
-    /// Of the call that the thread is in.
-    begin: Option<Entry>,
-    /// Whether the interpreter is yet to get it.
-    is_polling: bool,
+    is_in_call: bool,
+    /// The begin of that call, if it is a poll. The interpreter only gets those that find something.
+    poll: Option<Entry>,
     latest: Nanos,
     /// Since the last that found something.
     failed_polls: u64,
@@ -44,10 +44,12 @@ pub struct MpiDecoder {
 
 impl MpiDecoder {
     fn interpret_until(&mut self, time: Nanos, timeline: &mut Timeline) {
-        self.queue.sort_by_key(|entry| entry.time);
-        for entry in self.queue.drain(..self.queue.partition_point(|entry| entry.time <= time)) {
-            self.interpreter.interpret(entry, timeline);
+        if !self.queue.is_sorted_by_key(|entry| entry.time) {
+            self.queue.sort_by_key(|entry| entry.time);
         }
+        let due = ..self.queue.partition_point(|entry| entry.time <= time);
+        self.queue[due].iter().for_each(|entry| self.interpreter.interpret(entry, timeline));
+        self.queue.drain(due);
         self.interpreter.counters.flush(timeline);
     }
 }
@@ -62,28 +64,32 @@ impl Decoder for MpiDecoder {
         }
         let (function, is_begin) = (Function::of(message.operation)?, message.phase == Phase::Begin);
         let name = NAMES[usize::from(message.operation % LARGE)][usize::from(message.operation & LARGE != 0)];
-        let (preface, payload) = (std::mem::take(&mut thread.preface), message.payload.to_vec());
         let (outcome, value) = (Outcome::of(message.operation), message.value);
-        let mut entry = Entry { tid, time, function, is_begin, outcome, value, preface, payload, promise: None };
-        let previous = thread.begin.take();
+        let preface = std::mem::take(&mut thread.preface);
+        let entry = |promise| {
+            let payload = SmallVec::from_slice(message.payload);
+            Entry { tid, time, function, is_begin, outcome, value, preface, payload, promise }
+        };
+        let (was_in_call, poll) = (std::mem::replace(&mut thread.is_in_call, is_begin), thread.poll.take());
         if is_begin {
             // An error handler has left that call by an exception or `longjmp`.
-            if previous.is_some() {
+            if was_in_call {
                 timeline.end().integer(key!("failed"), 1);
             }
-            thread.is_polling = function.is_poll();
-            entry.promise = (!thread.is_polling).then(|| timeline.promises.make(tid));
-            let mut facts = timeline.begin(name);
-            if let Some(promise) = entry.promise {
-                facts.add(promise.mark());
-                let stub = Entry { preface: Vec::new(), payload: Vec::new(), ..entry };
-                self.queue.push(std::mem::replace(&mut entry, stub));
+            if function.is_poll() {
+                thread.poll = Some(entry(None));
+                timeline.begin(name);
+            } else {
+                let promise = timeline.promises.make(tid);
+                timeline.begin(name).add(promise.mark());
+                self.queue.push(entry(Some(promise)));
             }
-            thread.begin = Some(entry);
             return Some(());
         }
         // Without a begin, this is a child that was forked within the call.
-        let Some(begin) = previous else { return Some(()) };
+        if !was_in_call {
+            return Some(());
+        }
         if outcome == Outcome::NotYet {
             let is_repeat = thread.failed_polls > 0 && time.since(thread.shown_poll) < POLL_SPACING_NS;
             thread.shown_poll = if is_repeat { thread.shown_poll } else { time };
@@ -95,16 +101,16 @@ impl Decoder for MpiDecoder {
             }
             return Some(());
         }
-        let promise = *entry.promise.insert(timeline.promises.make(tid));
+        let promise = timeline.promises.make(tid);
         let mut facts = timeline.end_named(name);
-        if thread.is_polling {
+        if let Some(begin) = poll {
             self.queue.push(begin);
             if thread.failed_polls > 0 {
                 facts.unsigned(key!("failed_polls_before"), std::mem::take(&mut thread.failed_polls));
             }
         }
         facts.add(promise.mark());
-        self.queue.push(entry);
+        self.queue.push(entry(Some(promise)));
         Some(())
     }
 

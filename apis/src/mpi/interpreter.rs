@@ -2,13 +2,15 @@
 
 use super::communicators::{Communicator, Communicators};
 use super::counters::Counters;
-use super::point_to_point::{Channel, Plan, Receive, Request, Requests, draw_arrivals};
+use super::inbox::Inbox;
+use super::point_to_point::{Channel, Plan, Receive, Request, Requests, change_inbox};
 use super::{ANY, Address, Arrival, Birth, CALLER, Class, Envelope, Function, Kind, Lineage};
 use super::{NOBODY, Outcome, Pattern, Volumes, World};
 use crate::{FlowKind, Promise, Timeline};
 use bytemuck::Pod;
 use omnitrace_events::{Fact, Facts, Nanos, key};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use std::sync::Arc;
 
 /// A begin or an end.
@@ -20,7 +22,7 @@ pub struct Entry {
     pub outcome: Outcome,
     pub value: u64,
     pub preface: Vec<u8>,
-    pub payload: Vec<u8>,
+    pub payload: SmallVec<[u8; 64]>,
     /// The begin of a poll has none.
     pub promise: Option<Promise>,
 }
@@ -98,6 +100,8 @@ fn add_peer(facts: &mut Facts<'_>, channel: &Channel, is_second: bool) {
     }
 }
 
+type Channels = SmallVec<[Channel; 8]>;
+
 /// For a call that works on any number of requests: only one's peer fits among its arguments.
 fn add_channels(facts: &mut Facts<'_>, channels: &[Channel]) {
     match channels {
@@ -117,22 +121,24 @@ pub struct Interpreter {
     /// What a matching probe has taken, by the message's handle.
     messages: FxHashMap<u64, Receive>,
     /// By thread.
-    calls: FxHashMap<u32, Call>,
+    calls: FxHashMap<u32, Option<Call>>,
     pub counters: Counters,
 }
 
 impl Interpreter {
-    pub fn interpret(&mut self, entry: Entry, timeline: &mut Timeline) {
-        match (self.calls.remove(&entry.tid), entry.promise) {
-            (abandoned, _) if entry.is_begin => {
-                abandoned.into_iter().for_each(|call| call.undo(timeline));
-                let call = self.begin(&entry, timeline);
-                self.calls.insert(entry.tid, call);
-            }
-            (Some(call), Some(promise)) => _ = self.end(call, &entry, promise, timeline),
-            _ => {}
+    pub fn interpret(&mut self, entry: &Entry, timeline: &mut Timeline) {
+        if entry.is_begin {
+            self.take_call(entry.tid).into_iter().for_each(|abandoned| abandoned.undo(timeline));
+            let call = self.begin(entry, timeline);
+            *self.calls.entry(entry.tid).or_default() = Some(call);
+        } else if let Some((call, promise)) = self.take_call(entry.tid).zip(entry.promise) {
+            self.end(call, entry, promise, timeline);
         }
         entry.promise.into_iter().for_each(|promise| _ = timeline.promises.pay(promise));
+    }
+
+    fn take_call(&mut self, tid: u32) -> Option<Call> {
+        self.calls.get_mut(&tid)?.take()
     }
 
     pub fn end_thread(&mut self, tid: u32) {
@@ -162,16 +168,16 @@ impl Interpreter {
             Kind::Cancel => entry.list().for_each(|handle| {
                 self.requests.change(handle, entry.time, |request| {
                     request.is_cancelling = true;
-                    request.receive.iter().for_each(Receive::doubt);
+                    request.receive.iter().for_each(|receive| receive.doubt(timeline));
                 });
             }),
             Kind::FreeRequest => {
                 entry.list().for_each(|handle| _ = self.requests.change(handle, entry.time, |it| it.free(timeline)));
             }
-            _ if entry.function.name == "Finalize" => self.communicators.all().for_each(|communicator| {
-                communicator.traffic().inbox.stop_waiting();
-                draw_arrivals(communicator, timeline);
-            }),
+            _ if entry.function.name == "Finalize" => self
+                .communicators
+                .all()
+                .for_each(|communicator| change_inbox(communicator, timeline, Inbox::stop_waiting)),
             _ => Self::address(&mut call, entry.function, &mut timeline.promises.facts(promise)),
         }
         call
@@ -202,7 +208,7 @@ impl Interpreter {
     }
 
     fn start(&mut self, entry: &Entry, promise: Promise, timeline: &mut Timeline) {
-        let (mut facts, mut channels) = (timeline.promises.facts(promise), Vec::new());
+        let (mut facts, mut channels) = (timeline.promises.facts(promise), Channels::new());
         let (mut sent, mut received, mut bytes) = (0u64, 0u64, None::<u64>);
         for handle in entry.list() {
             self.requests.change(handle, entry.time, |request| {
@@ -332,7 +338,7 @@ impl Interpreter {
     }
 
     fn complete(&mut self, call: Call, entry: &Entry, promise: Promise, timeline: &mut Timeline) {
-        let (mut channels, mut bytes) = (Vec::new(), 0u64);
+        let (mut channels, mut bytes) = (Channels::new(), 0u64);
         for arrival in entry.list::<Arrival>() {
             let complete = |request: &mut Request| request.complete(arrival, promise, timeline);
             if let Some((channel, more)) = self.requests.change(arrival.request, call.begun, complete).flatten() {

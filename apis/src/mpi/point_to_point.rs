@@ -1,6 +1,7 @@
 //! Follows each send and receive from its start to its completion, and draws its end of the arrow.
 
 use super::communicators::Communicator;
+use super::inbox::{Inbox, Ticket};
 use super::{Arrival, Envelope, NOBODY};
 use crate::{Promise, Timeline};
 use omnitrace_events::{Fact, Nanos};
@@ -35,50 +36,53 @@ impl Channel {
     }
 
     pub fn post(&self) -> Option<Receive> {
-        let serial = |communicator: &Arc<Communicator>| communicator.traffic().inbox.post(self.envelope);
+        let post = |communicator: &Arc<Communicator>| communicator.traffic().inbox.post(self.envelope);
         (self.envelope.rank != NOBODY)
-            .then(|| Receive { serial: self.communicator.as_ref().map_or(0, serial), channel: self.clone() })
+            .then(|| Receive { ticket: self.communicator.as_ref().map(post), channel: self.clone() })
     }
 }
 
 /// One that has been posted.
 pub struct Receive {
     pub channel: Channel,
-    serial: u64,
+    /// It has one if its communicator is known.
+    ticket: Option<Ticket>,
 }
 
 impl Receive {
-    pub fn doubt(&self) {
-        self.channel.communicator.iter().for_each(|communicator| communicator.traffic().inbox.doubt(self.serial));
+    fn change(&self, timeline: &mut Timeline, change: impl FnOnce(&mut Inbox<Promise>, Ticket)) {
+        if let Some((communicator, ticket)) = self.channel.communicator.as_ref().zip(self.ticket) {
+            change_inbox(communicator, timeline, |inbox| change(inbox, ticket));
+        }
+    }
+
+    pub fn doubt(&self, timeline: &mut Timeline) {
+        self.change(timeline, Inbox::doubt);
     }
 
     pub fn withdraw(self, timeline: &mut Timeline) {
-        if let Some(communicator) = self.channel.communicator {
-            communicator.traffic().inbox.withdraw(self.serial);
-            draw_arrivals(&communicator, timeline);
-        }
+        self.change(timeline, Inbox::withdraw);
     }
 
     pub fn abandon(self, timeline: &mut Timeline) {
-        if let Some(communicator) = self.channel.communicator {
-            communicator.traffic().inbox.abandon(self.serial);
-            draw_arrivals(&communicator, timeline);
-        }
+        self.change(timeline, Inbox::abandon);
     }
 
     /// The arrow ends at the edge with this promise. Returns where the message came from.
     pub fn complete(self, from: Envelope, promise: Promise, timeline: &mut Timeline) -> Channel {
-        if let Some(communicator) = &self.channel.communicator {
+        if self.ticket.is_some() {
             timeline.promises.add_debt(promise);
-            communicator.traffic().inbox.complete(self.serial, from, promise);
-            draw_arrivals(communicator, timeline);
         }
+        self.change(timeline, |inbox, ticket| inbox.complete(ticket, from, promise));
         Channel { envelope: from, ..self.channel }
     }
 }
 
-pub fn draw_arrivals(communicator: &Communicator, timeline: &mut Timeline) {
-    for (promise, from, ordinal) in communicator.traffic().inbox.matched.drain(..) {
+/// Also draws the arrows of the receives that this settles.
+pub fn change_inbox(communicator: &Communicator, timeline: &mut Timeline, change: impl FnOnce(&mut Inbox<Promise>)) {
+    let inbox = &mut communicator.traffic().inbox;
+    change(inbox);
+    for (promise, from, ordinal) in inbox.matched.drain(..) {
         if let Some((source, ordinal)) = communicator.world_rank(from.rank).zip(ordinal) {
             let flow = communicator.flow(source, communicator.own_rank, from.tag, ordinal);
             timeline.promises.facts(promise).add(Fact::FlowIn(flow));

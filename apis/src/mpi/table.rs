@@ -86,6 +86,7 @@ impl Function {
     }
 
     /// Whether it may return with nothing, to be called again.
+    #[inline]
     pub fn is_poll(&self) -> bool {
         self.signature.flag.is_some() || self.name == "Testsome"
     }

@@ -22,7 +22,6 @@ impl Promise {
 }
 
 struct Owed {
-    facts: Vec<Detail>,
     debts: u32,
     round: u32,
 }
@@ -33,6 +32,9 @@ struct Held {
     owed: VecDeque<Owed>,
     /// The number of the first of `owed`.
     first: u64,
+    /// In place of an edge, each has the low half of its promise's number.
+    facts: Vec<Detail>,
+    are_facts_jumbled: bool,
 }
 
 #[derive(Default)]
@@ -52,13 +54,18 @@ impl Promises {
     /// It starts with one debt.
     pub fn make(&mut self, tid: u32) -> Promise {
         let held = self.threads.entry(tid).or_default();
-        held.owed.push_back(Owed { facts: Vec::new(), debts: 1, round: self.round });
+        held.owed.push_back(Owed { debts: 1, round: self.round });
         Promise { tid, number: held.first + held.owed.len() as u64 - 1 }
     }
 
     pub fn facts(&mut self, promise: Promise) -> Facts<'_> {
-        self.too_late.clear();
-        Facts::about(0, find(&mut self.threads, promise).map_or(&mut self.too_late, |owed| &mut owed.facts))
+        let Some(held) = self.threads.get_mut(&promise.tid).filter(|held| promise.number >= held.first) else {
+            self.too_late.clear();
+            return Facts::about(0, &mut self.too_late);
+        };
+        let is_later = |last: &Detail| last.edge.wrapping_sub(held.first as u32) > (promise.number - held.first) as u32;
+        held.are_facts_jumbled |= held.facts.last().is_some_and(is_later);
+        Facts::about(promise.number as usize, &mut held.facts)
     }
 
     pub fn add_debt(&mut self, promise: Promise) {
@@ -110,26 +117,38 @@ impl Held {
 
     /// `waits` is told how many edges the promise holds up.
     fn release(&mut self, waits: impl Fn(&Owed, usize) -> bool, output: &mut Batch) {
-        let Batch { edges, details } = &mut self.batch;
-        let (promised, mut free, mut taken) = (key!("promised"), edges.len(), 0);
+        let Self { batch: Batch { edges, details }, owed, facts, .. } = self;
+        let first = self.first;
+        let index_of = |fact: &Detail| fact.edge.wrapping_sub(first as u32) as usize;
+        if std::mem::take(&mut self.are_facts_jumbled) {
+            facts.sort_by_key(index_of);
+        }
+        let (promised, mut free, mut taken, mut kept, mut facts_taken) = (key!("promised"), edges.len(), 0, 0, 0);
         for &detail in details.iter() {
             match detail.fact {
                 Fact::Argument(key, Value::Unsigned(number)) if key == promised => {
-                    // A promise has no mark if its edge was the end of a slice that never began.
-                    let index = number.wrapping_sub(self.first) as usize;
-                    let Some(owed) = self.owed.get(index) else { break };
+                    let index = number.wrapping_sub(first) as usize;
+                    let Some(owed) = owed.get(index) else { break };
                     if waits(owed, edges.len() - detail.edge as usize) {
                         free = detail.edge as usize;
                         break;
                     }
-                    Facts::about(detail.edge as usize, &mut output.details).copy(&owed.facts);
-                    self.owed.drain(..=index);
-                    self.first = number + 1;
+                    // A promise has no mark if its edge was the end of a slice that never began.
+                    for fact in facts[facts_taken..].iter().take_while(|fact| index_of(fact) <= index) {
+                        output
+                            .details
+                            .extend((index_of(fact) == index).then_some(Detail { fact: fact.fact, ..detail }));
+                        facts_taken += 1;
+                    }
+                    kept = index + 1;
                 }
                 _ => output.details.push(detail),
             }
             taken += 1;
         }
+        owed.drain(..kept);
+        facts.drain(..facts_taken);
+        self.first += kept as u64;
         while output.details.pop_if(|detail| detail.edge as usize == free).is_some() {
             taken -= 1;
         }
