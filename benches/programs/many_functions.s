@@ -36,7 +36,7 @@ leaf:
     xor %eax, %eax
     ret
     .p2align 4
-    .globl main
+    .weak main
     .type main, @function
 main:
     push %rbx

@@ -49,8 +49,6 @@ pub struct Header {
     pub announced: ChunkStack,
     /// Ids of functions whose probes every process is to take out.
     pub throttled: [AtomicU32; THROTTLE_CAPACITY],
-    /// While it is not zero, threads keep their next chunk from their probes, which then look at `ignored`.
-    pub is_paused: AtomicU32,
     /// Non-zero for the functions whose probes are to record nothing for now.
     pub ignored: [AtomicU8; IGNORED_CAPACITY],
 }

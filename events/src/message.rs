@@ -3,10 +3,11 @@
 //! A message takes its place among the probes' records: a slot for each [`PIECE_BYTES`] of its payload, then a head
 //! with the time and one value. Every slot is committed by itself, so a signal handler may come between any two.
 
-use crate::Ticks;
-use crate::record::{Record, Tag};
+use crate::record::{Record, Tag, Words};
 
 pub const PIECE_BYTES: usize = 12;
+/// The slots of a message are reserved together if there are at most this many.
+pub const MOST_SLOTS_AT_ONCE: usize = 8;
 /// A longer payload is cut to this.
 pub const LONGEST_PAYLOAD: usize = 1 << 16;
 
@@ -52,11 +53,10 @@ pub struct Piece {
 
 impl Piece {
     #[inline(always)]
-    pub fn record(self) -> Record {
+    pub fn words(self) -> Words {
         let [low @ .., a, b, c, d] = self.bytes;
-        let (low, high) = (u64::from_le_bytes(low), u32::from_le_bytes([a, b, c, d]));
         let tag = Tag(IS_MESSAGE | IS_PIECE | self.end << Tag::KIND_BITS);
-        Record { ticks: Ticks(low), stack: low >> Record::TICK_BITS | u64::from(high) << 16, tag }
+        Words(u64::from_le_bytes(low), u32::from_le_bytes([a, b, c, d]), tag)
     }
 }
 

@@ -9,7 +9,8 @@ use bytemuck::{Pod, Zeroable};
 use core::ops::Range;
 
 pub const MAGIC: [u8; 8] = *b"OMNIPLAN";
-pub const VERSION: u32 = 1;
+/// The probes of version 1 do not look whether they are ignored.
+pub const VERSION: u32 = 2;
 pub const PAGE: usize = 4096;
 
 /// The trampolines' first page is data that a forked child finds zeroed. It starts with the *gate*: where each
@@ -17,6 +18,8 @@ pub const PAGE: usize = 4096;
 pub const GATE_AT: usize = 0;
 /// The address of the runtime's slow path, with which the code starts.
 pub const SLOW_PATH_AT: usize = PAGE;
+/// The address of [`crate::arena::Header::ignored`].
+pub const IGNORED_AT: usize = SLOW_PATH_AT + 8;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -178,7 +181,7 @@ impl<'a> Plan<'a> {
         if header.magic != MAGIC {
             return Err(PlanError::Damaged);
         }
-        if header.version != VERSION {
+        if !(1..=VERSION).contains(&header.version) {
             return Err(PlanError::OtherVersion(header.version));
         }
         let segments = take(rest, header.segments)?;
@@ -197,7 +200,7 @@ impl<'a> Plan<'a> {
     pub fn check(&self) -> Result<(), PlanError> {
         let in_code =
             |position: u32, len: u32| position as usize >= PAGE && position as usize + len as usize <= self.code.len();
-        let sound = self.code.len() >= SLOW_PATH_AT + 8
+        let sound = self.code.len() >= IGNORED_AT + 8
             && self.functions.iter().all(|function| {
                 self.names.get(span(function.name)).is_some()
                     && self.patches.get(span(function.patches)).is_some()

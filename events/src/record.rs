@@ -54,7 +54,17 @@ pub struct Record {
 
 impl Record {
     pub const TICK_BITS: u32 = 48;
+
+    #[inline(always)]
+    pub fn words(self) -> Words {
+        let ticks = self.ticks.0 & ((1 << Self::TICK_BITS) - 1);
+        Words(ticks | self.stack << Self::TICK_BITS, (self.stack >> 16) as u32, self.tag)
+    }
 }
+
+/// What a [`Slot`] holds.
+#[derive(Clone, Copy)]
+pub struct Words(pub u64, pub u32, pub Tag);
 
 /// A thread's place in its chunk: the next slot's address in the upper 48 bits, and below them a count up to zero.
 /// So one `xadd`, which a signal cannot split, both reserves a slot and tells by the count's sign whether there was
@@ -74,8 +84,11 @@ impl Cursor {
         )
     }
 
-    pub fn slot(self) -> Option<*const Slot> {
-        ((self.0 as i16) < 0).then(|| core::ptr::with_exposed_provenance((self.0 >> Self::COUNT_BITS) as usize))
+    /// The first of the next `count` slots, if there are that many.
+    #[inline(always)]
+    pub fn slots(self, count: usize) -> Option<*const Slot> {
+        let first = core::ptr::with_exposed_provenance((self.0 >> Self::COUNT_BITS) as usize);
+        (isize::from(self.0 as i16) + count as isize <= 0).then_some(first)
     }
 }
 
@@ -100,11 +113,11 @@ impl Slot {
         (tag != 0).then_some(Record { ticks: Ticks(first), stack, tag: Tag(tag) })
     }
 
-    pub fn write(&self, record: Record) {
-        let ticks = record.ticks.0 & ((1 << Record::TICK_BITS) - 1);
-        self.ticks_and_stack_low.store(ticks | record.stack << Record::TICK_BITS, Ordering::Relaxed);
-        self.stack_high.store((record.stack >> 16) as u32, Ordering::Relaxed);
-        self.tag.store(record.tag.0, Ordering::Release);
+    #[inline(always)]
+    pub fn write(&self, Words(first, second, tag): Words) {
+        self.ticks_and_stack_low.store(first, Ordering::Relaxed);
+        self.stack_high.store(second, Ordering::Relaxed);
+        self.tag.store(tag.0, Ordering::Release);
     }
 
     #[inline]

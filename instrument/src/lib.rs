@@ -30,3 +30,4 @@ pub use rewrite::{checked_plan, embedded_plan, embedded_settings, write_rewritte
 pub use scope::{Links, only_for_vendors};
 pub use selection::{Coverage, Label, Patterns, Selection, SizeLimit};
 pub use support::check as check_supported;
+pub use x86_64::probe::renumber;

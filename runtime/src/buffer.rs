@@ -8,7 +8,7 @@ use core::cell::Cell;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 use omnitrace_events::arena::{Arena, Header};
-use omnitrace_events::record::{Cursor, Record, Tag};
+use omnitrace_events::record::{Cursor, Record, Tag, Words};
 use omnitrace_events::{RegionMetric, Ticks};
 use rustix::thread::futex;
 use rustix::time::{ClockId, Timespec, clock_gettime};
@@ -25,8 +25,6 @@ const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 pub struct ThreadState {
     /// First, as probes expect.
     pub cursor: AtomicU64,
-    /// In its place during a pause.
-    parked_cursor: AtomicU64,
     stream: AtomicU32,
     tid: AtomicU32,
     pub openmp: hooks::OpenMpThread,
@@ -49,21 +47,10 @@ impl ThreadState {
         self.stream.load(Relaxed)
     }
 
-    /// The probes' cursor has no slot, and must not count on until it seems to have.
-    fn parked(&self) -> &AtomicU64 {
-        let _ = self.cursor.try_update(Relaxed, Relaxed, |cursor| Cursor(cursor).slot().is_none().then_some(0));
-        &self.parked_cursor
-    }
-
     pub fn forget_stream(&self) {
         self.cursor.store(0, Relaxed);
-        self.parked_cursor.store(0, Relaxed);
         self.stream.store(0, Relaxed);
     }
-}
-
-fn has_slot(cursor: &AtomicU64) -> bool {
-    Cursor(cursor.load(Relaxed)).slot().is_some()
 }
 
 enum Refill {
@@ -78,7 +65,7 @@ pub extern "C" fn record(tag: u32, stack: u64) {
     if [Tag::ENTRY, Tag::EXIT, Tag::HOOK_ENTRY, Tag::HOOK_EXIT].contains(&Tag(tag).kind()) {
         measure();
     }
-    write_slowly(None, stack, Tag(tag), stack);
+    write_slowly(&|| Record { ticks: now(), stack, tag: Tag(tag) }.words(), Some(stack));
     modules::throttle(arena.header);
 }
 
@@ -90,7 +77,8 @@ pub fn measure() {
         for metric in
             RegionMetric::among(shared_memory::arena().map_or(0, |arena| arena.header.region_metrics.load(Relaxed)))
         {
-            write_now(region_metrics::measure(metric), Tag::new(metric as u32, Tag::MEASURE));
+            let value = region_metrics::measure(metric);
+            write(|| Record { ticks: now(), stack: value, tag: Tag::new(metric as u32, Tag::MEASURE) }.words());
         }
     }
     if !process::is_plain() {
@@ -98,21 +86,12 @@ pub fn measure() {
     }
 }
 
-/// For a record that has no use for a time. The process must be recording, here and in [`write_now`].
+/// `words` is called once there is a slot, so a time in them comes after any wait. The process must be recording.
 #[inline(always)]
-pub fn write(record: Record) {
-    match reserve(&thread_state().cursor) {
-        Some(slot) => slot.write(record),
-        None => write_slowly(Some(record.ticks), record.stack, record.tag, stack_pointer()),
-    }
-}
-
-/// For a record that has a value in place of a stack pointer.
-#[inline(always)]
-pub fn write_now(value: u64, tag: Tag) {
-    match reserve(&thread_state().cursor) {
-        Some(slot) => slot.write(Record { ticks: now(), stack: value, tag }),
-        None => write_slowly(None, value, tag, stack_pointer()),
+pub fn write(words: impl Fn() -> Words) {
+    match reserve(1) {
+        Some(slots) => slots[0].write(words()),
+        None => write_slowly(&words, Some(stack_pointer())),
     }
 }
 
@@ -132,27 +111,28 @@ pub fn nanoseconds(clock: ClockId) -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
-/// Any wait for a chunk is recorded too, as a call from the frame at `stack`.
+/// With a `stack`, any wait for a chunk is recorded too, as a call from the frame there.
 #[cold]
 #[inline(never)]
-fn write_slowly(time: Option<Ticks>, value: u64, tag: Tag, stack: u64) {
+fn write_slowly(words: &dyn Fn() -> Words, stack: Option<u64>) {
     let Some(arena) = shared_memory::arena() else { return };
     let (state, header) = (thread_state(), arena.header);
     let mut waiting_since = None;
     loop {
-        let cursor =
-            if header.is_paused.load(Relaxed) == 0 || has_slot(&state.cursor) { &state.cursor } else { state.parked() };
-        if let Some(slot) = reserve(cursor) {
-            return slot.write(Record { ticks: time.unwrap_or_else(now), stack: value, tag });
+        if let Some(slots) = reserve(1) {
+            return slots[0].write(words());
         }
         match with_signals_blocked(|| refill(arena, state)) {
-            Refill::Done if tag.id() != Tag::WAIT_ID && waiting_since.is_some() => {
+            Refill::Done => {
+                let Some((since, stack)) = waiting_since.take().zip(stack) else { continue };
                 // One byte down the stack, the wait nests inside whatever frame this probe belongs to.
-                for (time, kind) in [(waiting_since.take(), Tag::ENTRY), (Some(now()), Tag::EXIT)] {
-                    write_slowly(time, stack - 1, Tag::new(Tag::WAIT_ID, kind), stack);
+                for (ticks, kind) in [(since, Tag::ENTRY), (now(), Tag::EXIT)] {
+                    write_slowly(
+                        &|| Record { ticks, stack: stack - 1, tag: Tag::new(Tag::WAIT_ID, kind) }.words(),
+                        None,
+                    );
                 }
             }
-            Refill::Done => {}
             Refill::NoneFree => {
                 waiting_since.get_or_insert_with(now);
                 wake_recorder(header);
@@ -168,25 +148,20 @@ fn write_slowly(time: Option<Ticks>, value: u64, tag: Tag, stack: u64) {
 
 fn refill(arena: Arena<'static>, state: &ThreadState) -> Refill {
     let header = arena.header;
-    let cursor = if header.is_paused.load(Relaxed) == 0 { &state.cursor } else { &state.parked_cursor };
-    if has_slot(&state.cursor) {
+    if Cursor(state.cursor.load(Relaxed)).slots(1).is_some() {
         // A signal handler was here first.
         return Refill::Done;
     }
     // Left to count on, a cursor without a chunk would come to look valid.
     state.cursor.store(0, Relaxed);
-    let parked = state.parked_cursor.swap(0, Relaxed);
-    if Cursor(parked).slot().is_some() {
-        cursor.store(parked, Relaxed);
-        return Refill::Done;
-    }
     if header.recorder_is_gone() {
         process::turn_off();
         modules::take_out_all();
         return Refill::Never;
     }
     let pid = PROCESS.pid.load(Relaxed);
-    if state.stream.load(Relaxed) == 0 {
+    let is_first = state.stream.load(Relaxed) == 0;
+    if is_first {
         if process::current_pid() != pid {
             // A `vfork` child borrows this thread's state. A stream under its id would end while the thread goes on.
             return Refill::Never;
@@ -202,6 +177,9 @@ fn refill(arena: Arena<'static>, state: &ThreadState) -> Refill {
         return if header.exhausted.load(Relaxed) == 0 { Refill::NoneFree } else { Refill::Never };
     };
     let Some(slots) = shared_memory::chunk(arena, chunk) else { return Refill::Never };
+    if !is_first {
+        shared_memory::warm(chunk, slots);
+    }
     let label = &arena.labels[chunk as usize];
     label.stream.store(state.stream.load(Relaxed), Relaxed);
     label.pid.store(pid, Relaxed);
@@ -209,7 +187,7 @@ fn refill(arena: Arena<'static>, state: &ThreadState) -> Refill {
     label.is_muted.store(hooks::is_muted().into(), Relaxed);
     label.tid.store(state.tid.load(Relaxed), Relaxed);
     header.announced.push(arena.labels, chunk);
-    cursor.store(Cursor::over(slots).0, Relaxed);
+    state.cursor.store(Cursor::over(slots).0, Relaxed);
     if (header.chunks_taken.fetch_add(1, Relaxed) + 1).is_multiple_of(CHUNKS_PER_WAKE) {
         wake_recorder(header);
     }

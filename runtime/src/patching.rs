@@ -9,7 +9,7 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 use omnitrace_events::LoadedAddress;
 use omnitrace_events::handshake::{Outcome, PlanOffer};
-use omnitrace_events::plan::{Function, GATE_AT, PAGE, Patch, Plan, Row, SLOW_PATH_AT, add_to_u32};
+use omnitrace_events::plan::{Function, GATE_AT, IGNORED_AT, PAGE, Patch, Plan, Row, SLOW_PATH_AT, add_to_u32};
 use rustix::fd::OwnedFd;
 use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 
@@ -124,6 +124,8 @@ impl Probes {
             core::slice::from_raw_parts_mut(self.trampolines as *mut u8, self.plan.code.len())
         };
         code[SLOW_PATH_AT..][..8].copy_from_slice(&probe::slow_path_address().to_le_bytes());
+        let ignored = shared_memory::arena()?.header.ignored.as_ptr().expose_provenance();
+        code[IGNORED_AT..][..8].copy_from_slice(&ignored.to_le_bytes());
         for &position in self.plan.fixups {
             add_to_u32(&mut code[position as usize..], self.distance().wrapping_neg());
         }

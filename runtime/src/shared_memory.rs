@@ -8,13 +8,14 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU32};
 use omnitrace_events::arena::{Arena, Chunk};
 use omnitrace_events::handshake::ArenaOffer;
+use omnitrace_events::record::Slot;
 use rustix::fd::OwnedFd;
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 
 /// Each later segment is as large as all before it.
 const FIRST_SEGMENT_CHUNKS: usize = 8;
 
-pub static BASE: AtomicPtr<u8> = AtomicPtr::new(null_mut());
+static BASE: AtomicPtr<u8> = AtomicPtr::new(null_mut());
 static CHUNKS: AtomicU32 = AtomicU32::new(0);
 static SEGMENTS: [AtomicPtr<Chunk>; 32] = [const { AtomicPtr::new(null_mut()) }; _];
 
@@ -63,4 +64,19 @@ pub fn chunk(arena: Arena<'static>, index: u32) -> Option<&'static Chunk> {
     }
     // SAFETY: the segment holds the chunks from `first` to `end`, and is never unmapped.
     Some(unsafe { &*SEGMENTS[level].load(Acquire).add(index as usize - first) })
+}
+
+/// For a chunk that is likely to be filled.
+pub fn warm(index: u32, chunk: &Chunk) {
+    const SLOTS_PER_LINE: usize = 64 / size_of::<Slot>();
+    static POPULATED: AtomicU32 = AtomicU32::new(0);
+    // One call is cheaper than a fault for each page. Before Linux 5.14 it fails, which does no harm.
+    if index >= POPULATED.load(Relaxed) {
+        POPULATED.store(index + 1, Relaxed);
+        // SAFETY: it changes no contents.
+        let _ =
+            unsafe { mm::madvise(chunk.as_ptr().cast_mut().cast(), size_of::<Chunk>(), Advice::LinuxPopulateWrite) };
+    }
+    // The recorder's core had the lines last. Taken all at once their transfers overlap, which `rdtsc` would prevent.
+    chunk.iter().step_by(SLOTS_PER_LINE).for_each(Slot::clear);
 }

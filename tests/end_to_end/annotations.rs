@@ -152,3 +152,11 @@ fn forwarded_regions_reach_the_real_libraries() {
         assert_eq!(trace.calls().get(function), Some(&5), "{component}: {}", trace.notes());
     }
 }
+
+#[test]
+fn a_signal_handler_that_interrupts_a_name_garbles_neither() {
+    let sandbox = with_user_api("interrupted_regions.c");
+    let (ran, trace) = sandbox.record("omnitrace-run --exact -- ./app");
+    let calls: Vec<_> = trace.profile("user").values().map(|row| row.calls.to_string()).collect();
+    assert_eq!(ran.ok().stdout.trim(), calls.join(" "));
+}

@@ -20,7 +20,13 @@ fn session_name(sandbox: &Sandbox) -> String {
 
 #[test]
 fn a_session_records_exactly_what_happens_between_its_orders() {
-    let sandbox = Sandbox::with("phases.c", "");
+    follow_orders("");
+    // With so many functions, probes call a shared routine.
+    follow_orders("$TESTS/../benches/programs/many_functions.s -Wa,--defsym,COUNT=17000");
+}
+
+fn follow_orders(other_code: &str) {
+    let sandbox = Sandbox::with("phases.c", other_code);
     let name = session_name(&sandbox);
     let order = |order: &str| sandbox.run(&format!("omnitrace-session {name} {order}"));
     order("start").refused(&["no session", "--session"]);

@@ -7,7 +7,8 @@
 use super::assembler::{Assembler, Blank, JMP, RED_ZONE};
 use super::emit::ALIGNMENT;
 use crate::piece::{Piece, PieceProbe, PieceRow};
-use omnitrace_events::plan::{GATE_AT, Row, SLOW_PATH_AT};
+use omnitrace_events::arena::IGNORED_CAPACITY;
+use omnitrace_events::plan::{GATE_AT, IGNORED_AT, Row, SLOW_PATH_AT};
 use omnitrace_events::record::{Cursor, Slot, Tag};
 
 /// Where the routine is, as the first piece.
@@ -35,6 +36,21 @@ const RECORDED_BELOW: i16 = 64;
 /// In the routine, with everything saved: `mov edx, [rsp + 40]`.
 const LOAD_PUSHED_TAG: [u8; 4] = [0x8b, 0x54, 0x24, 40];
 
+/// `cmp byte [rax + id], 0`, before [`renumber`] has filled in the id.
+const TEST_FLAG: [u8; 7] = [0x80, 0xb8, 0, 0, 0, 0, 0];
+
+/// Gives a probe, whose `code` runs up to the end of its tag, the id that its function has in this run.
+pub fn renumber(code: &mut [u8], first_id: u32) {
+    /// From the test to the end of an inline probe's tag.
+    const DISTANCE: usize = 79;
+    let Some(tag) = code.last_chunk_mut() else { return };
+    let new = Tag(u32::from_le_bytes(*tag).wrapping_add(Tag::new(first_id, 0).0));
+    *tag = new.0.to_le_bytes();
+    if let Some(test) = code.last_chunk_mut::<DISTANCE>().filter(|test| test.starts_with(&TEST_FLAG)) {
+        test[2..6].copy_from_slice(&(new.id() % IGNORED_CAPACITY as u32).to_le_bytes());
+    }
+}
+
 impl Assembler {
     fn push(&mut self, opcode: u8) {
         self.moving_stack(&[opcode], 8);
@@ -44,13 +60,30 @@ impl Assembler {
         self.moving_stack(&[opcode], -8);
     }
 
+    /// Ends with a short branch, which is taken if the function is ignored, and returns the position after that.
+    fn test_if_ignored(&mut self, is_routine: bool) -> usize {
+        if is_routine {
+            self.bytes(&[0x8b, 0x44, 0x24, 24]); // mov eax, [the pushed tag]
+            self.bytes(&[0xc1, 0xe8, Tag::KIND_BITS as u8, 0x0f, 0xb7, 0xc0]); // shr eax, KIND_BITS; movzx eax, ax
+            self.refer_to_start(&[0x48, 0x03, 0x05], IGNORED_AT); // add rax, [ignored]
+            self.bytes(&[0x80, 0x38, 0]); // cmp byte [rax], 0
+        } else {
+            self.refer_to_start(&[0x48, 0x8b, 0x05], IGNORED_AT); // mov rax, [ignored]
+            self.bytes(&TEST_FLAG);
+        }
+        self.bytes(&[0x75, 0]); // jne
+        self.piece.code.len()
+    }
+
     /// Reserves a slot and fills it, with `tag` or else the one that was pushed. The stack pointer is `lowered` already.
     fn record(&mut self, tag: Option<Tag>, lowered: i16, keeps_flags: bool) -> Detour {
         if keeps_flags {
             self.push(0x50); // push rax
             self.bytes(&[0x9f, 0x0f, 0x90, 0xc0]); // lahf; seto al
         }
-        [0x50, 0x51, 0x52].into_iter().for_each(|opcode| self.push(opcode)); // push rax, rcx, rdx
+        self.push(0x50); // push rax
+        let is_ignored = self.test_if_ignored(tag.is_none());
+        [0x51, 0x52].into_iter().for_each(|opcode| self.push(opcode)); // push rcx, rdx
         let saved = if keeps_flags { 32 } else { 24 };
         let load_stack = [0x48, 0x8d, 0x44, 0x24, (lowered + saved - RECORDED_BELOW) as u8]; // lea rax, [rsp + ..]
         self.refer_to_start(&[0x48, 0x8b, 0x05], GATE_AT); // mov rax, [gate]
@@ -73,7 +106,9 @@ impl Assembler {
             self.bytes(&[0x89, 0x51, Slot::TAG_OFFSET as u8]); // mov [rcx + 12], edx
         }
         let (way_back, row) = (self.position(), *self.piece.rows.last().expect("code starts with a row"));
-        [0x5a, 0x59, 0x58].into_iter().for_each(|opcode| self.pop(opcode)); // pop rdx, rcx, rax
+        [0x5a, 0x59].into_iter().for_each(|opcode| self.pop(opcode)); // pop rdx, rcx
+        self.piece.code[is_ignored - 1] = (self.piece.code.len() - is_ignored) as u8;
+        self.pop(0x58); // pop rax
         if keeps_flags {
             self.bytes(&[0x04, 0x7f, 0x9e]); // add al, 127; sahf
             self.pop(0x58); // pop rax
@@ -138,4 +173,17 @@ pub fn routine() -> Piece {
     code.bytes(&[0xc2, RED_ZONE as u8 + 8, 0]); // ret, dropping the tag and the red zone
     code.detour(detour);
     code.piece
+}
+
+#[test]
+fn an_inline_probe_tests_its_own_functions_flag() {
+    for (keeps_flags, keeps_red_zone) in [(false, false), (true, true)] {
+        let mut code = Assembler::default();
+        let _ = code.probe(Form::Inline { keeps_flags, keeps_red_zone }, Tag::new(5, Tag::EXIT), 0, 0, 0);
+        let Piece { code, probes, .. } = &mut code.piece;
+        renumber(&mut code[..probes[0].tag_at as usize + 4], IGNORED_CAPACITY as u32 + 700);
+        let test = super::decoder(code, 0).into_iter().find(|it| it.code() == iced_x86::Code::Cmp_rm8_imm8);
+        assert_eq!(test.unwrap().memory_displacement64(), 705);
+        assert!(probes[0].end < 128);
+    }
 }

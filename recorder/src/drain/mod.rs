@@ -36,6 +36,18 @@ use stream::Stream;
 use subjects::Subjects;
 use throttle::Throttle;
 
+const CLOCK_ERROR_NS: u64 = 100_000;
+const CHUNKS_PER_ROUND: usize = 8;
+/// A round looks at every stream, so with many it is longer.
+const STREAMS_PER_CHUNK: usize = 16;
+
+/// A stream is read until it has gone past both.
+#[derive(Clone, Copy)]
+struct Limit {
+    chunks: usize,
+    time: Nanos,
+}
+
 /// What did not make it from the probes to the stream.
 pub struct Losses {
     pub records: u64,
@@ -48,6 +60,8 @@ pub struct Drain {
     memory: &'static SharedMemory,
     pool: Pool<'static>,
     streams: FxHashMap<Task, Stream>,
+    /// Of any record that has been read.
+    latest: Nanos,
     context: Context,
     throttle: Option<Throttle>,
     pause: Pause,
@@ -71,6 +85,7 @@ impl Drain {
             memory,
             pool: Pool::new(memory.arena),
             streams: FxHashMap::default(),
+            latest: Nanos(0),
             context,
             throttle: may_throttle.then(Throttle::default),
             pause: Pause::default(),
@@ -106,18 +121,31 @@ impl Drain {
         self.pool.refill(self.streams.len());
     }
 
-    /// Reads all that there is in the collected chunks, and says whether more is likely to be waiting by now.
+    /// Reads a round's worth of the collected chunks, and says whether more is likely to be waiting by now.
+    ///
+    /// The decoders hold on to a round's messages, so rounds are short enough for those to stay in the cache. But each
+    /// takes every thread as far as the one before took any.
     pub fn read(&mut self, sink: &mut impl Sink) -> bool {
-        let mut chunks = 0;
+        let limit = Limit { chunks: self.chunks_per_round(), time: self.latest };
         let tasks: Vec<_> =
             self.streams.iter().filter(|(_, stream)| stream.has_news(&self.pool)).map(|(&task, _)| task).collect();
-        for task in tasks {
-            chunks += self.read_stream(task, sink);
-        }
+        let chunks: usize = tasks.into_iter().map(|task| self.read_stream_until(task, limit, sink)).sum();
         self.pool.refill(self.streams.len());
         self.context.decoders.settle(sink);
         self.end_late_calls(sink);
-        chunks >= pool::CHUNKS_PER_WAKE
+        let is_busy = chunks >= limit.chunks;
+        if !is_busy {
+            self.pool.wake_waiting_threads();
+        }
+        is_busy
+    }
+
+    pub fn rounds_behind(&self, task: Task) -> usize {
+        self.streams.get(&task).map_or(0, |stream| stream.unread_chunks() / self.chunks_per_round())
+    }
+
+    fn chunks_per_round(&self) -> usize {
+        CHUNKS_PER_ROUND + self.streams.len() / STREAMS_PER_CHUNK
     }
 
     fn end_late_calls(&mut self, sink: &mut impl Sink) {
@@ -130,7 +158,12 @@ impl Drain {
         }
     }
 
-    fn read_stream(&mut self, task: Task, sink: &mut impl Sink) -> usize {
+    fn read_stream(&mut self, task: Task, sink: &mut impl Sink) {
+        self.read_stream_until(task, Limit { chunks: usize::MAX, time: Nanos(0) }, sink);
+    }
+
+    /// Returns how many chunks it has finished.
+    fn read_stream_until(&mut self, task: Task, limit: Limit, sink: &mut impl Sink) -> usize {
         let mut chunks = 0;
         while let Some(stream) = self.streams.get_mut(&task) {
             let since = stream.stack.time;
@@ -148,8 +181,8 @@ impl Drain {
             } else if self.pause.since.is_none() {
                 self.consider_throttling(elapsed_ns, sink);
             }
-            chunks += 1;
-            if !has_more {
+            (chunks, self.latest) = (chunks + usize::from(has_more), self.latest.max(time));
+            if !has_more || chunks >= limit.chunks && time.since(limit.time) > CLOCK_ERROR_NS {
                 break;
             }
         }
@@ -192,7 +225,6 @@ impl Drain {
     /// The thread was gone at `time`: reads the rest of its records and ends its open frames. A stream with later
     /// records is some other thread's, or another program's after `exec`, and is left alone.
     pub fn end_thread(&mut self, task: Task, time: Nanos, sink: &mut impl Sink) -> bool {
-        const CLOCK_ERROR_NS: u64 = 100_000;
         self.read_stream(task, sink);
         let is_still_running =
             self.streams.get(&task).is_some_and(|stream| stream.stack.time.since(time) > CLOCK_ERROR_NS);

@@ -1,7 +1,7 @@
 //! Makes probes cheap while the recording is paused.
 //!
 //! Functions that are called rarely are still followed, so that a window opens with the frames that are open by then.
-//! The others are marked in a table that a paused thread's probes look at before they read the clock.
+//! The others are marked in a table that probes look at before they read the clock.
 
 use super::subjects::Subjects;
 use omnitrace_events::Nanos;
@@ -9,7 +9,7 @@ use omnitrace_events::arena::{Header, IGNORED_CAPACITY};
 use omnitrace_events::record::Tag;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// A function that is called more often than this is ignored. Following one of its calls takes some 100 ns.
+/// A function that is called more often than this is ignored.
 const NANOSECONDS_PER_CALL: u64 = 200_000;
 /// The rate is judged over at least this many calls of all functions, and this many of the one.
 const WINDOW_CALLS: u64 = 2000;
@@ -44,7 +44,6 @@ impl Pause {
         for (flag, _) in header.ignored.iter().zip(&self.is_ignored).filter(|(_, is_ignored)| **is_ignored) {
             flag.store(since.is_some().into(), Relaxed);
         }
-        header.is_paused.store(since.is_some().into(), Relaxed);
     }
 
     /// Records up to `time` have been read. Says whether there are more functions to ignore.

@@ -11,7 +11,7 @@ const BACKLOG: usize = 1024;
 /// A further chunk would be the next to be taken, and a process has to map as far as the chunks that it takes.
 const HELD_FROM_BACKLOG: usize = 64;
 /// Waiting threads are woken when this many chunks are free again, so that they get on for a while.
-pub const CHUNKS_PER_WAKE: usize = 64;
+const CHUNKS_PER_WAKE: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -90,13 +90,14 @@ impl<'a> Pool<'a> {
             self.offer(chunk);
         }
         self.arena.header.exhausted.store((held >= self.states.len()).into(), Relaxed);
-        if self.arena.header.free.has_any() || held >= self.states.len() {
-            self.wake_waiting_threads();
-        }
     }
 
-    fn wake_waiting_threads(&mut self) {
-        self.freed_since_wake = 0;
-        wake_all(&self.arena.header.chunk_wanted);
+    /// Unless they would only find that they have to go on waiting.
+    pub fn wake_waiting_threads(&mut self) {
+        let header = self.arena.header;
+        if header.free.has_any() || header.exhausted.load(Relaxed) != 0 {
+            self.freed_since_wake = 0;
+            wake_all(&header.chunk_wanted);
+        }
     }
 }

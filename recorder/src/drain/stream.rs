@@ -10,18 +10,30 @@ use super::pause::Pause;
 use super::pool::Pool;
 use omnitrace_apis::Sender;
 use omnitrace_events::arena::SLOTS_PER_CHUNK;
-use omnitrace_events::record::Slot;
+use omnitrace_events::message::{MOST_SLOTS_AT_ONCE, Part};
+use omnitrace_events::record::{Record, Slot};
 use omnitrace_events::{Nanos, Sink};
 use std::collections::VecDeque;
 
-/// How many holes in a row are looked past: one for each signal handler that interrupts another's first probe.
-const MOST_NESTED_HOLES: usize = 8;
+/// How many holes in a row are looked past: a message's, and one for each signal handler that interrupts another's
+/// first probe.
+const MOST_NESTED_HOLES: usize = MOST_SLOTS_AT_ONCE + 8;
 
 struct Hole {
     chunk: u32,
     slot: usize,
     /// Once the stack is back at this depth, the handler is over.
     depth: usize,
+}
+
+impl Hole {
+    fn read(&self, pool: &Pool<'_>) -> Option<Record> {
+        pool.chunk(self.chunk)[self.slot].read()
+    }
+}
+
+fn is_piece(record: Option<Record>) -> bool {
+    matches!(record.and_then(Part::of), Some(Part::Piece(_)))
 }
 
 pub struct Stream {
@@ -34,6 +46,8 @@ pub struct Stream {
     next: usize,
     /// The newest is last.
     holes: Vec<Hole>,
+    /// Some pieces of a message after the holes have been read. A hole's message would take those for its own.
+    is_amid_message: bool,
     /// Chunks that have been read but for their holes.
     pinned: Vec<u32>,
 }
@@ -48,12 +62,17 @@ impl Stream {
             chunks: VecDeque::new(),
             next: 0,
             holes: Vec::new(),
+            is_amid_message: false,
             pinned: Vec::new(),
         }
     }
 
     pub fn push(&mut self, chunk: u32) {
         self.chunks.push_back(chunk);
+    }
+
+    pub fn unread_chunks(&self) -> usize {
+        self.chunks.len()
     }
 
     pub fn has_news(&self, pool: &Pool<'_>) -> bool {
@@ -80,9 +99,10 @@ impl Stream {
                 return false;
             }
             // Stores are seen in order: if a record from after the handler is there, so is the hole's.
-            let is_written = slots[self.next].read().is_some();
+            let record = slots[self.next].read();
             self.fill_holes(pool, context);
-            if is_written {
+            self.is_amid_message = !self.holes.is_empty() && is_piece(record);
+            if record.is_some() {
                 let end = if self.holes.is_empty() { SLOTS_PER_CHUNK } else { self.next + 1 };
                 self.next += self.consume(&slots[self.next..end], context);
             } else {
@@ -111,16 +131,28 @@ impl Stream {
     }
 
     fn fill_holes(&mut self, pool: &mut Pool<'_>, context: &mut Context) {
+        if self.is_amid_message {
+            return;
+        }
         // A handler that left by `longjmp` leaves its hole for good, and the holes before it are no likelier.
         let mut index = self.holes.len();
         while index > self.holes.len().saturating_sub(MOST_NESTED_HOLES) {
             index -= 1;
-            let Hole { chunk, slot, depth } = self.holes[index];
-            if self.stack.depth() <= depth && self.consume(&pool.chunk(chunk)[slot..=slot], context) == 1 {
-                self.holes.remove(index);
-                self.unpin(chunk, pool);
+            if self.stack.depth() <= self.holes[index].depth && self.holes[index].read(pool).is_some() {
+                // A message's pieces come in order, and before its head.
+                let pieces = self.holes[..index].iter().rev().take_while(|hole| is_piece(hole.read(pool))).count();
+                index -= pieces;
+                for _ in 0..=pieces {
+                    self.fill_hole(index, pool, context);
+                }
             }
         }
+    }
+
+    fn fill_hole(&mut self, index: usize, pool: &mut Pool<'_>, context: &mut Context) {
+        let Hole { chunk, slot, .. } = self.holes.remove(index);
+        self.consume(&pool.chunk(chunk)[slot..=slot], context);
+        self.unpin(chunk, pool);
     }
 
     fn unpin(&mut self, chunk: u32, pool: &mut Pool<'_>) {

@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 use memmap2::MmapMut;
 use omnitrace_elf::{Image, MappedFile, function_name};
-use omnitrace_events::plan::{Function, Plan, add_to_u32};
+use omnitrace_events::plan::{Function, Plan, Probe};
 use omnitrace_events::record::Tag;
-use omnitrace_instrument::checked_plan;
+use omnitrace_instrument::{checked_plan, renumber};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use std::fs::File;
 use std::io::Write;
@@ -63,13 +63,12 @@ impl Registry {
             .try_update(Relaxed, Relaxed, |taken| taken.checked_add(count).filter(|&end| end < Tag::ID_LIMIT));
         ensure!(taken.is_ok(), "the run has used up its {} function ids; leave some files out with -ME", Tag::ID_LIMIT);
         let first_id = Tag::WAIT_ID + 1 + taken.unwrap_or(0);
-        for at in plan
-            .probes
-            .iter()
-            .map(|probe| plan.code_at + probe.position as usize + usize::from(probe.tag_at))
-            .collect::<Vec<_>>()
-        {
-            add_to_u32(&mut copy[at..], Tag::new(first_id, 0).0);
+        let up_to_tag = |probe: &Probe| {
+            let start = plan.code_at + probe.position as usize;
+            start..start + usize::from(probe.tag_at) + size_of::<Tag>()
+        };
+        for code in Vec::from_iter(plan.probes.iter().map(up_to_tag)) {
+            renumber(&mut copy[code], first_id);
         }
         drop(copy);
         fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE | SealFlags::SEAL)?;

@@ -142,7 +142,16 @@ impl Pump {
         self.drain.collect(&mut self.sinks, |task, sinks| self.tasks.introduce(task, sinks));
     }
 
+    /// Reads most of a thread's last records in rounds of the usual size.
+    fn catch_up(&mut self, task: Task) {
+        for _ in 0..self.drain.rounds_behind(task) {
+            self.drain.read(&mut self.sinks);
+            self.collect();
+        }
+    }
+
     fn end_thread(&mut self, task: Task, time: Nanos) {
+        self.catch_up(task);
         if self.drain.end_thread(task, time, &mut self.sinks) {
             self.forget(task, time);
             self.sample_filter.end_thread(task);
@@ -233,6 +242,7 @@ impl Pump {
             .filter(|&task| has_program_ended && is_running(task))
             .map(|task| task.pid)
             .collect();
+        self.tasks.all().into_iter().for_each(|task| self.catch_up(task));
         for task in self.tasks.all() {
             self.drain.finish(task, time, &mut self.sinks);
             self.forget(task, time);

@@ -8,7 +8,7 @@ use omnitrace_apis::regions::{Action, Source};
 use omnitrace_events::message::Phase;
 
 /// `range` is the id of a range that starts or stops, or the scope of a push or a pop.
-#[inline]
+#[inline(always)]
 pub fn annotate(source: Source, action: Action, range: u64, name: &[u8]) {
     if thread_state().is_forwarding.get() {
         return;

@@ -1,12 +1,14 @@
 //! Writes the messages that [`omnitrace_events::message`] describes.
 
 use crate::short_text::ShortText;
+use crate::x86_64::probe::reserve;
+use crate::x86_64::read_tsc;
 use crate::{buffer, process};
 use core::fmt::{self, Write};
 use omnitrace_apis::Api;
 use omnitrace_events::Ticks;
-use omnitrace_events::message::{Head, LONGEST_PAYLOAD, PIECE_BYTES, Phase, Piece};
-use omnitrace_events::record::Record;
+use omnitrace_events::message::{Head, LONGEST_PAYLOAD, MOST_SLOTS_AT_ONCE, PIECE_BYTES, Phase, Piece};
+use omnitrace_events::record::{Record, Tag, Words};
 
 /// Less than a piece, by two loads that overlap and no loop.
 #[inline(always)]
@@ -22,24 +24,41 @@ fn padded(rest: &[u8]) -> [u8; PIECE_BYTES] {
     bytemuck::cast([low as u32, (low >> 32) as u32, high as u32])
 }
 
+#[inline(always)]
+fn for_each_piece(payload: &[u8], mut write: impl FnMut(usize, Words)) {
+    let (whole, rest) = payload.as_chunks::<PIECE_BYTES>();
+    for (index, &bytes) in whole.iter().enumerate() {
+        write(index, Piece { bytes, end: ((index + 1) * PIECE_BYTES) as u32 }.words());
+    }
+    if !rest.is_empty() {
+        write(whole.len(), Piece { bytes: padded(rest), end: payload.len() as u32 }.words());
+    }
+}
+
 /// Only the low 48 bits of `value` arrive.
 #[inline(always)]
 pub fn send(api: Api, phase: Phase, operation: u16, value: u64, payload: &[u8]) {
-    if !process::is_recording() {
-        return;
+    let tag = Head { api: api as u8, phase, operation, has_payload: !payload.is_empty() }.tag();
+    if payload.len() <= (MOST_SLOTS_AT_ONCE - 1) * PIECE_BYTES
+        && process::is_plain()
+        && let Some([pieces @ .., head]) = reserve(payload.len().div_ceil(PIECE_BYTES) + 1)
+    {
+        // SAFETY: there is a slot for each piece.
+        for_each_piece(payload, |index, words| unsafe { pieces.get_unchecked(index) }.write(words));
+        head.write(Record { ticks: Ticks(read_tsc()), stack: value, tag }.words());
+    } else {
+        send_slot_by_slot(tag, phase != Phase::Other, value, payload);
     }
-    if phase != Phase::Other {
-        buffer::measure();
+}
+
+#[inline(never)]
+#[cold]
+fn send_slot_by_slot(tag: Tag, is_measured: bool, value: u64, payload: &[u8]) {
+    if process::is_recording() {
+        is_measured.then(buffer::measure);
+        for_each_piece(&payload[..payload.len().min(LONGEST_PAYLOAD)], |_, words| buffer::write(|| words));
+        buffer::write(|| Record { ticks: now(), stack: value, tag }.words());
     }
-    let payload = &payload[..payload.len().min(LONGEST_PAYLOAD)];
-    let (whole, rest) = payload.as_chunks::<PIECE_BYTES>();
-    for (count, &bytes) in (1..).zip(whole) {
-        buffer::write(Piece { bytes, end: count * PIECE_BYTES as u32 }.record());
-    }
-    if !rest.is_empty() {
-        buffer::write(Piece { bytes: padded(rest), end: payload.len() as u32 }.record());
-    }
-    buffer::write_now(value, Head { api: api as u8, phase, operation, has_payload: !payload.is_empty() }.tag());
 }
 
 #[inline(always)]
@@ -66,7 +85,7 @@ pub fn send_at(ticks: Ticks, api: Api, phase: Phase, operation: u16, value: u64)
     }
     buffer::measure();
     let tag = Head { api: api as u8, phase, operation, has_payload: false }.tag();
-    buffer::write(Record { ticks, stack: value, tag });
+    buffer::write(|| Record { ticks, stack: value, tag }.words());
 }
 
 /// A sentence for the summary.

@@ -3,9 +3,8 @@
 use crate::buffer::{self, ThreadState};
 use crate::process::{OFF, PROCESS, Process};
 use core::arch::{asm, global_asm};
-use core::sync::atomic::AtomicU64;
-use omnitrace_events::arena::Header;
-use omnitrace_events::record::{Cursor, Slot, Tag};
+use core::sync::atomic::Ordering::Relaxed;
+use omnitrace_events::record::{Cursor, Slot};
 
 /// Where each thread's state is, counted from its thread pointer.
 pub fn thread_state_offset() -> usize {
@@ -25,16 +24,20 @@ pub fn thread_state() -> &'static ThreadState {
     }
 }
 
-/// Reserves a slot just as a probe does.
-pub fn reserve(own: &AtomicU64) -> Option<&'static Slot> {
-    let mut cursor = Cursor::STEP;
-    // SAFETY: the word is this thread's own, and holds zero or a cursor over a chunk of the arena.
+/// Reserves `count` slots in a row, unless the chunk has fewer or a signal handler comes between.
+#[inline(always)]
+pub fn reserve(count: usize) -> Option<&'static [Slot]> {
+    let own = &thread_state().cursor;
+    let cursor = own.load(Relaxed);
+    let (first, found): (_, u64);
+    first = Cursor(cursor).slots(count)?;
+    // SAFETY: the word is this thread's own, so the exchange needs no lock. It held a cursor over a chunk of the arena.
     unsafe {
-        asm!("xadd [{}], {}", in(reg) own.as_ptr(), inout(reg) cursor, options(nostack));
-        let slot = Cursor(cursor).slot()?;
+        let next = cursor.wrapping_add(count as u64 * Cursor::STEP);
+        asm!("cmpxchg [{}], {}", in(reg) own.as_ptr(), in(reg) next, inout("rax") cursor => found, options(nostack));
         // The recorder's core had those last.
-        asm!("prefetchw [{} + 512]", in(reg) slot, options(nostack, readonly, preserves_flags));
-        Some(&*slot)
+        asm!("prefetchw [{} + 512]", in(reg) first, options(nostack, readonly, preserves_flags));
+        (found == cursor).then(|| core::slice::from_raw_parts(first, count))
     }
 }
 
@@ -63,22 +66,11 @@ global_asm!(
     ".type omnitrace_slow_path, @function",
     "omnitrace_slow_path:",
     ".cfi_startproc",
-    // During a pause, this much is all that most probes do.
-    "    mov ecx, edx",
-    "    shr ecx, {kind_bits}",
-    "    movzx ecx, cx",
-    "    add rcx, [rip + {arena}]",
-    "    cmp byte ptr [rcx + {ignored_offset}], 0",
-    "    je 3f",
-    "    mov rax, [rip + omnitrace_thread@GOTTPOFF]",
-    "    cmp word ptr fs:[rax], 0x4000",
-    "    jge 4f",
-    "    ret",
-    "3:  cmp dword ptr [rip + {process} + {phase_offset}], {off}",
+    "    cmp dword ptr [rip + {process} + {phase_offset}], {off}",
     "    jne 2f",
     // Left to count on, a cursor without a chunk would come to look valid.
     "    mov rax, [rip + omnitrace_thread@GOTTPOFF]",
-    "4:  mov qword ptr fs:[rax], 0",
+    "    mov qword ptr fs:[rax], 0",
     "    ret",
     "2:  push rbp",
     "    .cfi_def_cfa_offset 16",
@@ -116,8 +108,5 @@ global_asm!(
     process = sym PROCESS,
     phase_offset = const core::mem::offset_of!(Process, phase),
     off = const OFF,
-    kind_bits = const Tag::KIND_BITS,
-    arena = sym crate::shared_memory::BASE,
-    ignored_offset = const core::mem::offset_of!(Header, ignored),
     record = sym buffer::record,
 );

@@ -10,7 +10,7 @@ pub type Status = [u64; 3];
 /// `MPI_UNDEFINED`.
 pub const UNDEFINED: i32 = -32766;
 
-pub trait Abi: 'static {
+pub trait Abi: Copy + 'static {
     /// A symbol that the ABI makes every such library define.
     const MARKER: &'static CStr;
     /// If not, all handles but files' are `int`s.
@@ -49,6 +49,7 @@ pub trait Abi: 'static {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct OpenMpi;
 
 impl Abi for OpenMpi {
@@ -88,6 +89,7 @@ impl Abi for OpenMpi {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Mpich;
 
 impl Abi for Mpich {

@@ -3,26 +3,28 @@
 use super::abi::{Abi, Status};
 use crate::binding::Call;
 use core::marker::PhantomData;
-use omnitrace_apis::mpi::{ANY, Address, Class, Envelope, Function, Kind, LARGE, NOBODY, Outcome};
+use omnitrace_apis::mpi::{ANY, Address, Class, Envelope, FUNCTIONS, Function, Kind, LARGE, NOBODY, Outcome};
 
+#[derive(Clone, Copy)]
 pub struct Arguments<'a, A> {
     call: &'a Call,
+    row: u16,
     pub function: &'static Function,
     abi: PhantomData<A>,
 }
 
 impl<'a, A: Abi> Arguments<'a, A> {
     /// # Safety
-    /// The call is one of `function`, in a library with this ABI. So its pointers are null or point at what the
+    /// The call is one of the function in that row, in a library with this ABI. So its pointers are null or point at what the
     /// standard says, as far as the library itself would follow them.
     #[inline(always)]
-    pub unsafe fn new(call: &'a Call, function: &'static Function) -> Self {
-        Self { call, function, abi: PhantomData }
+    pub unsafe fn new(call: &'a Call, row: u16) -> Self {
+        Self { call, row, function: &FUNCTIONS[usize::from(row & !LARGE)], abi: PhantomData }
     }
 
     #[inline(always)]
     pub fn row(&self) -> u16 {
-        self.call.row
+        self.row
     }
 
     /// `place` is from the function's signature, here and below.

@@ -48,7 +48,7 @@ fn bind_as<A: Abi>(file: &'static LinkMap) -> Option<()> {
     library.file.store(address(file), Relaxed);
     library.bind(file);
     let forms = |(text, row): (&'static [u8; NAME_BYTES], u16)| {
-        [&text[..], &text[1..]].map(|text| Some((CStr::from_bytes_until_nul(text).ok()?, around::<A> as Around, row)))
+        [&text[..], &text[1..]].map(|text| Some((CStr::from_bytes_until_nul(text).ok()?, hook::<A>(row), row)))
     };
     let rows = (0..).flat_map(|row| [row, row | LARGE]);
     interpose(file, NAMES.as_flattened().iter().zip(rows).flat_map(forms).flatten())
@@ -98,24 +98,47 @@ impl OuterCall {
     }
 }
 
-fn around<A: Abi>(call: &Call) -> usize {
-    let (function, outer) = (&FUNCTIONS[usize::from(call.row & !LARGE)], &thread_state().mpi_call);
+/// The calls that programs make millions of get copies of the hook, in which all that the table says is a constant.
+fn hook<A: Abi>(row: u16) -> Around {
+    macro_rules! copies {
+        ($($name:literal)+) => {
+            [$((const { row_of($name) }, (|call| around::<A>(call, const { row_of($name) })) as Around)),+]
+        };
+    }
+    let copies = copies!(
+        "Send" "Ssend" "Isend" "Recv" "Irecv" "Sendrecv" "Iprobe" "Start" "Startall" "Wait" "Waitall" "Waitany" "Test"
+        "Testall" "Testany" "Testsome" "Barrier" "Bcast" "Reduce" "Allreduce" "Put" "Get" "Win_flush"
+    );
+    copies.into_iter().find(|&(own, _)| own == row).map_or(|call| around::<A>(call, call.row), |(_, copy)| copy)
+}
+
+const fn row_of(name: &str) -> u16 {
+    let mut row = 0;
+    while !FUNCTIONS[row].name.eq_ignore_ascii_case(name) {
+        row += 1;
+    }
+    row as u16
+}
+
+#[inline(always)]
+fn around<A: Abi>(call: &Call, row: u16) -> usize {
+    let outer = &thread_state().mpi_call;
     // SAFETY: the call is one of this function, in a library with this ABI.
-    let arguments = unsafe { Arguments::<A>::new(call, function) };
+    let arguments = unsafe { Arguments::<A>::new(call, row) };
     if !process::is_recording() || !outer.enter(call) {
         return arguments.forward();
     }
-    let result = match function.kind {
-        Kind::Complete => requests::complete(&arguments),
-        Kind::Start | Kind::Cancel | Kind::FreeRequest => requests::change(&arguments),
-        _ => trace(&arguments),
+    let result = match arguments.function.kind {
+        Kind::Complete => requests::complete(arguments),
+        Kind::Start | Kind::Cancel | Kind::FreeRequest => requests::change(arguments),
+        _ => trace(arguments),
     };
     outer.place.set(0);
     result
 }
 
 #[inline(always)]
-fn trace<A: Abi>(arguments: &Arguments<'_, A>) -> usize {
+fn trace<A: Abi>(arguments: Arguments<'_, A>) -> usize {
     let (Function { kind, signature, .. }, row) = (arguments.function, arguments.row());
     let subject = arguments.subject() as u64;
     let to = arguments.address(signature.destination, signature.send_tag);
@@ -154,7 +177,7 @@ fn trace<A: Abi>(arguments: &Arguments<'_, A>) -> usize {
 
 /// Ends a call that has made the world or some other communicator.
 #[cold]
-fn describe_communicator<A: Abi>(arguments: &Arguments<'_, A>) {
+fn describe_communicator<A: Abi>(arguments: Arguments<'_, A>) {
     let finish = |payload: &[u8]| end(Api::Mpi, Outcome::Done.added_to(arguments.row()), 0, payload);
     if let Kind::Create(Lineage::Division | Lineage::Subgroup | Lineage::Union) = arguments.function.kind {
         let (handle, mut members) = (arguments.made(), List::new());

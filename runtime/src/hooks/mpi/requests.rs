@@ -14,7 +14,7 @@ const WORDS_PER_REQUEST: usize = 1 + size_of::<Status>() / 8;
 const REQUESTS_ON_STACK: usize = 32;
 
 #[inline(always)]
-fn handles<A: Abi>(arguments: &Arguments<'_, A>) -> impl ExactSizeIterator<Item = usize> {
+fn handles<A: Abi>(arguments: Arguments<'_, A>) -> impl ExactSizeIterator<Item = usize> {
     let signature = &arguments.function.signature;
     let count = signature.request_count.map_or(1, |place| arguments.integer(place).max(0) as usize);
     let place = signature.requests.unwrap_or(0);
@@ -22,8 +22,8 @@ fn handles<A: Abi>(arguments: &Arguments<'_, A>) -> impl ExactSizeIterator<Item 
 }
 
 /// Starts, cancels or frees them.
-#[inline(never)]
-pub fn change<A: Abi>(arguments: &Arguments<'_, A>) -> usize {
+#[inline(always)]
+pub fn change<A: Abi>(arguments: Arguments<'_, A>) -> usize {
     let mut list = List::new();
     handles(arguments).for_each(|handle| list.push(handle));
     begin(Api::Mpi, arguments.row(), 0, list.rest());
@@ -33,8 +33,8 @@ pub fn change<A: Abi>(arguments: &Arguments<'_, A>) -> usize {
 }
 
 /// Waits for them or tests them.
-#[inline(never)]
-pub fn complete<A: Abi>(arguments: &Arguments<'_, A>) -> usize {
+#[inline(always)]
+pub fn complete<A: Abi>(arguments: Arguments<'_, A>) -> usize {
     let (signature, count) = (&arguments.function.signature, handles(arguments).len());
     let mut on_stack = MaybeUninit::<[usize; WORDS_PER_REQUEST * REQUESTS_ON_STACK]>::uninit();
     let scratch = match (count > REQUESTS_ON_STACK).then(|| Scratch::take(WORDS_PER_REQUEST * count)) {

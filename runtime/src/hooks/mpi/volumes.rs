@@ -8,7 +8,7 @@ use core::ops::Range;
 use omnitrace_apis::mpi::{Buffer, CALLER, Class, Function, Kind, NOBODY, Pattern};
 
 #[inline(always)]
-fn block<A: Abi>(arguments: &Arguments<'_, A>, buffer: &Buffer, peer: usize) -> u64 {
+fn block<A: Abi>(arguments: Arguments<'_, A>, buffer: &Buffer, peer: usize) -> u64 {
     let count =
         if let Some(place) = buffer.count { arguments.count(place, buffer.has_counts.then_some(peer)) } else { 1 };
     let Some(place) = buffer.datatype.filter(|_| count != 0) else { return 0 };
@@ -20,18 +20,21 @@ fn block<A: Abi>(arguments: &Arguments<'_, A>, buffer: &Buffer, peer: usize) -> 
     count.wrapping_mul(unsafe { ask(&A::library().type_size, datatype) })
 }
 
-fn blocks<A: Abi>(arguments: &Arguments<'_, A>, buffer: &Buffer, peers: Range<i32>) -> u64 {
-    if buffer.has_counts {
-        peers.fold(0, |sum, peer| sum.wrapping_add(block(arguments, buffer, peer as usize)))
-    } else if peers.is_empty() {
-        0
-    } else {
-        block(arguments, buffer, 0).wrapping_mul(peers.len() as u64)
+#[inline(always)]
+fn blocks<A: Abi>(arguments: Arguments<'_, A>, buffer: &Buffer, peers: Range<i32>) -> u64 {
+    match peers.len() as u64 {
+        _ if buffer.has_counts => unequal_blocks(arguments, buffer, peers),
+        0 => 0,
+        count => block(arguments, buffer, 0).wrapping_mul(count),
     }
 }
 
+fn unequal_blocks<A: Abi>(arguments: Arguments<'_, A>, buffer: &Buffer, peers: Range<i32>) -> u64 {
+    peers.fold(0, |sum, peer| sum.wrapping_add(block(arguments, buffer, peer as usize)))
+}
+
 #[inline(always)]
-pub fn of<A: Abi>(arguments: &Arguments<'_, A>) -> (u64, u64) {
+pub fn of<A: Abi>(arguments: Arguments<'_, A>) -> (u64, u64) {
     let Function { kind, signature, .. } = arguments.function;
     let has_peer = |rank: Option<u8>| rank.is_some_and(|place| A::rank(arguments.integer(place)) != NOBODY);
     let (sends, receives) = match *kind {
@@ -60,8 +63,8 @@ pub fn of<A: Abi>(arguments: &Arguments<'_, A>) -> (u64, u64) {
     )
 }
 
-#[inline(never)]
-fn of_collective<A: Abi>(arguments: &Arguments<'_, A>, pattern: Pattern) -> (u64, u64) {
+#[inline(always)]
+fn of_collective<A: Abi>(arguments: Arguments<'_, A>, pattern: Pattern) -> (u64, u64) {
     let (signature, library, communicator) = (&arguments.function.signature, A::library(), arguments.subject());
     // SAFETY: the library has just accepted the communicator.
     let about = |question| unsafe { ask::<i32>(question, communicator) };
@@ -78,8 +81,13 @@ fn of_collective<A: Abi>(arguments: &Arguments<'_, A>, pattern: Pattern) -> (u64
     let only_if = |is_so: bool, bytes: &dyn Fn() -> u64| if is_so { bytes() } else { 0 };
     let contribution = || if is_in_place { incoming(own()) } else { outgoing(own()) };
     match pattern {
-        Pattern::Broadcast => (only_if(is_root, &contribution), only_if(takes_part && !is_root, &contribution)),
-        Pattern::Reduce => (only_if(takes_part, &contribution), only_if(is_root, &contribution)),
+        Pattern::Broadcast | Pattern::Reduce if !is_root && !takes_part => (0, 0),
+        Pattern::Broadcast | Pattern::Reduce => {
+            let bytes = block(arguments, &signature.outgoing, 0);
+            let (sends, receives) =
+                if pattern == Pattern::Reduce { (takes_part, is_root) } else { (is_root, !is_root) };
+            (bytes * u64::from(sends), bytes * u64::from(receives))
+        }
         Pattern::ReduceAndScatter => (incoming(0..about(&library.size)), incoming(own())),
         Pattern::Gather => (only_if(takes_part, &contribution), only_if(is_root, &|| incoming(peers()))),
         Pattern::Scatter => (
