@@ -13,6 +13,15 @@ pub fn now() -> Nanos {
     Nanos(read(libc::CLOCK_BOOTTIME).expect("Linux has had this clock since 2.6.39"))
 }
 
+/// How long it is until the time of day is next a multiple of `interval_ns`.
+///
+/// Ranks wait for each other, so a job loses the time that any one recorder takes from its rank's core. Recorders that
+/// wake by this do so together, on every host, and the job loses that time only once.
+pub fn until_shared_tick(interval_ns: u64) -> u64 {
+    let (time, interval_ns) = (read(libc::CLOCK_REALTIME).unwrap_or(0), interval_ns.max(1));
+    interval_ns - time % interval_ns
+}
+
 /// To the nanosecond, where /proc counts in hundredths of a second.
 pub fn cpu_time_ns(pid: u32) -> Option<u64> {
     let mut clock = 0;

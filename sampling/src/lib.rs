@@ -24,7 +24,7 @@ mod unwind;
 mod x86_64;
 
 pub use address_space::Trampolines;
-pub use clocks::now;
+pub use clocks::{now, until_shared_tick};
 pub use locate::locate;
 pub use mappings::{Mapping, memory_maps, memory_maps_up_to};
 pub use metrics::DeviceOptions;

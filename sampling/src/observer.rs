@@ -3,7 +3,7 @@
 
 use crate::interpreter::Interpreter;
 use crate::metrics::{DeviceMetrics, Machine};
-use crate::{Mapping, Observation, Options, Trampolines, now, truncation};
+use crate::{Mapping, Observation, Options, Trampolines, now, truncation, until_shared_tick};
 use omnitrace_events::Nanos;
 use omnitrace_events::timer::TimerSample;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
@@ -15,7 +15,7 @@ use std::time::Duration;
 
 /// The longest that a sample waits in a ring. The longer, the likelier a deep stack is to have changed meanwhile.
 /// The shorter, the more often the program loses its core and its caches to us.
-const LONGEST_SLEEP_NS: u64 = 50_000_000;
+const LONGEST_SLEEP_NS: u64 = 40_000_000;
 /// Without perf, a process's mappings have to be read while it still has them.
 const LONGEST_SLEEP_WITHOUT_PERF_NS: u64 = 20_000_000;
 /// Observations are gathered for this long, however often we wake.
@@ -86,17 +86,22 @@ impl Observer {
 struct Chore {
     interval_ns: Option<u64>,
     per_thread_ns: u64,
+    /// Samples must not keep time, or a program that does would always be found at the same point.
+    keeps_time: bool,
     due: Nanos,
 }
 
 impl Chore {
     fn is_due(&mut self, time: Nanos, interpreter: &Interpreter) -> bool {
-        let interval_ns = self.interval_ns.filter(|_| time >= self.due);
-        interval_ns
-            .inspect(|&interval_ns| {
-                self.due = Nanos(time.0 + interval_ns.max(interpreter.thread_count() * self.per_thread_ns))
-            })
-            .is_some()
+        let Some(interval_ns) = self.interval_ns.filter(|_| time >= self.due) else { return false };
+        let mut wait_ns = interval_ns.max(interpreter.thread_count() * self.per_thread_ns);
+        if self.keeps_time {
+            // A rate over a much shorter time would be mostly noise.
+            let until_tick = until_shared_tick(wait_ns);
+            wait_ns = until_tick + if until_tick < wait_ns / 2 { wait_ns } else { 0 };
+        }
+        self.due = Nanos(now().0 + wait_ns);
+        true
     }
 
     fn sleep_ns(&self) -> u64 {
@@ -113,10 +118,10 @@ fn observe(
     let Options { pid, is_attached, mut rings, stacks, metrics_hz, cpus, devices } = options;
     let misses_kernel = stacks.period_ns.is_some() && rings.as_ref().is_some_and(|rings| !rings.includes_kernel);
     let usage_interval_ns = metrics_hz.map(|hz| (1e9 / hz) as u64).or(misses_kernel.then_some(USAGE_INTERVAL_NS));
-    let mut usage =
-        Chore { interval_ns: usage_interval_ns, per_thread_ns: USAGE_INTERVAL_PER_THREAD_NS, due: Nanos(0) };
-    let mut blocked =
-        Chore { interval_ns: stacks.blocked_period_ns, per_thread_ns: BLOCKED_INTERVAL_PER_THREAD_NS, due: Nanos(0) };
+    let chore =
+        |interval_ns, per_thread_ns, keeps_time| Chore { interval_ns, per_thread_ns, keeps_time, due: Nanos(0) };
+    let mut usage = chore(usage_interval_ns, USAGE_INTERVAL_PER_THREAD_NS, true);
+    let mut blocked = chore(stacks.blocked_period_ns, BLOCKED_INTERVAL_PER_THREAD_NS, false);
     let mut machine = metrics_hz.map(|_| Machine::new(&cpus));
     let devices = devices.as_ref().map(DeviceMetrics::start);
     let mut interpreter = Interpreter::new(stacks, rings.is_some(), misses_kernel);
@@ -158,7 +163,7 @@ fn observe(
         if is_stopping {
             return;
         }
-        let sleep_ns = longest_sleep_ns.min(usage.sleep_ns()).min(blocked.sleep_ns());
+        let sleep_ns = until_shared_tick(longest_sleep_ns).min(usage.sleep_ns()).min(blocked.sleep_ns());
         let descriptors = [stop.as_fd()].into_iter().chain(rings.iter().flat_map(|rings| rings.at_risk(sleep_ns)));
         let mut awaited: Vec<_> =
             descriptors.map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN)).collect();

@@ -10,6 +10,7 @@ use std::fs::File;
 use std::io;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
 
 /// Each live thread that has fired a probe holds one chunk. Only the pages that are written take memory.
 const MOST_CHUNKS: usize = 1 << 14;
@@ -86,11 +87,12 @@ impl Doorbell {
     }
 
     /// Sleeps unless `has_work`, which is asked once a ring can no longer be missed.
-    pub fn sleep(self, longest: Timespec, has_work: impl FnOnce() -> bool) {
+    pub fn sleep(self, longest_ns: u64, has_work: impl FnOnce() -> bool) {
         let asleep = &self.0.arena.header.recorder_asleep;
         asleep.store(1, SeqCst);
         if !has_work() {
-            let _ = futex::wait(asleep, futex::Flags::empty(), 1, Some(&longest));
+            let longest = Timespec::try_from(Duration::from_nanos(longest_ns)).ok();
+            let _ = futex::wait(asleep, futex::Flags::empty(), 1, longest.as_ref());
         }
         asleep.store(0, SeqCst);
     }

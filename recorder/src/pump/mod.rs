@@ -13,16 +13,13 @@ use crate::process::is_running;
 use crate::sinks::Sinks;
 use omnitrace_analysis::count;
 use omnitrace_events::{Event, Name, Nanos, Reading, Sample, Sink, Task, category};
-use omnitrace_sampling::{Observation, now};
-use rustix::time::Timespec;
+use omnitrace_sampling::{Observation, now, until_shared_tick};
 use std::collections::BTreeSet;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
-use std::time::Duration;
 
-const LONGEST_SLEEP: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
-/// While no chunk is being filled quickly and perf keeps the news. Each waking costs the program its caches.
-const LONGEST_IDLE_SLEEP: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
+/// While perf keeps the news. Each waking costs the program its caches, and threads that fill chunks quickly wake us.
+const LONGEST_SLEEP_NS: u64 = 250_000_000;
+const LONGEST_SLEEP_WITHOUT_PERF_NS: u64 = 20_000_000;
 /// Looking for dead threads takes a system call for each, so with many it is done less often.
 const ROLL_CALL_NS_PER_THREAD: u64 = 50_000;
 
@@ -81,8 +78,8 @@ impl Pump {
     }
 
     pub fn run(mut self, inbox: &mpsc::Receiver<Message>) -> Pumped {
-        let (mut last_flush, mut roll_call_due) = (now(), now());
-        let (mut early, mut chunks_taken) = (None, 0);
+        let next_flush = |interval_ns| Nanos(until_shared_tick(interval_ns) + now().0);
+        let (mut flush_due, mut roll_call_due, mut early) = (next_flush(self.flush_interval_ns), now(), None);
         loop {
             for message in early.take().into_iter().chain(inbox.try_iter().take(64)) {
                 match message {
@@ -105,25 +102,19 @@ impl Pump {
             if time >= roll_call_due {
                 roll_call_due = Nanos(time.0 + self.call_the_roll());
             }
-            if time.since(last_flush) >= self.flush_interval_ns {
+            if time >= flush_due {
                 if !self.has_perf {
                     self.tasks.refresh_names(&mut self.sinks);
                 }
                 self.sinks.flush(time);
-                last_flush = time;
+                flush_due = next_flush(self.flush_interval_ns);
             }
             if !is_busy {
-                let before =
-                    std::mem::replace(&mut chunks_taken, self.doorbell.0.arena.header.chunks_taken.load(Relaxed));
-                let longest = if self.has_perf && before == chunks_taken { LONGEST_IDLE_SLEEP } else { LONGEST_SLEEP };
-                let until_flush = Duration::from_nanos(self.flush_interval_ns.saturating_sub(time.since(last_flush)));
-                self.doorbell.sleep(
-                    until_flush.try_into().map_or(longest, |until_flush| longest.min(until_flush)),
-                    || {
-                        early = inbox.try_recv().ok();
-                        early.is_some()
-                    },
-                );
+                let longest_ns = if self.has_perf { LONGEST_SLEEP_NS } else { LONGEST_SLEEP_WITHOUT_PERF_NS };
+                self.doorbell.sleep(until_shared_tick(longest_ns).min(flush_due.since(now())), || {
+                    early = inbox.try_recv().ok();
+                    early.is_some()
+                });
             }
         }
     }
