@@ -1,6 +1,6 @@
 //! What tracing adds to HIP's calls, with ROCm 6.3.3 on the simulated driver.
 
-use crate::measure::{Bench, heading, row};
+use crate::measure::{Bench, Runs, heading, row};
 use std::path::Path;
 
 pub fn hip_calls(bench: &Bench) {
@@ -17,15 +17,27 @@ pub fn hip_calls(bench: &Bench) {
         "g++ app.o -o app {libraries}/libamdhip64.so -Wl,--disable-new-dtags,-rpath,{libraries},--allow-shlib-undefined"
     ));
 
-    let line = |tool| format!("{}/release/simulated-gpu {tool} ./app", folder.display());
-    let tools = ["", "omnitrace-run --roctracer-hip-activity off --", "omnitrace-run --"].map(line);
-    let [plain, calls_only, traced] = bench.compare(5, tools.each_ref().map(String::as_str));
-    let floor = plain.median(|timing| timing.printed(0));
-    heading(&["HIP call", "Untraced", "Added for the call", "In pairs of rdtsc", "Added with the GPU's work"]);
-    for (index, call) in (1..).zip(["hipGetDevice", "hipMemcpyAsync of nothing", "hipLaunchKernel"]) {
-        let [plain, calls_only, traced] =
-            [&plain, &calls_only, &traced].map(|runs| runs.median(|it| it.printed(index)));
-        let [untraced, added, in_all] = [plain, calls_only - plain, traced - plain].map(|ns| format!("{ns:.0} ns"));
-        row(&[call, &untraced, &added, &format!("{:.1}", (calls_only - plain) / floor), &in_all]);
+    let commands = [
+        "./app",
+        "./app calls",
+        "omnitrace-run --roctracer-hip-activity off -- ./app",
+        "./app work",
+        "omnitrace-run -- ./app",
+    ];
+    let lines = commands.map(|command| format!("{}/release/simulated-gpu {command}", folder.display()));
+    let [plain, traced @ ..] = bench.compare(9, lines.each_ref().map(String::as_str));
+    println!("\nTwo rdtsc take {:.1} ns.", plain.median(|timing| timing.printed(0)));
+    heading(&[
+        "Added to",
+        "Untraced",
+        "Calls: an empty tracer",
+        "Ours",
+        "With the GPU's work: an empty tracer",
+        "Ours",
+    ]);
+    for (index, call) in (1..).zip(["`hipGetDevice`", "`hipMemcpyAsync` of nothing", "`hipLaunchKernel`"]) {
+        let time = |runs: &Runs| runs.median(|timing| timing.printed(index));
+        let [a, b, c, d] = traced.each_ref().map(|runs| format!("{:.0} ns", time(runs) - time(&plain)));
+        row(&[call, &format!("{:.0} ns", time(&plain)), &a, &b, &c, &d]);
     }
 }
