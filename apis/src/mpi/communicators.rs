@@ -4,13 +4,13 @@ use super::inbox::Inbox;
 use super::{Class, Envelope, World};
 use crate::Promise;
 use rustc_hash::FxHashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::hash::{BuildHasher, Hash};
 use std::sync::{Arc, Mutex, MutexGuard};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{Xxh3DefaultBuilder, xxh3_64};
 
 /// The same in every recorder. It is positive in SQL too.
 fn digest(value: impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(value) >> 1
+    Xxh3DefaultBuilder.hash_one(value) >> 1
 }
 
 #[derive(Default)]

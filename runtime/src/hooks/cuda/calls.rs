@@ -67,12 +67,11 @@ pub fn switch_off(subscriber: usize, domain: u32, id: u32) -> bool {
     ENABLE_CALLBACK.get().is_some_and(|enable| enable(0, subscriber, domain, id) == 0)
 }
 
-/// `name` is a constant.
+/// `name` is only asked for when the thread has yet to tell it.
 #[inline]
-pub fn begin_call(function: Function, correlation: u32, name: *const c_char) {
+pub fn begin_call<'a>(function: Function, correlation: u32, name: impl FnOnce() -> &'a [u8]) {
     let is_new = is_news(SIZE_PARAMETERS[usize::from(function.0)].as_ptr().addr() as u64);
-    // SAFETY: by the caller's word.
-    begin(Api::Cuda, function.0, correlation.into(), if is_new { unsafe { text(name) } } else { &[] });
+    begin(Api::Cuda, function.0, correlation.into(), if is_new { name() } else { &[] });
 }
 
 fn on_call(function: Function, call: &CallData) {
@@ -97,7 +96,8 @@ fn on_call(function: Function, call: &CallData) {
             report(Report::Bytes, *call.parameters.add(size), &[]);
         }
     }
-    begin_call(function, call.correlation, call.name);
+    // SAFETY: CUPTI's names are constants.
+    begin_call(function, call.correlation, || unsafe { text(call.name) });
 }
 
 pub extern "C" fn on_callback(_: usize, domain: u32, id: u32, data: *const ()) {

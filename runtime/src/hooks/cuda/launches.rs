@@ -62,7 +62,7 @@ fn launch(call: &Call) -> usize {
     if has_begun || IS_IN_USE.load(Relaxed) {
         if !has_begun {
             // It failed before it got to the driver.
-            begin_call(IN_RUNTIME, 0, NAME.as_ptr());
+            begin_call(IN_RUNTIME, 0, || NAME.to_bytes());
         }
         end(Api::Cuda, IN_RUNTIME.0, (result as u32).into(), &[]);
     }
@@ -76,7 +76,7 @@ pub fn claims(function: Function, correlation: u32) -> bool {
     let is_ours = function == IN_DRIVER && state.get() == Launch::Entered && IS_IN_USE.load(Relaxed);
     if is_ours {
         state.set(Launch::Begun);
-        begin_call(IN_RUNTIME, correlation, NAME.as_ptr());
+        begin_call(IN_RUNTIME, correlation, || NAME.to_bytes());
     }
     is_ours
 }
