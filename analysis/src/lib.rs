@@ -1,6 +1,7 @@
 //! What can be computed from the event stream, whether it comes from a running program or from a trace.
 
 mod figures;
+mod notes;
 mod overview;
 mod profile;
 mod profiler;
@@ -10,6 +11,7 @@ mod thinning;
 mod windows;
 
 pub use figures::{bytes, count, duration, printable};
+pub use notes::NoteKind;
 pub use overview::{Census, Overview};
 pub use profile::*;
 pub use profiler::Profiler;

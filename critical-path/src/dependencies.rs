@@ -1,10 +1,12 @@
 //! Collects each track's waits, and the moments on other tracks that may have ended them.
 
+use crate::cuts::Cut;
+use crate::polls::{Doubt, OwnSamples, Series, Waiting};
 use crate::roles::{Role, role};
 use omnitrace_events::{
     Detail, Edge, Event, Fact, Name, NameTable, Nanos, Sink, Task, Track, Turn, Value, category, detailed, key,
 };
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use std::hash::BuildHasher;
 
 /// What a wait and its releases have in common.
@@ -19,6 +21,11 @@ pub enum Subject {
     /// One passage of a barrier: the hash of its [`Subject::Object`], and a count.
     Passage(u64, u64),
     Collective(u64, u64),
+    /// The send of any message that the process went on to receive.
+    Messages(u32),
+    /// These two are for a wait that was cut. They have no releases.
+    AnyThread,
+    AnyRank,
     Tasks(u32),
     Gpu(u32),
     Queue(u32, Name),
@@ -68,8 +75,13 @@ pub struct History {
     pub last_work: Option<Nanos>,
     /// The time for which samples found it running.
     pub running_ns: u64,
+    pub own_samples: OwnSamples,
+    pub cuts: Vec<Cut>,
     open: Vec<Open>,
-    previous_edge: Nanos,
+    pub previous_edge: Nanos,
+    /// If the latest edges are unfinished ends: the first one's role, and the time of the edge before it.
+    unfinished: Option<(Role, Nanos)>,
+    pub polls: Option<Series>,
 }
 
 impl History {
@@ -93,8 +105,14 @@ pub struct Dependencies {
     pub(crate) tracks: Vec<History>,
     pub(crate) releases: Vec<Release>,
     pub(crate) has_locks: bool,
+    /// A process, and from when to when it was not recorded.
+    pub(crate) pauses: Vec<(u32, Nanos, Nanos)>,
     indices: FxHashMap<Track, u32>,
     arrivals: Vec<Arrival>,
+    pub(crate) doubts: Vec<Doubt>,
+    probing_processes: FxHashSet<u32>,
+    /// One of those, and a flow that it has received.
+    probed_flows: Vec<(u32, u64)>,
     roles: NameTable<Option<(Role, bool)>>,
     rank: Option<u32>,
     process_names: FxHashMap<u32, String>,
@@ -107,6 +125,10 @@ fn number(details: &[Detail], wanted: Name) -> Option<u64> {
         Fact::Argument(key, Value::Integer(value)) if key == wanted => Some(value as u64),
         _ => None,
     })
+}
+
+fn is_mpi_or_hook(function: &str) -> bool {
+    ["MPI_", "PMPI_", "[omnitrace]"].iter().any(|start| function.starts_with(start))
 }
 
 impl Dependencies {
@@ -135,8 +157,12 @@ impl Dependencies {
                 last: time,
                 last_work: None,
                 running_ns: 0,
+                own_samples: OwnSamples::default(),
+                cuts: Vec::new(),
                 open,
                 previous_edge: Nanos(0),
+                unfinished: None,
+                polls: None,
             });
         }
         self.tracks[index].first = self.tracks[index].first.min(time);
@@ -158,11 +184,11 @@ impl Dependencies {
             .get_or_insert_with(|| (role(name), !["pthread", category::TRACER].contains(&name.category())))
     }
 
-    fn release(&mut self, subject: u64, time: Nanos, track: usize) {
+    pub(crate) fn release(&mut self, subject: u64, time: Nanos, track: usize) {
         self.releases.push(Release { subject, time, track: track as u32 });
     }
 
-    fn wait(&mut self, subject: u64, begin: Nanos, end: Nanos, track: usize) {
+    pub(crate) fn wait(&mut self, subject: u64, begin: Nanos, end: Nanos, track: usize) {
         self.tracks[track].waits.push(Wait { begin, end, subject });
     }
 
@@ -179,6 +205,10 @@ impl Dependencies {
         if let (Role::ReleaseAtBegin | Role::Mpi | Role::MpiStart, Some(subject)) = (open.role, open.subject) {
             self.release(subject, edge.time, index);
         }
+        if open.role == Role::Task {
+            // Those that it depends on are not in the trace, but it starts when the last of them ends.
+            self.wait(Subject::Tasks(pid).hash(), self.tracks[index].previous_edge, edge.time, index);
+        }
         for detail in details {
             let history = &self.tracks[index];
             // A thread that has nothing open is not working, however recently it ended a slice.
@@ -191,26 +221,49 @@ impl Dependencies {
                     open.flow_out = Some(flow);
                 }
                 Fact::FlowIn(flow) => self.wait(Subject::Flow(flow).hash(), idle_since, edge.time, index),
+                Fact::Resumed if history.unfinished.is_some() && history.open.is_empty() => {
+                    self.pauses.push((pid, history.previous_edge, edge.time))
+                }
                 _ => {}
             }
         }
         self.tracks[index].open.push(open);
+        self.tracks[index].unfinished = None;
     }
 
-    fn end(&mut self, index: usize, Edge { time, .. }: Edge, details: &[Detail]) {
+    fn end(&mut self, index: usize, Edge { time, turn, .. }: Edge, details: &[Detail]) {
+        let Some(Open { begin, role, subject, flow_out }) = self.tracks[index].open.pop() else { return };
         let history = &mut self.tracks[index];
-        let Some(Open { begin, role, subject, flow_out }) = history.open.pop() else { return };
+        let first = history.unfinished.filter(|_| history.previous_edge == time);
+        history.unfinished = (turn == Turn::Unfinished).then(|| first.unwrap_or((role, history.previous_edge)));
         // Until its last inner slice ended, the thread was running tasks.
         let (pid, idle_since) = (history.track.task().pid, history.previous_edge);
+        let (mut waiting, mut has_message) = (Waiting::since(begin), role == Role::Probe && turn == Turn::End);
+        if role.is_poll() && turn == Turn::End {
+            let has_found = number(details, key!("found")) != Some(0);
+            let failures = has_found.then(|| number(details, key!("failed_polls_before")).unwrap_or(0));
+            waiting = history.polls.get_or_insert(Series::starting(begin)).add_poll(begin, time, failures);
+            has_message = has_found && role == Role::ProbePoll;
+        } else if let Some(polls) = history.polls.as_mut().filter(|_| role != Role::Sleep && !role.is_poll()) {
+            polls.add_work(begin, time, history.open.last().map(|parent| parent.begin));
+        }
+        if has_message {
+            self.probing_processes.insert(pid);
+            self.wait_from(Subject::Messages(pid), waiting, time, index, None);
+        }
         for detail in details {
             match detail.fact {
                 Fact::FlowOut(flow) => self.release(Subject::Flow(flow).hash(), time, index),
                 Fact::FlowIn(flow) => {
-                    self.wait(Subject::Flow(flow).hash(), begin, time, index);
-                    self.release(Subject::FlowAwaited(flow).hash(), begin, index);
+                    self.wait_from(Subject::Flow(flow), waiting, time, index, Some(Subject::FlowAwaited(flow)));
+                    self.probed_flows.extend(self.probing_processes.contains(&pid).then_some((pid, flow)));
+                    has_message = true;
                 }
                 _ => {}
             }
+        }
+        if has_message && role.is_poll() {
+            self.tracks[index].polls = None;
         }
         match (role, flow_out) {
             (Role::Mpi, Some(flow)) => self.wait(Subject::FlowAwaited(flow).hash(), begin, time, index),
@@ -230,6 +283,10 @@ impl Dependencies {
             (Role::TaskWait, _) => self.wait(Subject::Tasks(pid).hash(), idle_since, time, index),
             (Role::GpuWait, _) => self.wait(Subject::Gpu(pid).hash(), begin, time, index),
             _ => {}
+        }
+        // A throttled function is left unfinished too, but its callers go on.
+        if let Some(innermost) = self.tracks[index].unfinished.filter(|_| self.tracks[index].open.is_empty()) {
+            self.cut(index, innermost, time);
         }
     }
 
@@ -277,10 +334,26 @@ impl Dependencies {
         }
     }
 
+    fn sort_releases(&mut self) {
+        self.releases.sort_unstable_by_key(|release| (release.subject, release.time, release.track));
+    }
+
     pub(crate) fn complete(&mut self) {
         self.label_tracks();
         self.tell_passages_apart();
-        self.releases.sort_unstable_by_key(|release| (release.subject, release.time, release.track));
+        self.settle_polls();
+        self.pauses.sort_unstable();
+        self.pauses.dedup();
+        self.sort_releases();
+        let send = |&(pid, flow): &(u32, u64)| {
+            let send = self.latest(Subject::Flow(flow).hash(), Nanos(u64::MAX))?;
+            Some(Release { subject: Subject::Messages(pid).hash(), ..send })
+        };
+        let sends: Vec<_> = self.probed_flows.iter().filter_map(send).collect();
+        if !sends.is_empty() {
+            self.releases.extend(sends);
+            self.sort_releases();
+        }
     }
 
     /// The latest release of `subject` up to `time`.
@@ -304,7 +377,11 @@ impl Sink for Dependencies {
                 let top = sample.stack.last().map(|frame| frame.function().text());
                 let is_running = top.is_some_and(|top| !top.starts_with("[waiting"));
                 let index = self.index(Track::Calls(sample.task), sample.time);
-                self.tracks[index].running_ns += if is_running { sample.weight_ns } else { 0 };
+                let history = &mut self.tracks[index];
+                history.running_ns += if is_running { sample.weight_ns } else { 0 };
+                if is_running && !sample.stack.iter().any(|frame| is_mpi_or_hook(frame.function().text())) {
+                    history.own_samples.0.push((sample.time, sample.weight_ns));
+                }
             }
             Event::Slices { track, edges: edges @ [first, ..], details } => match track {
                 Track::Calls(_) => {

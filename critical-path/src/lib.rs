@@ -5,8 +5,10 @@
 //! ended by another. In the second, a [`Clipper`] takes the slices that lie on that [`Path`].
 
 mod clipping;
+mod cuts;
 mod dependencies;
 mod packed_edges;
+mod polls;
 mod roles;
 mod text;
 mod walk;

@@ -11,6 +11,9 @@ pub enum Role {
     Barrier,
     /// It waits for a release of its `object`.
     Acquire,
+    /// Its arrow says for which thread it waited.
+    Join,
+    Sleep,
     ReleaseAtBegin,
     ReleaseAtEnd,
     Task,
@@ -19,7 +22,19 @@ pub enum Role {
     Mpi,
     /// It only starts a send or a collective, and waits for nobody.
     MpiStart,
+    /// It waits for a message, whose arrow leads to a later call.
+    Probe,
+    /// The same without waiting, unless it is repeated.
+    ProbePoll,
+    /// It completes requests that need no waiting for.
+    TestPoll,
     GpuWait,
+}
+
+impl Role {
+    pub fn is_poll(self) -> bool {
+        matches!(self, Self::ProbePoll | Self::TestPoll)
+    }
 }
 
 pub fn role(name: Name) -> Role {
@@ -30,8 +45,9 @@ pub fn role(name: Name) -> Role {
     match category {
         "pthread" if text == "start_thread" => Role::Life,
         "pthread" if has(&["barrier"]) => Role::Barrier,
+        "pthread" if has(&["join"]) && !has(&["try"]) => Role::Join,
         "pthread" if has(&["unlock", "signal", "broadcast"]) => Role::ReleaseAtBegin,
-        "pthread" if has(&["lock", "cond"]) && !has(&["try", "join"]) => Role::Acquire,
+        "pthread" if has(&["lock", "cond"]) && !has(&["try"]) => Role::Acquire,
         "ompt" if is("omp barrier") => Role::Barrier,
         "ompt" if is("omp critical wait") || is("omp ordered wait") || is("omp set lock") => Role::Acquire,
         "ompt" if is("omp unset lock") => Role::ReleaseAtBegin,
@@ -39,6 +55,10 @@ pub fn role(name: Name) -> Role {
         "ompt" if is("omp task") => Role::Task,
         "ompt" if is("omp taskwait") || is("omp taskgroup wait") || is("omp taskloop") => Role::TaskWait,
         "ompt" if is("omp target") => Role::GpuWait,
+        "mpi" if is("MPI_Probe") || is("MPI_Mprobe") => Role::Probe,
+        "mpi" if is("MPI_Iprobe") || is("MPI_Improbe") => Role::ProbePoll,
+        "mpi" if has(&["MPI_Test", "MPI_Win_test", "MPI_Request_get_status", "MPI_Parrived"]) => Role::TestPoll,
+        "mpi" if is("MPI_Abort") => Role::Work,
         "mpi" if text.starts_with("MPI_I") && !text.starts_with("MPI_In") || has(&["MPI_Ineighbor", "MPI_Start"]) => {
             Role::MpiStart
         }
@@ -47,6 +67,7 @@ pub fn role(name: Name) -> Role {
             let blocks = has(&["Synchronize", "signal_wait"]) || has(&["Memcpy", "Memset", "Free"]) && !has(&["Async"]);
             if blocks { Role::GpuWait } else { Role::Work }
         }
+        _ if has(&["sleep"]) => Role::Sleep,
         _ => Role::Work,
     }
 }

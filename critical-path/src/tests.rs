@@ -1,11 +1,14 @@
 //! Runs whose path is known by construction.
 
 use crate::{Clipped, Clipper, Dependencies};
-use omnitrace_events::{Batch, Edge, Event, Fact, Name, Nanos, Sink, Task, Track, Turn, Value, category, key};
+use omnitrace_analysis::Windows;
+use omnitrace_events::*;
 use std::collections::BTreeMap;
 
 #[derive(Default)]
-struct Run(BTreeMap<Track, Batch>);
+struct Run(BTreeMap<Track, Batch>, Vec<Sample<'static>>);
+
+const MS: u64 = 1_000_000;
 
 fn thread(pid: u32, tid: u32) -> Track {
     Track::Calls(Task { pid, tid })
@@ -37,6 +40,41 @@ impl Run {
         for (&track, batch) in &self.0 {
             sink.accept(Event::Slices { track, edges: &batch.edges, details: &batch.details });
         }
+        self.1.iter().for_each(|&sample| sink.accept(Event::Sample(sample)));
+    }
+
+    /// Samples find the thread running from one millisecond to the other.
+    fn sample(&mut self, track: Track, [begin, end]: [u64; 2]) {
+        let [function, module] = [category::SAMPLED, category::FILE].map(|category| Name::new(category, "own"));
+        let stack = &*vec![Frame::new(FrameInfo { function, module, address: LinkAddress(0), source: None })].leak();
+        let sample = |ms| Sample { task: track.task(), time: Nanos(ms * MS), weight_ns: MS, stack, is_inferred: false };
+        self.1.extend((begin + 1..=end).map(sample));
+    }
+
+    fn failed_poll(&mut self, track: Track, name: &str, time: u64) {
+        self.slice(track, name, [time, time + 100], &[], &[Fact::Argument(key!("found"), Value::Integer(0))]);
+    }
+
+    /// What is recorded of its slices in these windows, which are in milliseconds.
+    fn within(&self, spans: &[[u64; 2]]) -> Self {
+        let (mut windows, mut kept) = (Windows::default(), Self::default());
+        for &[begin, end] in spans {
+            windows.open(Nanos(begin * MS));
+            windows.close(Nanos(end * MS));
+        }
+        let mut keep = |event: Event<'_>| {
+            if let Event::Slices { track, edges, details } = event {
+                let batch = kept.0.entry(track).or_default();
+                detailed(edges, details).for_each(|(edge, details)| _ = batch.push(edge).copy(details));
+            }
+        };
+        self.feed(&mut |event: Event<'_>| windows.filter(event, &mut keep));
+        kept
+    }
+
+    /// [`Self::times`], to the nearest millisecond.
+    fn milliseconds(&self) -> Vec<(&'static str, u64)> {
+        self.times().into_iter().map(|(name, ns)| (name, (ns + MS / 2) / MS)).filter(|&(_, ms)| ms > 0).collect()
     }
 
     fn path(&self) -> Clipped {
@@ -168,4 +206,128 @@ fn gpu_work_waits_for_its_launch_its_queue_or_another_queue() {
         run.slice(lane, &format!("device_hip:{name}"), times.map(|time| time * US), &[Fact::FlowIn(flow)], &[]);
     }
     assert_eq!(run.times(), [("two", 1000 * US), ("three", 980 * US), ("one", 900 * US), ("prepare", 100 * US)]);
+}
+
+/// One rank works for 400 ms and sends, which takes until it is received. The other's track is still empty.
+fn run_with_late_send() -> (Run, Track) {
+    let (mut run, sender) = (Run::default(), thread(1, 1));
+    run.work(sender, "produce", [0, 400 * MS]);
+    run.slice(sender, "mpi:MPI_Send", [400 * MS, 402 * MS], &[Fact::FlowOut(1)], &[]);
+    (run, thread(2, 2))
+}
+
+fn failures(count: u64) -> Fact {
+    Fact::Argument(key!("failed_polls_before"), Value::Unsigned(count))
+}
+
+#[test]
+fn a_probe_waits_for_the_message_that_was_sent_during_it() {
+    for probe in ["mpi:MPI_Probe", "mpi:MPI_Mprobe"] {
+        let ((mut run, receiver), other) = (run_with_late_send(), thread(3, 3));
+        run.work(other, "aside", [0, 450 * MS]);
+        run.slice(other, "mpi:MPI_Send", [450 * MS, 451 * MS], &[Fact::FlowOut(2)], &[]);
+        run.slice(receiver, probe, [0, 401 * MS], &[], &[]);
+        run.work(receiver, "prepare", [401 * MS, 501 * MS]);
+        run.slice(receiver, "mpi:MPI_Recv", [501 * MS, 502 * MS], &[], &[Fact::FlowIn(2)]);
+        run.slice(receiver, "mpi:MPI_Recv", [502 * MS, 503 * MS], &[], &[Fact::FlowIn(1)]);
+        assert_eq!(run.milliseconds(), [("produce", 400), ("prepare", 100)]);
+    }
+}
+
+#[test]
+fn polls_are_a_wait_unless_there_is_work_between_them() {
+    // How many fail, the function between them, whether samples find the thread running, and whether that is a wait.
+    let cases = [
+        (1_000_000, None, true, true),
+        (1_000_000, Some("is_ready"), true, true),
+        (400, None, false, true),
+        (40, Some("sleep_for"), false, true),
+        (400, None, true, false),
+        (40, Some("chunk"), false, false),
+        (1, None, false, false),
+    ];
+    for (case @ (count, between, is_running, is_wait), is_probe) in
+        cases.iter().flat_map(|&it| [(it, false), (it, true)])
+    {
+        let ((mut run, receiver), poll) =
+            (run_with_late_send(), if is_probe { "mpi:MPI_Iprobe" } else { "mpi:MPI_Test" });
+        for time in (0..count.min(40)).map(|shown| (1 + 10 * shown) * MS) {
+            run.failed_poll(receiver, poll, time);
+            between.into_iter().for_each(|name| run.work(receiver, name, [time + 200, time + 10 * MS - 200]));
+        }
+        run.sample(receiver, [1, if is_running { 401 } else { 2 }]);
+        let facts = [failures(count), Fact::FlowIn(1)];
+        run.slice(receiver, poll, [401 * MS, 401 * MS + 100], &[], &facts[..2 - usize::from(is_probe)]);
+        if is_probe {
+            run.slice(receiver, "mpi:MPI_Recv", [401 * MS + 200, 401 * MS + 300], &[], &facts[1..]);
+        }
+        // The path goes through the poller, whichever of the two ends last.
+        for (last, end) in [(receiver, 500), (thread(1, 1), 600)] {
+            run.work(last, "finish", [402 * MS, end * MS]);
+            assert_eq!(run.milliseconds().contains(&("produce", 400)), is_wait, "{poll} {case:?} {end}");
+        }
+    }
+}
+
+#[test]
+fn a_poll_that_finds_no_message_ends_the_series_only_if_work_follows() {
+    for (arrival, expected) in [(401 * MS, "produce"), (900 * MS, "solve")] {
+        let (mut run, receiver) = run_with_late_send();
+        run.failed_poll(receiver, "mpi:MPI_Test", MS);
+        let done = if expected == "solve" { 300 * MS } else { arrival - 200 };
+        run.slice(receiver, "mpi:MPI_Test", [done, done + 100], &[], &[failures(1_000_000)]);
+        run.work(receiver, "solve", [done + 100, arrival]);
+        run.slice(receiver, "mpi:MPI_Test", [arrival, arrival + 2 * MS], &[], &[Fact::FlowIn(1)]);
+        assert_eq!(run.times()[0].0, expected);
+    }
+}
+
+#[test]
+fn a_task_starts_when_the_one_that_it_depends_on_ends() {
+    let (mut run, threads) = (Run::default(), [1, 2, 3].map(|tid| thread(1, tid)));
+    (1..=4).for_each(|task| run.slice(threads[0], "ompt:omp create task", [task, task], &[Fact::FlowOut(task)], &[]));
+    threads.iter().for_each(|&track| run.edge(track, "ompt:omp barrier", 5, Turn::Begin, &[object(8)]));
+    let tasks = [(1, "a", [10, 310]), (2, "sibling", [10, 110]), (2, "b", [312, 522]), (0, "c", [524, 724])];
+    for (flow, (runner, name, times)) in (1..).zip(tasks) {
+        run.edge(threads[runner], "ompt:omp task", times[0], Turn::Begin, &[Fact::FlowIn(flow)]);
+        run.work(threads[runner], name, times);
+        run.edge(threads[runner], "ompt:omp task", times[1], Turn::End, &[]);
+    }
+    threads.iter().for_each(|&track| run.edge(track, "ompt:omp barrier", 730, Turn::End, &[]));
+    assert_eq!(run.times(), [("a", 300), ("b", 210), ("c", 200)]);
+}
+
+#[test]
+fn a_wait_that_a_window_cuts_leads_to_the_thread_that_works_and_pauses_take_no_time() {
+    let (mut run, [main, worker, blocked, idle]) = (Run::default(), [1, 2, 3, 4].map(|tid| thread(1, tid)));
+    run.work(main, "setup", [0, 100 * MS]);
+    run.slice(main, "pthread:pthread_create", [100 * MS, 100 * MS + 1], &[Fact::FlowOut(1)], &[]);
+    run.slice(main, "pthread:pthread_join", [100 * MS + 1, 900 * MS], &[], &[Fact::FlowIn(2)]);
+    run.edge(worker, "pthread:start_thread", 100 * MS + 2, Turn::Begin, &[Fact::FlowIn(1)]);
+    run.edge(worker, "host:late", 100 * MS + 2, Turn::Begin, &[]);
+    run.edge(worker, "host:throttled", 200 * MS, Turn::Begin, &[]);
+    run.edge(worker, "host:throttled", 200 * MS + 1, Turn::Unfinished, &[]);
+    run.edge(worker, "host:late", 899 * MS, Turn::End, &[]);
+    run.edge(worker, "pthread:start_thread", 899 * MS, Turn::End, &[Fact::FlowOut(2)]);
+    run.work(blocked, "aside", [0, 300 * MS]);
+    run.slice(blocked, "pthread:pthread_cond_wait", [300 * MS, 900 * MS], &[object(8)], &[]);
+    run.slice(idle, "pthread:start_thread", [0, 900 * MS], &[], &[]);
+    assert_eq!(run.within(&[[0, 500]]).milliseconds(), [("late", 400), ("setup", 100)]);
+    assert_eq!(run.within(&[[400, 500]]).milliseconds(), [("late", 100)]);
+    let paused = run.within(&[[0, 400], [700, 800]]);
+    assert_eq!((paused.milliseconds(), paused.path().length_ns()), (vec![("late", 400), ("setup", 100)], 500 * MS));
+}
+
+#[test]
+fn a_wait_in_mpi_that_a_window_cuts_leads_to_the_rank_that_works() {
+    for call in ["mpi:MPI_Recv", "mpi:MPI_Probe", "mpi:MPI_Barrier", "mpi:MPI_Test"] {
+        let (mut run, receiver) = run_with_late_send();
+        run.edge(receiver, "host:main", 0, Turn::Begin, &[]);
+        match call {
+            "mpi:MPI_Test" => (0..40).for_each(|shown| run.failed_poll(receiver, call, (1 + 10 * shown) * MS)),
+            _ => run.slice(receiver, call, [MS, 401 * MS], &[], &[]),
+        }
+        run.edge(receiver, "host:main", 402 * MS, Turn::End, &[]);
+        assert_eq!(run.within(&[[0, 300]]).milliseconds(), [("produce", 300)], "{call}");
+    }
 }

@@ -27,7 +27,7 @@ impl Step {
 }
 
 pub struct Path {
-    /// Each begins where the one before it ends, and none is empty.
+    /// Each begins where the one before it ends, unless the recording was paused, and none is empty.
     pub steps: Vec<Step>,
     /// The run has threads whose waits for mutexes are not in the trace.
     pub lacks_locks: bool,
@@ -52,6 +52,7 @@ impl Dependencies {
     fn cause(&self, wait: Wait, track: Track) -> Option<Release> {
         match track {
             Track::Lane { .. } => self.before_gpu_work(wait, track),
+            _ if wait.is_cut() => self.still_working(wait, track),
             _ => self.latest(wait.subject, wait.end).filter(|&Release { time, .. }| time > wait.begin),
         }
     }
@@ -62,7 +63,9 @@ impl Dependencies {
         let mut processes = FxHashMap::<u32, (bool, Nanos)>::default();
         for (_, history) in threads() {
             let (is_working, end) = processes.entry(history.track.task().pid).or_default();
-            (*is_working, *end) = (*is_working || history.last_work.is_some(), history.last.max(*end));
+            let is_cut_at_work = history.cuts.iter().any(|cut| cut.is_in_timed_work && cut.wait.is_none());
+            (*is_working, *end) =
+                (*is_working || history.last_work.is_some() || is_cut_at_work, history.last.max(*end));
         }
         let (pid, (_, end)) = processes.into_iter().max_by_key(|&(pid, state)| (state, pid))?;
         // The other threads end with the process, unless they have outworked the main one.
@@ -88,7 +91,7 @@ impl Dependencies {
             // One call may wait for many things, and returns when the last has come.
             let found = waits.chunk_by(|a, b| a.end == b.end).rev().find_map(|together| {
                 unseen[index] -= together.len();
-                let causes = together.iter().filter_map(|&wait| Some((self.cause(wait, history.track)?, wait.begin)));
+                let causes = together.iter().filter_map(|&wait| Some((self.cause(wait, history.track)?, wait)));
                 causes.max_by_key(|(release, _)| release.time)
             });
             let begin = found.map_or(history.first.min(end), |(release, _)| release.time);
@@ -101,7 +104,7 @@ impl Dependencies {
             let back = waiter.take().filter(|&(_, since)| begin < since && since <= end && is_idle(since));
             let begin = back.map_or(begin, |(_, since)| since);
             place = back.or(found.map(|(release, _)| (release.track as usize, release.time)));
-            waiter = found.filter(|_| back.is_none()).map(|(_, since)| (index, since));
+            waiter = found.filter(|(_, wait)| back.is_none() && !wait.is_cut()).map(|(_, wait)| (index, wait.begin));
             match steps.last_mut() {
                 Some(later) if later.track == history.track => later.begin = begin,
                 _ if begin < end => steps.push(Step { track: history.track, label: labels[index], begin, end }),
@@ -109,6 +112,9 @@ impl Dependencies {
             }
         }
         steps.reverse();
+        if !self.pauses.is_empty() {
+            std::mem::take(&mut steps).into_iter().for_each(|step| self.without_pauses(step, &mut steps));
+        }
         let has_threads = steps.iter().any(|step| matches!(step.track, Track::Calls(task) if !task.is_main_thread()));
         Path { steps, lacks_locks: has_threads && !self.has_locks }
     }

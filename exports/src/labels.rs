@@ -24,23 +24,23 @@ impl Spellings {
 #[derive(Default)]
 pub struct TrackNames {
     thread_numbers: FxHashMap<Task, u32>,
+    first_sampled: FxHashMap<Task, Name>,
 }
 
 impl TrackNames {
     pub fn learn(&mut self, event: Event<'_>) {
-        if let Event::Thread { task, number, .. } = event {
-            self.thread_numbers.insert(task, number);
+        match event {
+            Event::Thread { task, number, .. } => _ = self.thread_numbers.insert(task, number),
+            Event::Slices { track: Track::Samples(task), edges: [first, ..], .. } => {
+                self.first_sampled.entry(task).or_insert(first.name);
+            }
+            _ => {}
         }
     }
 
     pub fn of(&self, track: Track) -> String {
         let number = self.thread_numbers.get(&track.task()).copied().unwrap_or(0);
-        match track {
-            Track::Calls(_) => format!("Thread {number}"),
-            Track::Regions(_) => format!("Thread {number} regions"),
-            Track::Samples(task) => format!("Thread {number} (S) {}", task.tid),
-            Track::Lane { name, .. } => name.text().to_owned(),
-        }
+        omnitrace_perfetto::track_name(track, number, self.first_sampled.get(&track.task()).copied())
     }
 }
 

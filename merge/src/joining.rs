@@ -5,14 +5,13 @@ use crate::ids::Ids;
 use crate::notes::{Notes, describe_ranges};
 use crate::run::{Job, RankFile};
 use crate::survey::Timing;
+use omnitrace_analysis::NoteKind::{CutOff, Lost, Missing};
 use omnitrace_events::{Edge, Event, Name, Nanos, Origin, Reading, RunningTotals, Sample, Sink, Task};
 use omnitrace_perfetto::{Ending, Scope, read};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::ops::RangeInclusive;
-
-const CUT_OFF: &str = "Cut off: the recorder was killed or is still running, so the trace lacks its end.";
 
 /// One of a host's machine-wide counters, which each of its ranks has recorded.
 struct HostCounter {
@@ -192,8 +191,10 @@ impl Job {
             filter.finish();
             let fault = match outcome {
                 Ok(Ending::Whole) => continue,
-                Ok(Ending::CutOff) => CUT_OFF.to_owned(),
-                Err(error) => format!("Lost: the rest of {}, as {error:#}.", path.display()),
+                Ok(Ending::CutOff) => {
+                    format!("{CutOff}: the recorder was killed or is still running, so the trace lacks its end.")
+                }
+                Err(error) => format!("{Lost}: the rest of {}, as {error:#}.", path.display()),
             };
             joint.notes.add(&fault, joint.latest, rank);
             ending = Ending::CutOff;
@@ -201,7 +202,7 @@ impl Job {
         sink.accept(Event::Origin(whole_job));
         joint.notes.send(self.files.len(), sink);
         let missing = Some(self.missing_ranks()).filter(|missing| !missing.is_empty()).map(|missing| {
-            format!("Missing: {} of {} left no trace in this folder.", describe_ranges(missing), self.rank_count())
+            format!("{Missing}: {} of {} left no trace in this folder.", describe_ranges(missing), self.rank_count())
         });
         timing.notes.iter().chain(&missing).for_each(|text| sink.accept(Event::Note { time: joint.latest, text }));
         sink.accept(Event::End);

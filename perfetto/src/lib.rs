@@ -18,11 +18,13 @@ mod sample_packets;
 mod slice_packets;
 #[cfg(test)]
 mod tests;
+mod track_names;
 mod wire;
 mod writer;
 
 pub use origin::{format_version, read_origin};
 pub use reader::{Ending, Scope, first_time, read};
+pub use track_names::track_name;
 pub use writer::TraceWriter;
 
 /// Goes up when a reader has to tell new files from old ones.

@@ -228,6 +228,9 @@ pub struct Frame {
     /// Our own: Perfetto takes this from [`ModuleSymbols`], which come later.
     #[prost(message, optional, tag = "7878")]
     pub source: Option<Line>,
+    /// Our own: a counter triggered its samples, and no timer.
+    #[prost(bool, tag = "7879")]
+    pub is_overflow: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]

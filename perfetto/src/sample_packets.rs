@@ -84,6 +84,7 @@ impl SampleEncoder {
                 mapping_id,
                 address: address.0,
                 source,
+                is_overflow: function.category() == category::OVERFLOW,
             });
         }
         id(frame.index())
@@ -110,6 +111,7 @@ impl SampleDecoder {
         for frame in &interned.frames {
             let (function, module) =
                 (*self.functions.get(&frame.function_name_id)?, *self.modules.get(&frame.mapping_id)?);
+            let function = if frame.is_overflow { Name::new(category::OVERFLOW, function.text()) } else { function };
             let source = frame.source.as_ref().map(|source| (Name::new(category::FILE, &source.file), source.line));
             self.frames.insert(
                 frame.id,

@@ -8,6 +8,7 @@ use crate::packets::{GENERAL_SEQUENCE, Packets};
 use crate::reader::event_time;
 use crate::sample_packets::SampleEncoder;
 use crate::slice_packets::Sequence;
+use crate::track_name;
 use omnitrace_events::{Detail, Edge, Event, Name, Nanos, Origin, Reading, Sample, Sink, Task, Track, category};
 use prost::Message;
 use rustc_hash::FxHashMap;
@@ -174,29 +175,27 @@ impl TraceWriter {
     /// A track's name, the track that it hangs under unless it is the thread's own, and how the reader knows it.
     fn describe(&mut self, track: Track, first: Name) -> (String, Option<u64>, Ours) {
         let (task, mut ours) = (track.task(), Ours::default());
-        let (name, parent) = match track {
+        let (number, parent) = match track {
             Track::Calls(_) => {
                 ours.calls_of = descriptor(task, "");
-                (format!("Thread {}", self.thread_track(task).number), None)
+                (self.thread_track(task).number, None)
             }
             Track::Regions(_) => {
                 ours.regions_of = descriptor(task, "");
                 let ThreadTrack { uuid, number } = self.thread_track(task);
-                (format!("Thread {number} regions"), Some(uuid))
+                (number, Some(uuid))
             }
             Track::Samples(_) => {
                 ours.samples_of = descriptor(task, "");
-                let kind = if first.category() == category::OVERFLOW { " Overflow" } else { "" };
-                let name = format!("Thread {}{kind} (S) {}", self.thread_track(task).number, task.tid);
                 // Under the thread, the UI would put it ahead of the calls.
-                (name, Some(self.process_tracks(Some(task.pid)).uuid))
+                (self.thread_track(task).number, Some(self.process_tracks(Some(task.pid)).uuid))
             }
             Track::Lane { pid, name, row } => {
                 ours.lane = Some(LaneDescriptor { pid, name: name.text().to_owned(), row });
-                (name.text().to_owned(), Some(self.process_tracks(Some(pid)).uuid))
+                (0, Some(self.process_tracks(Some(pid)).uuid))
             }
         };
-        (name, parent, ours)
+        (track_name(track, number, Some(first)), parent, ours)
     }
 
     fn open_lane(&mut self, track: Track, Edge { time, name: first, .. }: Edge) {

@@ -2,7 +2,7 @@
 
 use crate::control::Control;
 use crate::launch::describe_signal;
-use omnitrace_analysis::{FlatProfile, count, duration, printable};
+use omnitrace_analysis::{FlatProfile, NoteKind, count, duration, printable};
 use omnitrace_events::category;
 use omnitrace_settings::Settings;
 use std::collections::BTreeMap;
@@ -44,7 +44,7 @@ pub fn quoted(path: &Path) -> String {
 }
 
 pub fn is_loss(line: &str) -> bool {
-    ["Lost", "Error", "Cut off", "Missing"].iter().any(|start| line.starts_with(start))
+    NoteKind::of(line).is_some_and(NoteKind::is_loss)
 }
 
 pub fn describe_ending(status: Option<ExitStatus>) -> String {
@@ -53,6 +53,12 @@ pub fn describe_ending(status: Option<ExitStatus>) -> String {
         Some((_, Some(signal))) => format!("was ended by signal {signal} ({})", describe_signal(signal)),
         _ => "was recorded".to_owned(),
     }
+}
+
+/// For the trace, lest a run that broke off pass for a fast one.
+pub fn note_on_ending(status: ExitStatus) -> Option<String> {
+    let kind = if status.signal().is_some() { NoteKind::Killed } else { NoteKind::Failed };
+    (!status.success()).then(|| format!("{kind}: the program {}.", describe_ending(Some(status))))
 }
 
 /// In one piece, so that what several ranks say does not mix. A closed stream changes nothing.
@@ -88,7 +94,7 @@ impl Summary<'_> {
         let unnamed = unnamed.into_iter().filter(|&(_, ns)| ns > sampled_ns / 4).map(|(file, _)| {
             format!("Unnamed: {file} is stripped. For its functions' names, install its debug symbols or keep them.")
         });
-        let is_by_cpu_time = settings.use_sampling && !settings.realtime.is_on && !settings.overflow.is_on;
+        let is_by_cpu_time = settings.use_sampling && !settings.samples_by_wall_clock() && !settings.overflow.is_on;
         let has_calls = rows.iter().any(|row| row.category == category::HOST);
         let has_waited = self.elapsed_ns > SHORTEST_FOR_HINT_NS && sampled_ns < self.elapsed_ns / 2;
         let waits = (is_by_cpu_time && has_waited && !has_calls && !Control::is_asked_for(settings)).then(|| {
@@ -111,7 +117,8 @@ impl Summary<'_> {
         )?;
         self.profile.write_tables(output, HOTTEST, WIDTH)?;
         writeln!(output)?;
-        let notes = &self.profile.notes;
+        let is_said = |note: &str| matches!(NoteKind::of(note), Some(NoteKind::Killed | NoteKind::Failed));
+        let notes: Vec<_> = self.profile.notes.iter().filter(|note| !is_said(note)).cloned().collect();
         // The last notes are the totals of what was lost.
         let hidden = notes.len().saturating_sub(MOST_NOTES);
         if hidden > 0 {

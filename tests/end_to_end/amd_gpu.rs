@@ -154,7 +154,8 @@ fn settings_choose_the_parts() {
 fn without_a_gpu_nothing_is_said_of_one() {
     let sandbox = Rocm::v6().hip_program("gpu_scenes.hip", "");
     let (ran, trace) = sandbox.record("omnitrace-sample -- ./app");
-    assert!(ran.status == 1 && trace.notes().is_empty() && trace.profile("rocm_hip").is_empty(), "{ran:#?}");
+    assert_eq!(trace.notes().trim(), "Failed: the program exited with 1.");
+    assert!(ran.status == 1 && trace.profile("rocm_hip").is_empty(), "{ran:#?}");
 }
 
 #[test]

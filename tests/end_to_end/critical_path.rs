@@ -27,7 +27,13 @@ fn assert_path(sandbox: &Sandbox, line: &str, chain: &[&str]) {
 #[test]
 fn through_threads() {
     let line = format!("omnitrace-instrument {STEPS} --trace-thread-locks -- ./app");
-    assert_path(&Sandbox::with("path_threads.c", ""), &line, &["setup", "held", "produced", "late", "final", "report"]);
+    let sandbox = Sandbox::with("path_threads.c", "");
+    assert_path(&sandbox, &line, &["setup", "held", "produced", "late", "final", "report"]);
+    // A window that ends while only `late` is running.
+    let [end] = Trace(sandbox.path("path.proto"))
+        .sql(["select (min(ts + dur) - trace_start()) / 1e9 - 0.02 from slice where name = 'late'"]);
+    let text = sandbox.run(&format!("omnitrace-report --critical-path --from 0.2 --to {} results", end[0])).ok().stdout;
+    assert!(text.split("\n\n").nth(1).is_some_and(|steps| steps.ends_with(": late")), "{text}");
 }
 
 #[test]
@@ -38,6 +44,23 @@ fn through_openmp() {
         let line = format!("OMP_WAIT_POLICY=passive omnitrace-instrument {STEPS} -- ./app");
         assert_path(&sandbox, &line, &["setup", "late", "produced", "final", "report"]);
     }
+}
+
+#[test]
+fn through_tasks_that_depend_on_others() {
+    for compiler in ["gcc", "clang-14"] {
+        let sandbox = Sandbox::new();
+        sandbox.run(&format!("{compiler} -O1 -fopenmp $TESTS/programs/path_tasks.c -o app")).ok();
+        let line = format!("OMP_WAIT_POLICY=passive omnitrace-instrument {STEPS} -- ./app");
+        assert_path(&sandbox, &line, &["produced", "late", "final", "report"]);
+    }
+}
+
+#[test]
+fn through_probes_and_polls() {
+    let line = format!("{} omnitrace-instrument {STEPS} -- ./app", Mpi::OpenMpi.launcher(2));
+    let chain = ["setup", "held", "produced", "late", "final", "report"];
+    assert_path(&Mpi::OpenMpi.sandbox("path_polls.c", ""), &line, &chain);
 }
 
 #[test]

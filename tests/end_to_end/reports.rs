@@ -265,6 +265,25 @@ fn a_diff_fails_on_what_got_slower_and_on_nothing_else() {
 }
 
 #[test]
+fn a_diff_refuses_a_run_that_was_killed_and_warns_of_one_that_failed_or_was_paused() {
+    let sandbox = Sandbox::new();
+    for (name, flags, ending) in
+        [("whole", "", ":"), ("killed", "", "kill $$"), ("failed", "", "exit 4"), ("paused", "-d 0.1", ":")]
+    {
+        sandbox.run(&format!("omnitrace-sample --realtime {flags} -o {name} -- sh -c 'sleep 0.2; {ending}'"));
+    }
+    let diff = |runs: &str| sandbox.run(&format!("omnitrace-report --min-change 100 --diff {runs}"));
+    diff("whole killed").refused(&["killed/", "signal 15"]);
+    diff("killed whole").refused(&["killed/", "signal 15"]);
+    assert_eq!(diff("whole whole").ok().stderr, "");
+    let warnings = diff("paused failed").ok().stderr;
+    assert!(
+        warnings.contains(": Paused: only") && warnings.contains(": Failed: the program exited with 4"),
+        "{warnings}"
+    );
+}
+
+#[test]
 fn format_1_gives_every_view_from_its_timeline() {
     let (sandbox, path) = (Sandbox::new(), "$TESTS/released/format-1.proto");
     let [expected] = Trace(source("tests/released/format-1.proto")).sql([

@@ -263,5 +263,15 @@ fn an_event_can_trigger_the_samples() {
     let (_, trace) = record(&sandbox, &format!("{AS_USER} --sample-overflow page-faults 100 -- ./app work touch"));
     let profile = trace.profile(category::OVERFLOW);
     assert!((160..=166).contains(&profile["touch"].calls) && !profile.contains_key("burn"), "{profile:?}");
+    let export = |format| {
+        sandbox
+            .run(&format!(
+                "omnitrace-report --category overflow_sampling --format {format} -o exported {} && cat exported",
+                trace.0.display()
+            ))
+            .ok()
+            .stdout
+    };
+    assert!(export("folded").contains(";touch") && export("json").contains("Thread 0 Overflow (S) "));
     sandbox.run("omnitrace-sample -C page-fault ./app").refused(&["page-fault", "page-faults"]);
 }

@@ -10,6 +10,7 @@ fn it_says_what_would_make_the_samples_tell_more() {
     let says = |line: &str, words: &str| sandbox.run(&format!("omnitrace-sample {line}")).ok().stderr.contains(words);
     assert!(says("./bare", "bare is stripped") && !says("./named", "stripped"));
     assert!(says("sleep 0.6", "--realtime"));
+    assert!(!sandbox.run("omnitrace-run --sample realtime -- sleep 0.6").ok().stderr.contains("--realtime"));
     assert!(!says("--realtime sleep 0.6", "--realtime") && !says("-d 0.1 sleep 0.6", "--realtime"));
 }
 

@@ -2,7 +2,7 @@
 
 use crate::output::say;
 use anyhow::{Result, bail};
-use omnitrace_analysis::{FlatProfile, bytes, count, printable};
+use omnitrace_analysis::{FlatProfile, NoteKind, bytes, count, printable};
 use omnitrace_merge::{Run, find_run};
 use omnitrace_perfetto::Scope;
 use omnitrace_settings::Settings;
@@ -20,7 +20,7 @@ pub fn merge(folder: &Path, settings: &Settings) -> Result<()> {
     let (path, mut profile) = (job.merged_path(), FlatProfile::default());
     let merged = job.merge(&path, (!settings.exact).then_some(settings.slice_budget.into()), None)?;
     job.read(Scope::Profile, &mut profile);
-    let is_fault = |note: &&String| ["Cut off", "Lost", "Missing"].iter().any(|start| note.starts_with(start));
+    let is_fault = |note: &&String| NoteKind::of(note).is_some_and(NoteKind::is_loss);
     for note in profile.notes.iter().filter(is_fault).chain(&merged.notes) {
         say(note);
     }

@@ -1,7 +1,7 @@
 //! What Omnitrace calls components: each kind of measurement has files of its own.
 
 use omnitrace_events::{Name, RegionMetric, category};
-use omnitrace_settings::{Settings, TimerKind};
+use omnitrace_settings::Settings;
 
 const WALL_CLOCK: &str = "wall_clock";
 const GPU_WORK: &str = "roctracer";
@@ -55,7 +55,7 @@ impl Source {
             Self::Timed => vec![component(WALL_CLOCK, "REAL-CLOCK TIMER (I.E. WALL-CLOCK TIMER)", time)],
             Self::Gpu => vec![component(GPU_WORK, "WORK ON GPUS", time)],
             Self::Sampled => vec![
-                match settings.realtime.is_on || settings.sample.0.contains(&TimerKind::Real) {
+                match settings.samples_by_wall_clock() {
                     true => component(SAMPLED_WALL_CLOCK, "WALL-CLOCK TIME, FROM SAMPLES", time),
                     false => component(SAMPLED_CPU_CLOCK, "CPU TIME, FROM SAMPLES", time),
                 },

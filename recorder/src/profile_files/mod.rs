@@ -76,10 +76,9 @@ pub fn existing(folder: &OutputFolder, pid: Option<u32>) -> Vec<PathBuf> {
 }
 
 /// Returns the lines for the summary, as do the next two.
-pub fn write_for_run(trace: &Path, folder: &OutputFolder, program: &str, settings: &Settings) -> Vec<String> {
-    let pid = || trace.file_stem()?.to_string_lossy().rsplit('-').next()?.parse().ok();
+pub fn write_for_run(trace: &Path, folder: &OutputFolder, pid: u32, program: &str, settings: &Settings) -> Vec<String> {
     let read: Reader = &|scope, sink| omnitrace_perfetto::read(File::open(trace)?, scope, sink).map(drop);
-    let naming = Naming::of_run(folder, pid().filter(|_| settings.use_pid));
+    let naming = Naming::of_run(folder, settings.use_pid.then_some(pid));
     ProfileFiles { settings, program: Some(program), read, naming }.write()
 }
 

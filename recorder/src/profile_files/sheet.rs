@@ -4,7 +4,7 @@ use super::Reader;
 use super::components::{Component, Source};
 use super::timeline;
 use anyhow::Result;
-use omnitrace_analysis::{CallTree, Grouped, Grouping, Part, Place, TreeRow, count};
+use omnitrace_analysis::{CallTree, Grouped, Grouping, NoteKind, Part, Place, TreeRow, count};
 use omnitrace_events::{CallPath, Event, Name, Sink, Sums, Total};
 use omnitrace_perfetto::Scope;
 use omnitrace_settings::Settings;
@@ -142,9 +142,7 @@ pub fn read(read: Reader, settings: &Settings, results: &mut Vec<String>) -> Res
     if settings.timeline_profile {
         sources.extend(timeline::read(read, grouping, settings.flat_profile, &mut notes)?);
         results.extend(notes.iter().cloned());
-        notes.extend(
-            trees.notes.iter().filter(|note| note.starts_with("Thinned") || note.starts_with("Forgotten")).cloned(),
-        );
+        notes.extend(trees.notes.iter().filter(|note| NoteKind::of(note).is_some_and(NoteKind::is_thinning)).cloned());
     }
     let mut sheets = Vec::new();
     for (source, rows) in sources {

@@ -11,7 +11,7 @@ use crate::output::coverage::Block;
 use crate::plans::Report;
 use crate::process::is_running;
 use crate::sinks::Sinks;
-use omnitrace_analysis::count;
+use omnitrace_analysis::{NoteKind, count};
 use omnitrace_events::{Event, Name, Nanos, Reading, Sample, Sink, Task, category};
 use omnitrace_sampling::{Observation, now, until_shared_tick};
 use std::collections::BTreeSet;
@@ -249,24 +249,28 @@ impl Pump {
         );
         for (label, amount, what) in [
             (
-                "Lost",
+                NoteKind::Lost,
                 losses.records,
                 "probe records found no buffer: there were more live threads than buffers, `ulimit -v` left no room for one, or a vfork child made them",
             ),
-            ("Lost", losses.damaged_records, "probe records were damaged: the program wrote over the shared buffers"),
             (
-                "Lost",
+                NoteKind::Lost,
+                losses.damaged_records,
+                "probe records were damaged: the program wrote over the shared buffers",
+            ),
+            (
+                NoteKind::Lost,
                 self.lost_samples + losses.samples,
                 "samples or thread events found their buffer full; a lower frequency helps",
             ),
             (
-                "Skipped",
+                NoteKind::Skipped,
                 losses.processes.into(),
                 "processes were forked into another pid namespace, where probes are off",
             ),
-            ("Skipped", self.tasks.unjoined.values().sum(), &unjoined),
+            (NoteKind::Skipped, self.tasks.unjoined.values().sum(), &unjoined),
             (
-                "Cut short",
+                NoteKind::CutShort,
                 survivors.len() as u64,
                 "processes outlived the program, and were recorded only until it ended",
             ),

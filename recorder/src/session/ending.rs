@@ -7,7 +7,8 @@ use crate::plans::{Lister, Registry};
 use crate::profile_files;
 use crate::pump::{Message, Pumped};
 use crate::sinks::Written;
-use crate::summary::{Summary, is_loss, say};
+use crate::summary::{Summary, is_loss, note_on_ending, say};
+use omnitrace_analysis::NoteKind::{Lost, NoProbes};
 use omnitrace_analysis::{bytes, count};
 use omnitrace_events::Nanos;
 use omnitrace_sampling::{Observer, now};
@@ -29,6 +30,7 @@ pub enum Ending {
 pub struct Recording<'a> {
     pub(super) settings: &'a Settings,
     pub(super) name: String,
+    pub(super) pid: u32,
     pub(super) folder: OutputFolder,
     pub(super) seat: Option<Seat>,
     pub(super) offer: Option<Offer>,
@@ -76,6 +78,7 @@ impl Recording<'_> {
         if self.has_probes {
             sinks.note(&describe_probes(&registry, lister.as_ref().map(|lister| &*lister.folder)));
         }
+        status.and_then(note_on_ending).iter().for_each(|note| sinks.note(note));
         let written = sinks.finish();
 
         let mut results = lister.map(|lister| lister.finish(&written.hot_frames, &registry)).unwrap_or_default();
@@ -87,7 +90,7 @@ impl Recording<'_> {
         results.extend(match &written.trace_bytes {
             Ok(size) => self.seat.is_none().then(|| format!("Trace: {path} ({}, {slices} slices)", bytes(*size))),
             Err(error) => {
-                Some(format!("Lost: the end of the trace, as writing failed: {error}. What came before is in {path}"))
+                Some(format!("{Lost}: the end of the trace, as writing failed: {error}. What came before is in {path}"))
             }
         });
         let (elapsed_ns, profile) = (end.since(self.start), &written.profile);
@@ -103,7 +106,7 @@ impl Recording<'_> {
         } else {
             let mut overview = None;
             if written.trace_bytes.is_ok() {
-                results.extend(profile_files::write_for_run(&trace, &folder, &name, settings));
+                results.extend(profile_files::write_for_run(&trace, &folder, self.pid, &name, settings));
                 overview = fit_to_budget(&trace, &written, &folder, settings, &mut results);
             }
             let summary = Summary {
@@ -145,7 +148,7 @@ fn fit_to_budget(
 fn describe_probes(registry: &Registry, lists: Option<&Path>) -> String {
     let plans = registry.all();
     if plans.is_empty() && lists.is_none() {
-        return "Nothing had probes, so no calls were timed; `omnitrace-instrument -- PROGRAM` times them.".into();
+        return format!("{NoProbes}, so no calls were timed; `omnitrace-instrument -- PROGRAM` times them.");
     }
     let sum = |figure: fn(&omnitrace_events::plan::Header) -> u32| {
         count(plans.iter().map(|loaded| u64::from(figure(loaded.plan().header))).sum())

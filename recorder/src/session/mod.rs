@@ -177,6 +177,7 @@ impl<'a> Session<'a> {
         Ok(Recording {
             settings,
             name: self.name,
+            pid,
             folder: self.folder,
             seat: self.seat,
             offer: self.offer,

@@ -1,5 +1,6 @@
 //! Leaves out what the user did not want: whole categories, the slices' arguments, or the timeline.
 
+use omnitrace_analysis::NoteKind::NoTimeline;
 use omnitrace_events::{Batch, Detail, Edge, Event, Fact, Name, NameTable, Nanos, category, detailed};
 use omnitrace_settings::Settings;
 use std::collections::BTreeSet;
@@ -125,7 +126,7 @@ impl Filter {
         let seen = Vec::from_iter(self.seen.iter().copied()).join(", ");
         let idle = (!idle.is_empty())
             .then(|| format!("Nothing was in the category {}. This run had: {seen}.", idle.join(" or ")));
-        let off = (!self.has_timeline).then(|| "The timeline is off, so the trace holds only the profile.".to_owned());
+        let off = (!self.has_timeline).then(|| format!("{NoTimeline}, so the trace holds only the profile."));
         idle.into_iter().chain(off).collect()
     }
 }

@@ -8,6 +8,7 @@ mod volume;
 use backpressure::Backpressure;
 use filter::Filter;
 use flight::{FlightRecorder, Room};
+use omnitrace_analysis::NoteKind::{Forgotten, Lost, Paused, Thinned, Throttled};
 use omnitrace_analysis::{FlatProfile, Profiler, SampleSlices, Windows, count, duration};
 use omnitrace_events::{Event, Frame, FrameInfo, NameTable, Nanos, Sink};
 use omnitrace_perfetto::TraceWriter;
@@ -96,7 +97,7 @@ impl Sinks {
         let throttled = self.profile.throttled_count() as u64;
         if throttled > 0 {
             self.note(&format!(
-                "Throttled: {} functions were called so often that their probes were taken out. Their figures are lower \
+                "{Throttled}: {} functions were called so often that their probes were taken out. Their figures are lower \
                  bounds, marked >, and the rest of their time is in their callers and the samples. --exact keeps them.",
                 count(throttled)
             ));
@@ -108,30 +109,32 @@ impl Sinks {
             .filter(|&(left_out, _)| left_out > 0)
         {
             let (left_out, threshold) = (count(left_out), duration(threshold_ns));
-            self.note(&format!("Thinned: {left_out} calls shorter than {threshold} are in the profile but not on the timeline. --exact keeps them."));
+            self.note(&format!("{Thinned}: {left_out} calls shorter than {threshold} are in the profile but not on the timeline. --exact keeps them."));
         }
         if let Some(polls @ 1..) = self.volume.as_ref().map(|volume| volume.thinner.repeats_left_out) {
             let polls = count(polls);
-            self.note(&format!("Thinned: {polls} polls that found nothing are in the profile but not on the timeline. --exact keeps them."));
+            self.note(&format!("{Thinned}: {polls} polls that found nothing are in the profile but not on the timeline. --exact keeps them."));
         }
         if self.timeline.dropped_slices > 0 {
             let dropped = count(self.timeline.dropped_slices);
             self.note(&format!(
-                "Lost: {dropped} slices are in the profile but not on the timeline, because the file system stalled."
+                "{Lost}: {dropped} slices are in the profile but not on the timeline, because the file system stalled."
             ));
         }
         if let Some(forgotten) = self.timeline.flight.as_ref().and_then(|flight| flight.forgotten_slices) {
             self.note(&format!(
-                "Forgotten: the first {} slices are in the profile but have left the ring buffer.",
+                "{Forgotten}: the first {} slices are in the profile but have left the ring buffer.",
                 count(forgotten)
             ));
         }
         if let Some(windows) = &self.windows {
             let (count, covered) = (windows.count(), duration(windows.covered_ns(omnitrace_sampling::now())));
             self.note(&match count {
-                0 => "Paused: the recording was never started, so the trace is empty.".to_owned(),
+                0 => format!("{Paused}: the recording was never started, so the trace is empty."),
                 _ => {
-                    format!("Paused: only {covered} were recorded, in {count} window(s). The profile covers the same.")
+                    format!(
+                        "{Paused}: only {covered} were recorded, in {count} window(s). The profile covers the same."
+                    )
                 }
             });
         }

@@ -9,6 +9,7 @@ mod window;
 use crate::output::say;
 use anyhow::Result;
 pub use names::NameFilter;
+use omnitrace_analysis::NoteKind;
 use omnitrace_events::{Event, Nanos, Sink};
 use omnitrace_merge::{Run, find_run};
 use omnitrace_perfetto::{Ending, Scope};
@@ -19,9 +20,6 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::path::Path;
 use window::WindowFilter;
-
-/// How the notes start that say what a timeline lacks.
-const GAPS: [&str; 7] = ["Thinned", "Forgotten", "Throttled", "Lost", "Cut off", "Missing", "The timeline is off"];
 
 pub struct Input<'a> {
     run: Run,
@@ -125,7 +123,7 @@ impl<'a> Input<'a> {
         let mut pass_on = |event: Event<'_>| {
             if let Event::Note { text, .. } = event
                 && is_from_timeline
-                && GAPS.iter().any(|start| text.starts_with(start))
+                && NoteKind::of(text).is_some_and(NoteKind::is_timeline_gap)
             {
                 self.say_once(text);
             }

@@ -4,7 +4,9 @@ use super::{Answer, write};
 use crate::input::Input;
 use crate::output::say;
 use anyhow::{Result, ensure};
-use omnitrace_analysis::{CsvFile, FlatProfile, Layout, Row, Table, bounded, count, duration, text_field, titles};
+use omnitrace_analysis::{
+    CsvFile, FlatProfile, Layout, NoteKind, Row, Table, bounded, count, duration, text_field, titles,
+};
 use omnitrace_events::{Sums, category};
 use omnitrace_perfetto::Ending;
 use omnitrace_settings::Settings;
@@ -79,9 +81,16 @@ struct Changes(Vec<(Verdict, Change)>);
 fn rows_of(input: &Input) -> Result<Vec<Row>> {
     let (mut profile, path) = (FlatProfile::default(), input.path().display());
     let ending = input.feed_profile(false, false, &mut profile)?;
-    let is_whole = ending == Ending::Whole
-        && !profile.notes.iter().any(|note| note.starts_with("Missing") || note.starts_with("Cut off"));
-    ensure!(is_whole, "cannot compare {path}, as a part of that run is missing; record it again");
+    let notes = |is_meant: fn(NoteKind) -> bool| {
+        profile.notes.iter().filter(move |note| NoteKind::of(note).is_some_and(is_meant))
+    };
+    let why = notes(NoteKind::is_incomplete_run).next().map(|note| format!(". {note}"));
+    ensure!(
+        ending == Ending::Whole && why.is_none(),
+        "cannot compare {path}, as a part of that run is missing; record it again{}",
+        why.unwrap_or_default()
+    );
+    notes(NoteKind::skews_comparison).for_each(|note| say(&format!("{path}: {note}")));
     let rows = profile.rows();
     ensure!(!rows.is_empty(), "cannot compare {path}, as its profile is empty or the filters leave nothing of it");
     Ok(rows)
