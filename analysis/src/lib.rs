@@ -1,5 +1,7 @@
 //! What can be computed from the event stream, whether it comes from a running program or from a trace.
 
+mod counter_thinning;
+mod counter_tracks;
 mod figures;
 mod notes;
 mod overview;
@@ -10,6 +12,7 @@ mod tables;
 mod thinning;
 mod windows;
 
+pub use counter_tracks::{CounterTracks, thread_counter};
 pub use figures::{bytes, count, duration, printable};
 pub use notes::NoteKind;
 pub use overview::{Census, Overview};

@@ -2,22 +2,23 @@
 //!
 //! It takes two readings of the trace: a [`Census`] counts what there is, and the [`Overview`] that it yields filters.
 
+use crate::counter_thinning::{CounterCensus, CounterThinner};
 use crate::figures::{count, duration};
 use crate::thinning::Thinner;
-use omnitrace_events::{Event, Name, Nanos, Sample, Sink, Task};
+use omnitrace_events::{Event, Nanos, Sample, Sink, Task};
 use rustc_hash::FxHashMap;
 
 pub struct Census {
     thinner: Thinner,
     samples: u64,
-    readings: u64,
+    counters: CounterCensus,
 }
 
 impl Default for Census {
     fn default() -> Self {
         let mut thinner = Thinner::new(|_| true);
         thinner.threshold_ns = u64::MAX;
-        Self { thinner, samples: 0, readings: 0 }
+        Self { thinner, samples: 0, counters: CounterCensus::default() }
     }
 }
 
@@ -26,8 +27,10 @@ impl Sink for Census {
         match event {
             Event::Slices { track, edges, details } => self.thinner.thin(track, edges, details, &mut |_: Event<'_>| {}),
             Event::Sample(_) => self.samples += 1,
-            Event::Reading(_) => self.readings += 1,
-            _ => self.thinner.end_tracks(event),
+            _ => {
+                self.counters.accept(event);
+                self.thinner.end_tracks(event);
+            }
         }
     }
 }
@@ -38,12 +41,12 @@ impl Census {
         self.thinner.durations.add_all(&other.thinner.durations);
         self.thinner.repeats_left_out += other.thinner.repeats_left_out;
         self.samples += other.samples;
-        self.readings += other.readings;
+        self.counters.add(&other.counters);
     }
 
     pub fn fits(&self, slice_budget: u64) -> bool {
         let slices = self.thinner.durations.count() + self.thinner.repeats_left_out;
-        [slices, self.samples, self.readings].into_iter().all(|count| count <= slice_budget)
+        [slices, self.samples, self.counters.readings].into_iter().all(|count| count <= slice_budget)
     }
 
     /// A filter in front of `sink` that keeps to the budget, and lets through a fraction as many of the other events.
@@ -52,15 +55,13 @@ impl Census {
         let slices = slice_budget * 49 / 50;
         let mut thinner = Thinner::new(|_| true);
         thinner.threshold_ns = self.thinner.durations.threshold_for(slices);
-        let stride = |count: u64| count.div_ceil((slices / 5).max(1)).max(1);
-        let (samples_seen, readings_seen) = Default::default();
+        let others = (slices / 5).max(1);
         Overview {
             sink,
             thinner,
-            sample_stride: stride(self.samples),
-            reading_stride: stride(self.readings),
-            samples_seen,
-            readings_seen,
+            sample_stride: self.samples.div_ceil(others).max(1),
+            samples_seen: FxHashMap::default(),
+            counters: self.counters.fit(others),
             latest: Nanos(0),
         }
     }
@@ -70,21 +71,23 @@ pub struct Overview<'a> {
     sink: &'a mut dyn Sink,
     thinner: Thinner,
     sample_stride: u64,
-    reading_stride: u64,
     samples_seen: FxHashMap<Task, u64>,
-    readings_seen: FxHashMap<(Option<u32>, Name), u64>,
+    counters: CounterThinner,
     latest: Nanos,
 }
 
 impl Overview<'_> {
     /// What has been left out so far.
     pub fn description(&self) -> String {
+        let counters = match self.counters.left_out {
+            0 => "every counter value".to_owned(),
+            _ => format!("each counter's last value in every {}", duration(self.counters.bucket_ns())),
+        };
         format!(
-            "This overview leaves out {} slices shorter than {}, and has 1 in {} of the samples and 1 in {} of the counter values.",
+            "This overview leaves out {} slices shorter than {}, and has 1 in {} of the samples and {counters}.",
             count(self.thinner.left_out),
             duration(self.thinner.threshold_ns),
             self.sample_stride,
-            self.reading_stride,
         )
     }
 }
@@ -111,11 +114,7 @@ impl Sink for Overview<'_> {
                 }
                 return;
             }
-            Event::Reading(reading)
-                if !is_due(self.readings_seen.entry((reading.pid, reading.name)).or_default(), self.reading_stride) =>
-            {
-                return;
-            }
+            Event::Reading(reading) => return self.counters.thin(reading, self.sink),
             Event::ThreadEnd(task) => drop(self.samples_seen.remove(&task)),
             Event::End => {
                 let text = &self.description();
@@ -124,6 +123,7 @@ impl Sink for Overview<'_> {
             _ => {}
         }
         self.thinner.end_tracks(event);
+        self.counters.end_tracks(event, self.sink);
         self.sink.accept(event);
     }
 }

@@ -9,6 +9,7 @@ mod address_space;
 mod clocks;
 mod interpreter;
 mod jit;
+mod limits;
 mod locate;
 mod mappings;
 mod memory;
@@ -24,7 +25,8 @@ mod unwind;
 mod x86_64;
 
 pub use address_space::Trampolines;
-pub use clocks::{now, until_shared_tick};
+pub use clocks::{cpu_time_ns, now, until_shared_tick};
+pub use limits::raise_descriptor_limit;
 pub use locate::locate;
 pub use mappings::{Mapping, memory_maps, memory_maps_up_to};
 pub use metrics::DeviceOptions;

@@ -14,6 +14,8 @@ pub struct Options {
     pub rings: Option<Rings>,
     pub stacks: StackOptions,
     pub metrics_hz: Option<f64>,
+    /// When the metrics and the devices cease to be read.
+    pub metrics_end: Nanos,
     /// The CPUs whose frequency is among the metrics.
     pub cpus: Vec<u32>,
     pub devices: Option<DeviceOptions>,

@@ -115,15 +115,16 @@ fn observe(
     stop: &OwnedFd,
     mut report: impl FnMut(Vec<Observation>),
 ) {
-    let Options { pid, is_attached, mut rings, stacks, metrics_hz, cpus, devices } = options;
+    let Options { pid, is_attached, mut rings, stacks, metrics_hz, metrics_end, cpus, devices } = options;
     let misses_kernel = stacks.period_ns.is_some() && rings.as_ref().is_some_and(|rings| !rings.includes_kernel);
-    let usage_interval_ns = metrics_hz.map(|hz| (1e9 / hz) as u64).or(misses_kernel.then_some(USAGE_INTERVAL_NS));
+    let kernel_interval_ns = misses_kernel.then_some(USAGE_INTERVAL_NS);
+    let usage_interval_ns = metrics_hz.map(|hz| (1e9 / hz) as u64).or(kernel_interval_ns);
     let chore =
         |interval_ns, per_thread_ns, keeps_time| Chore { interval_ns, per_thread_ns, keeps_time, due: Nanos(0) };
     let mut usage = chore(usage_interval_ns, USAGE_INTERVAL_PER_THREAD_NS, true);
     let mut blocked = chore(stacks.blocked_period_ns, BLOCKED_INTERVAL_PER_THREAD_NS, false);
     let mut machine = metrics_hz.map(|_| Machine::new(&cpus));
-    let devices = devices.as_ref().map(DeviceMetrics::start);
+    let mut devices = devices.as_ref().map(DeviceMetrics::start);
     let mut interpreter = Interpreter::new(stacks, rings.is_some(), misses_kernel);
     if is_attached || rings.is_none() {
         interpreter.adopt(pid);
@@ -147,9 +148,16 @@ fn observe(
         if blocked.is_due(time, &interpreter) {
             interpreter.sample_blocked_threads();
         }
+        if time > metrics_end {
+            (machine, usage.interval_ns) = (None, kernel_interval_ns);
+            devices.take().iter().for_each(|devices| devices.collect(true, interpreter.observations()));
+        }
         if usage.is_due(time, &interpreter) || is_stopping {
             interpreter.read_usage(machine.is_some());
             machine.iter_mut().for_each(|machine| machine.read(is_stopping, interpreter.observations()));
+        }
+        if is_stopping {
+            interpreter.end_metrics(time);
         }
         if let Some(devices) = &devices {
             // Another user's process must not choose what we load.

@@ -178,8 +178,11 @@ fn one_trace_has_functions_samples_calls_ranges_kernels_and_metrics() {
         let sandbox = rocm.hip_program("gpu_solver.hip", &roctx);
         sandbox.run("omnitrace-instrument -o app.inst -- ./app").ok();
         let smi = Rocm::v6().prefix;
-        let (ran, trace) = record(&sandbox, &format!("env ROCM_PATH={} omnitrace-run -- ./app.inst", smi.display()));
-        ran.ok();
+        let line = format!("env ROCM_PATH={} omnitrace-run -- sh -c './app.inst && cat'", smi.display());
+        let running = sandbox.start(&format!("{} {line}", simulated_gpu()));
+        sandbox.await_readings("GPU Power", 2);
+        running.finish().ok();
+        let trace = sandbox.find_trace().unwrap();
         let [kernels, samples, power] = trace.sql([
             &launched_work(
                 "work.name, cast(round(work.dur/1e5) as int), count(*), \

@@ -67,6 +67,28 @@ fn exit_completes_every_recording_of_the_session_and_the_programs_go_on() {
     }
 }
 
+#[test]
+fn ranks_start_in_the_state_that_their_session_is_in() {
+    let sandbox = Sandbox::with("crowd.c", "");
+    let name = session_name(&sandbox);
+    let rank =
+        |step| format!("SLURM_JOB_ID=7 SLURM_STEP_ID={step} SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 ./app 1 {step}");
+    let order = |order| format!("env -u LD_PRELOAD omnitrace-session {name} {order}");
+    sandbox.write("job", [rank(1), order("start"), rank(2), order("stop"), rank(3)].join("\n"));
+    // A shell is recorded, and a launcher is not.
+    sandbox.run("cp /bin/sh mpirun").ok();
+    for program in ["sh", "./mpirun"] {
+        sandbox
+            .run(&format!("rm -rf results; omnitrace-instrument -R '^step$' --session {name} -- {program} -e job"))
+            .ok();
+        let traces = sandbox.run("find results -name 'perfetto-trace-0.proto'").stdout;
+        let mut calls: Vec<_> =
+            traces.lines().map(|path| Trace(sandbox.path(path)).calls().get("step").copied()).collect();
+        calls.sort();
+        assert_eq!(calls, [None, None, Some(6)], "{program}");
+    }
+}
+
 /// The slices of `main`, which are the windows, and how much lies outside them.
 fn windows(trace: &Trace) -> (usize, String) {
     let [windows, outside] = trace.sql([
@@ -116,6 +138,11 @@ fn the_flight_recorder_keeps_the_end_and_the_whole_profile() {
         "select distinct depth from slice where name = 'tiny' and category = 'host'",
     ]);
     assert_eq!([last, depths], [["7"], ["3"]]);
+    // Neither has changed since the first part, which is forgotten.
+    assert!(trace.notes().contains("Forgotten"));
+    for steady in ["I/O Written", "CPU Virtual Memory"] {
+        assert!(!trace.readings_so_far(steady).is_empty(), "{steady}");
+    }
 }
 
 #[test]

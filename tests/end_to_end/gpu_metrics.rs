@@ -1,7 +1,7 @@
 //! The GPUs' sensors, through AMD's real libraries on the simulated machine, and through a mock of NVML.
 
-use crate::support::Sandbox;
 use crate::support::rocm::{Rocm, simulated_gpu};
+use crate::support::{Running, Sandbox};
 
 const PLANTED: [&str; 11] = [
     "GPU Busy [0] (S) 0000:03:00.0|%|73",
@@ -20,8 +20,8 @@ const PLANTED: [&str; 11] = [
 const FIRST_CARD: &str = "/sys/bus/pci/devices/0000:03:00.0";
 const ADD_NVIDIA_CARD: &str = "mkdir -p /sys/bus/pci/drivers/nvidia/0000:4a:00.0";
 
-/// A program that prints which management libraries its recorder has loaded.
-const LIST_LIBRARIES: &str = r#"sh -c 'sleep 1; grep -Eo "lib(amd|rocm)_smi" /proc/$PPID/maps | uniq'"#;
+/// A program that prints which management libraries its recorder has loaded, once its input ends.
+const LIST_LIBRARIES: &str = r#"sh -c 'sleep 0.3; cat; grep -Eo "lib(amd|rocm)_smi" /proc/$PPID/maps | uniq'"#;
 
 struct Recorded {
     /// Each one's name, its unit, and its values in order.
@@ -30,13 +30,25 @@ struct Recorded {
     stdout: String,
 }
 
-fn record(sandbox: &Sandbox, script: &str) -> Recorded {
-    sandbox.write("script", script);
-    let (ran, trace) = sandbox.record(&format!("{} bash -e script", simulated_gpu()));
+fn start(sandbox: &Sandbox, script: &str) -> Running {
+    let _ = std::fs::remove_dir_all(sandbox.path("results"));
+    sandbox.write("script", format!("export OMNITRACE_PERFETTO_FLUSH_PERIOD_MS=50\n{script}"));
+    sandbox.start(&format!("{} bash -e script", simulated_gpu()))
+}
+
+/// A library may take any time to start, so the program's input ends only once there are that many `readings`.
+fn record(sandbox: &Sandbox, script: &str, readings: usize) -> Recorded {
+    let running = start(sandbox, script);
+    sandbox.await_readings("GPU", readings);
+    finish(sandbox, running)
+}
+
+fn finish(sandbox: &Sandbox, running: Running) -> Recorded {
+    let (ran, trace) = (running.finish().ok(), sandbox.find_trace().unwrap());
     let [tracks] = trace.sql(["select name, unit, group_concat(printf('%g', value), ' ') from \
         (select name, unit, value from counter join counter_track on counter_track.id = track_id order by ts) \
         where name glob 'GPU*' group by name order by name"]);
-    Recorded { tracks, notes: trace.notes(), stdout: ran.ok().stdout }
+    Recorded { tracks, notes: trace.notes(), stdout: ran.stdout }
 }
 
 fn with_rocm_smi() -> String {
@@ -52,7 +64,7 @@ fn planted_values_come_back_through_each_amd_library() {
     let debian = [Rocm::v7(), Rocm::old_amd_smi()].into_iter().flatten().map(|rocm| (rocm.loader(), "libamd_smi"));
     for (prefix, library) in debian.chain([(with_rocm_smi(), "librocm_smi")]) {
         let line = format!("ROCR_VISIBLE_DEVICES=1 {prefix} $(which omnitrace-sample) {LIST_LIBRARIES}");
-        let recorded = record(&Sandbox::new(), &line);
+        let recorded = record(&Sandbox::new(), &line, PLANTED.len());
         assert_eq!(recorded.tracks, PLANTED, "{prefix}: {}", recorded.notes);
         assert_eq!(recorded.stdout.trim(), library);
     }
@@ -64,31 +76,55 @@ fn changes_are_followed_and_unavailable_values_are_not() {
     // In place, as the library may be reading. amd-smi takes the figure from the binary table.
     let steps = [(r"5\n", r"\5\0"), ("65535", r"\377\377"), (r"9\n   ", r"\11\0")].map(|(text, bytes)| {
         format!(
-            "sleep 0.7; printf '{text}' 1<>{FIRST_CARD}/gpu_busy_percent
+            "read; printf '{text}' 1<>{FIRST_CARD}/gpu_busy_percent
              printf '{bytes}' | dd of={FIRST_CARD}/gpu_metrics bs=2 seek=8 conv=notrunc status=none\n"
         )
     });
-    sandbox.write("steps", steps.concat() + "sleep 0.7");
+    sandbox.write("steps", steps.join("sleep 0.3\n") + "cat");
     for prefix in [with_rocm_smi()].into_iter().chain(Rocm::v7().map(|rocm| rocm.loader())) {
         let line = format!("{prefix} $(which omnitrace-sample) --gpus 0 --gpu-metrics busy -- bash steps");
-        assert_eq!(record(&sandbox, &line).tracks, ["GPU Busy [0] (S) 0000:03:00.0|%|73 5 9"], "{prefix}");
+        let mut running = start(&sandbox, &line);
+        for (readings, input) in [(1, "\n"), (2, "\n\n"), (3, "")] {
+            sandbox.await_readings("GPU", readings);
+            running.type_in(input);
+        }
+        assert_eq!(finish(&sandbox, running).tracks, ["GPU Busy [0] (S) 0000:03:00.0|%|73 5 9"], "{prefix}");
     }
 }
 
 #[test]
+fn every_window_starts_with_the_steady_values() {
+    let sandbox = Sandbox::new();
+    let session = sandbox.path("").display().to_string();
+    let mut running =
+        start(&sandbox, &format!("{} omnitrace-sample --session {session} -- sh -c 'echo; cat'", with_rocm_smi()));
+    running.line();
+    let order = |order| sandbox.run(&format!("omnitrace-session {session} {order}")).ok();
+    order("start");
+    sandbox.await_readings("GPU", PLANTED.len());
+    ["stop", "start", "stop"].map(order);
+    let twice = PLANTED.map(|track| format!("{track} {}", track.rsplit_once('|').unwrap().1));
+    assert_eq!(finish(&sandbox, running).tracks, twice);
+}
+
+#[test]
 fn settings_choose_devices_and_metrics() {
-    let chosen = |line: &str| record(&Sandbox::new(), &format!("{} {line}", with_rocm_smi())).tracks;
+    let chosen =
+        |line: &str, readings| record(&Sandbox::new(), &format!("{} {line}", with_rocm_smi()), readings).tracks;
     let variables = "OMNITRACE_SAMPLING_GPUS=1 OMNITRACE_ROCM_SMI_METRICS=temp,power";
-    assert_eq!(chosen(&format!("{variables} omnitrace-sample -H off -D -- sleep 1")), [PLANTED[8], PLANTED[10]]);
-    assert_eq!(chosen("OMNITRACE_USE_AMD_SMI=off omnitrace-sample sleep 0.3"), [""; 0]);
-    assert_eq!(chosen("omnitrace-sample -H off -- sleep 0.3"), [""; 0]);
+    assert_eq!(chosen(&format!("{variables} omnitrace-sample -H off -D -- cat"), 2), [PLANTED[8], PLANTED[10]]);
+    assert_eq!(chosen("OMNITRACE_USE_AMD_SMI=off omnitrace-sample sleep 0.3", 0), [""; 0]);
+    assert_eq!(chosen("omnitrace-sample -H off -- sleep 0.3", 0), [""; 0]);
 }
 
 #[test]
 fn the_library_is_found_beside_a_hip_that_is_loaded_late() {
     let hip = Rocm::v6().library("amdhip64");
-    let program = format!("import ctypes, time; time.sleep(0.1); ctypes.CDLL('{hip}'); time.sleep(2)");
-    assert_eq!(record(&Sandbox::new(), &format!("omnitrace-sample python3 -c \"{program}\"")).tracks, PLANTED);
+    let program = format!("import ctypes, sys, time; time.sleep(0.1); ctypes.CDLL('{hip}'); sys.stdin.read()");
+    assert_eq!(
+        record(&Sandbox::new(), &format!("omnitrace-sample python3 -c \"{program}\""), PLANTED.len()).tracks,
+        PLANTED
+    );
 }
 
 #[test]
@@ -96,14 +132,14 @@ fn nothing_is_said_without_a_gpu_or_without_a_library() {
     let no_gpu = format!("rm -r /sys/class/kfd /sys/class/drm; {}", with_rocm_smi());
     for prefix in [no_gpu, format!("{ADD_NVIDIA_CARD};")] {
         let Recorded { tracks, notes, stdout } =
-            record(&Sandbox::new(), &format!("{prefix} omnitrace-sample {LIST_LIBRARIES}"));
+            record(&Sandbox::new(), &format!("{prefix} omnitrace-sample {LIST_LIBRARIES}"), 0);
         assert!(tracks.is_empty() && !notes.contains("GPU") && stdout.is_empty(), "{tracks:?} {notes} {stdout}");
     }
 }
 
 #[test]
 fn both_vendors_share_one_numbering() {
-    let line = format!("{ADD_NVIDIA_CARD}; LD_LIBRARY_PATH=$PWD {} omnitrace-sample sleep 1", with_rocm_smi());
+    let line = format!("{ADD_NVIDIA_CARD}; LD_LIBRARY_PATH=$PWD {} omnitrace-sample cat", with_rocm_smi());
     let mut expected = PLANTED.map(|track| track.replace("[1]", "[2]")).to_vec();
     let nvidia =
         [("Busy", "%|95"), ("Clock", "MHz|1980"), ("Memory Usage", "megabytes|5000"), ("Power", "watts|654.321")];
@@ -111,7 +147,7 @@ fn both_vendors_share_one_numbering() {
         expected.push(format!("GPU {what} [1] (S) 0000:4a:00.0|{value}"));
     }
     expected.sort();
-    assert_eq!(record(&with_mock_nvml(), &line).tracks, expected);
+    assert_eq!(record(&with_mock_nvml(), &line, expected.len()).tracks, expected);
 }
 
 #[test]
@@ -119,7 +155,7 @@ fn a_library_that_hangs_or_fails_holds_up_nothing_else() {
     let sandbox = with_mock_nvml();
     for (fault, is_noted) in [("SLOW_START", false), ("NO_DRIVER", true)] {
         let variables = format!("{fault}=1 LD_LIBRARY_PATH=$PWD {}", with_rocm_smi());
-        let recorded = record(&sandbox, &format!("{ADD_NVIDIA_CARD}; {variables} omnitrace-sample sleep 1"));
+        let recorded = record(&sandbox, &format!("{ADD_NVIDIA_CARD}; {variables} omnitrace-sample cat"), PLANTED.len());
         assert_eq!(recorded.tracks.len(), PLANTED.len());
         assert_eq!(recorded.notes.contains("no GPU metrics from libnvidia-ml.so.1"), is_noted, "{}", recorded.notes);
     }

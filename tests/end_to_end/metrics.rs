@@ -1,6 +1,6 @@
 //! Background metrics, counters, and what is measured for each timed call.
 
-use crate::support::Sandbox;
+use crate::support::{Sandbox, Trace};
 use std::collections::BTreeMap;
 
 /// One figure of the profile.
@@ -39,6 +39,27 @@ fn background_metrics_are_counter_tracks() {
         assert!(highest.get(track).is_some_and(|value| expected.contains(value)), "{track}: {highest:?}");
     }
     assert!(highest.iter().any(|(name, &value)| name.starts_with("CPU Frequency [") && value > 100.0), "{highest:?}");
+}
+
+#[test]
+fn steady_metrics_are_in_a_window_of_the_run_and_of_a_report() {
+    let sandbox = Sandbox::new();
+    let memory = |trace: &Trace| Vec::from_iter(trace.readings_so_far("CPU Virtual").iter().map(|it| it.value));
+    let whole = sandbox.record("omnitrace-sample sleep 1").1;
+    sandbox.run("omnitrace-report --from 0.5 --to 0.7 --format perfetto -o part.proto results").ok();
+    let part = Trace(sandbox.path("part.proto"));
+    assert_eq!(memory(&part).last(), Some(memory(&whole).last().unwrap()));
+    assert!(!part.readings_so_far("Network Sent").is_empty());
+    assert!(!memory(&sandbox.record("omnitrace-sample -w 0.5 -d 0.2 sleep 1").1).is_empty());
+}
+
+#[test]
+fn nothing_is_polled_after_the_metrics_duration() {
+    let sandbox = Sandbox::new();
+    sandbox.write("job", "sleep 0.5; grep syscr /proc/$PPID/io; sleep 0.5; grep syscr /proc/$PPID/io");
+    let (ran, trace) = sandbox.record("omnitrace-sample --process-freq 1000 --process-duration 0.4 -- sh job");
+    let reads: Vec<u64> = ran.ok().stdout.split_whitespace().filter_map(|word| word.parse().ok()).collect();
+    assert!(reads[1] - reads[0] < 200 && !trace.readings_so_far("CPU Virtual").is_empty(), "{reads:?}");
 }
 
 #[test]

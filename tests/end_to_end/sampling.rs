@@ -262,7 +262,9 @@ fn an_event_can_trigger_the_samples() {
     let sandbox = sandbox("scenes.c");
     let (_, trace) = record(&sandbox, &format!("{AS_USER} --sample-overflow page-faults 100 -- ./app work touch"));
     let profile = trace.profile(category::OVERFLOW);
-    assert!((160..=166).contains(&profile["touch"].calls) && !profile.contains_key("burn"), "{profile:?}");
+    // The faults of the program's start may be just short of a sample.
+    let in_burn = profile.get("burn").map_or(0, |row| row.calls);
+    assert!((160..=166).contains(&profile["touch"].calls) && in_burn <= 1, "{profile:?}");
     let export = |format| {
         sandbox
             .run(&format!(

@@ -10,14 +10,17 @@ fn start(sandbox: &Sandbox) -> (Running, i32) {
     (running, pid)
 }
 
+fn children(pid: i32) -> Vec<i32> {
+    let children = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
+    children.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
+}
+
 #[test]
 fn a_signal_arrives_once_whoever_it_was_sent_to() {
     let sandbox = Sandbox::with("counts_signals.c", "");
     let (mut running, program) = start(&sandbox);
     let (counted, report, tool) = (libc::SIGRTMIN(), libc::SIGRTMIN() + 1, running.pid());
-    let children = std::fs::read_to_string(format!("/proc/{tool}/task/{tool}/children")).unwrap();
-    let everyone: Vec<i32> =
-        [tool].into_iter().chain(children.split_whitespace().map(|pid| pid.parse().unwrap())).collect();
+    let everyone = [vec![tool], children(tool)].concat();
     for (round, targets) in
         [vec![tool], vec![-tool], vec![tool], vec![program], everyone.into_iter().rev().collect()].iter().enumerate()
     {
@@ -26,6 +29,20 @@ fn a_signal_arrives_once_whoever_it_was_sent_to() {
         signal(tool, report);
         assert_eq!(running.line(), (round + 1).to_string(), "{targets:?}");
     }
+}
+
+#[test]
+fn a_signal_that_comes_while_the_witness_is_asked_about_another_arrives_once() {
+    let sandbox = Sandbox::with("counts_signals.c", "");
+    let (mut running, program) = start(&sandbox);
+    let witness = children(running.pid()).into_iter().find(|&child| child != program).unwrap();
+    signal(witness, libc::SIGSTOP);
+    signal(-running.pid(), libc::SIGRTMIN());
+    std::thread::sleep(std::time::Duration::from_millis(100));
+    signal(-running.pid(), libc::SIGRTMIN());
+    signal(witness, SIGCONT);
+    signal(running.pid(), libc::SIGRTMIN() + 1);
+    assert_eq!(running.line(), "2");
 }
 
 #[test]

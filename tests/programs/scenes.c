@@ -33,14 +33,31 @@ KEEP void burn(long ms) { FOR_CPU_TIME(ms) inlined_spin(); }
 KEEP void rest(long ms) { if (poll(NULL, 0, ms) != 0) exit(1); }
 KEEP void work(long ms) { burn(ms); STAY; }
 
+// How long the thread has waited for a CPU, in microseconds.
+INLINED long queued(int schedstat) {
+    char text[80] = "";
+    long nanoseconds;
+    if (pread(schedstat, text, sizeof text - 1, 0) < 0 || sscanf(text, "%*s %ld", &nanoseconds) != 1) exit(2);
+    return nanoseconds / 1000;
+}
+
+// A clock that stands still meanwhile.
+INLINED long awake_or_asleep(int schedstat) {
+    for (;;) {
+        long before = queued(schedstat), now = microseconds(CLOCK_MONOTONIC);
+        if (queued(schedstat) == before) return now - before;
+    }
+}
+
 // Prints the share of the time that it really slept, which depends on the machine's load.
 KEEP void halves(void) {
     long start = microseconds(CLOCK_MONOTONIC), rested = 0;
+    int schedstat = open("/proc/thread-self/schedstat", O_RDONLY);
     for (int round = 0; round < 40; round++) {
         work(20);
-        rested -= microseconds(CLOCK_MONOTONIC);
+        rested -= awake_or_asleep(schedstat);
         rest(20);
-        rested += microseconds(CLOCK_MONOTONIC);
+        rested += awake_or_asleep(schedstat);
     }
     printf("%f\n", 100.0 * rested / (microseconds(CLOCK_MONOTONIC) - start));
 }

@@ -47,7 +47,8 @@ fn instrument(Invocation { settings, mut operands }: Invocation) -> Result<()> {
             return lists::write(&inventories, &settings, program.name());
         }
     }
-    end_like(record(&program, &settings, omnitrace::RUNTIME, Some(source))?)
+    // SAFETY: the planner has joined its threads.
+    end_like(unsafe { record(&program, &settings, omnitrace::RUNTIME, Some(source)) }?)
 }
 
 /// Refuses what cannot take probes, and says whether the file is a library. For a script, its interpreter takes them.

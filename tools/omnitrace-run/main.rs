@@ -5,11 +5,8 @@ use omnitrace_settings::{Invocation, Tool};
 
 fn main() -> std::process::ExitCode {
     omnitrace::run_tool(Tool::Run, |Invocation { settings, operands }| {
-        end_like(record(
-            &Program::find(operands)?,
-            &settings,
-            omnitrace::RUNTIME,
-            Some(PlanSource::embedded(&settings)),
-        )?)
+        let (program, source) = (Program::find(operands)?, PlanSource::embedded(&settings));
+        // SAFETY: no thread has been started.
+        end_like(unsafe { record(&program, &settings, omnitrace::RUNTIME, Some(source)) }?)
     })
 }

@@ -24,13 +24,39 @@ enum Stop {
     SystemCall,
 }
 
-fn ptrace(request: c_uint, tid: u32, address: usize, data: usize) -> io::Result<()> {
-    // SAFETY: every caller passes what its request takes; pointers are to live buffers of the right size.
+/// The requests that take no pointer.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u32)]
+enum Request {
+    Seize = libc::PTRACE_SEIZE,
+    Interrupt = libc::PTRACE_INTERRUPT,
+    Continue = libc::PTRACE_CONT,
+    ContinueToSystemCall = libc::PTRACE_SYSCALL,
+    Detach = libc::PTRACE_DETACH,
+}
+
+#[derive(Clone, Copy)]
+#[repr(u32)]
+enum Transfer {
+    Read = libc::PTRACE_GETREGSET,
+    Write = libc::PTRACE_SETREGSET,
+}
+
+/// # Safety
+///
+/// Where the request takes a pointer, it must be to a live buffer of the size that the request uses.
+unsafe fn ptrace(request: c_uint, tid: u32, address: usize, data: usize) -> io::Result<()> {
+    // SAFETY: the caller vouches for the pointers.
     if unsafe { libc::ptrace(request, tid, address, data) } < 0 { Err(Error::last_os_error()) } else { Ok(()) }
 }
 
+fn ask(request: Request, tid: u32, data: usize) -> io::Result<()> {
+    // SAFETY: to these requests, `data` is only a number.
+    unsafe { ptrace(request as c_uint, tid, 0, data) }
+}
+
 /// Waits for the next stop of our own making. Signals go to the thread, which then goes on as `resume` says.
-fn wait(tid: u32, resume: c_uint) -> io::Result<Stop> {
+fn wait(tid: u32, resume: Request) -> io::Result<Stop> {
     loop {
         let mut status: c_int = 0;
         // SAFETY: it only writes the status.
@@ -43,10 +69,10 @@ fn wait(tid: u32, resume: c_uint) -> io::Result<Stop> {
             (_, _, signal) if signal == libc::SIGTRAP | 0x80 => return Ok(Stop::SystemCall),
             (_, _, signal) => {
                 // Any stop counts as the answer to an interrupt, so one that is wanted has to be asked for again.
-                if resume == libc::PTRACE_CONT {
-                    ptrace(libc::PTRACE_INTERRUPT, tid, 0, 0)?;
+                if resume == Request::Continue {
+                    ask(Request::Interrupt, tid, 0)?;
                 }
-                ptrace(resume, tid, 0, signal as usize)?;
+                ask(resume, tid, signal as usize)?;
             }
         }
     }
@@ -55,16 +81,19 @@ fn wait(tid: u32, resume: c_uint) -> io::Result<Stop> {
 fn read_registers(tid: u32) -> io::Result<user_regs_struct> {
     // SAFETY: they are plain numbers.
     let mut registers: user_regs_struct = unsafe { std::mem::zeroed() };
-    ptrace(libc::PTRACE_GETREGS, tid, 0, &raw mut registers as usize).map(|()| registers)
+    // SAFETY: this is the structure that the request fills in.
+    unsafe { ptrace(libc::PTRACE_GETREGS, tid, 0, &raw mut registers as usize) }.map(|()| registers)
 }
 
 fn write_registers(tid: u32, registers: &user_regs_struct) -> io::Result<()> {
-    ptrace(libc::PTRACE_SETREGS, tid, 0, std::ptr::from_ref(registers) as usize)
+    // SAFETY: this is the structure that the request reads.
+    unsafe { ptrace(libc::PTRACE_SETREGS, tid, 0, std::ptr::from_ref(registers) as usize) }
 }
 
-fn transfer_vector_state(request: c_uint, tid: u32, state: &mut Vec<u8>) -> io::Result<()> {
+fn transfer_vector_state(transfer: Transfer, tid: u32, state: &mut Vec<u8>) -> io::Result<()> {
     let mut buffer = libc::iovec { iov_base: state.as_mut_ptr().cast(), iov_len: state.len() };
-    ptrace(request, tid, NT_X86_XSTATE, &raw mut buffer as usize)?;
+    // SAFETY: both requests keep within the buffer that the `iovec` describes.
+    unsafe { ptrace(transfer as c_uint, tid, NT_X86_XSTATE, &raw mut buffer as usize) }?;
     state.truncate(buffer.iov_len);
     Ok(())
 }
@@ -76,9 +105,9 @@ pub fn is_gone(error: &Error) -> bool {
 
 impl Stopped {
     pub fn new(tid: u32) -> io::Result<Self> {
-        ptrace(libc::PTRACE_SEIZE, tid, 0, libc::PTRACE_O_TRACESYSGOOD as usize)?;
-        ptrace(libc::PTRACE_INTERRUPT, tid, 0, 0)?;
-        wait(tid, libc::PTRACE_CONT)?;
+        ask(Request::Seize, tid, libc::PTRACE_O_TRACESYSGOOD as usize)?;
+        ask(Request::Interrupt, tid, 0)?;
+        wait(tid, Request::Continue)?;
         let mut stopped = Self { tid, registers: read_registers(tid)? };
         // A few calls, such as `epoll_wait`, give up when they are merely stopped.
         if stopped.system_call().is_some_and(|number| number != libc::SYS_close)
@@ -103,7 +132,7 @@ impl Stopped {
     /// which is how we see the function return: a trap would reset the program's handler if its signal is blocked.
     pub fn call(&self, function: u64, [rdi, rsi, rdx]: [u64; 3], stack: u64, returns_to: u64) -> io::Result<u64> {
         let (tid, mut vector_state) = (self.tid, vec![0; XSTATE_BYTES]);
-        transfer_vector_state(libc::PTRACE_GETREGSET, tid, &mut vector_state)?;
+        transfer_vector_state(Transfer::Read, tid, &mut vector_state)?;
         let eflags = self.registers.eflags & !DIRECTION_FLAG;
         write_registers(
             tid,
@@ -120,8 +149,8 @@ impl Stopped {
             },
         )?;
         let returned = loop {
-            ptrace(libc::PTRACE_SYSCALL, tid, 0, 0)?;
-            let (stop, registers) = (wait(tid, libc::PTRACE_SYSCALL)?, read_registers(tid)?);
+            ask(Request::ContinueToSystemCall, tid, 0)?;
+            let (stop, registers) = (wait(tid, Request::ContinueToSystemCall)?, read_registers(tid)?);
             if matches!(stop, Stop::SystemCall)
                 && (registers.rip, registers.rsp) == (returns_to + SYSTEM_CALL.len() as u64, stack)
             {
@@ -130,19 +159,19 @@ impl Stopped {
         };
         // The result stands where the call's number should. Make it a harmless one, and stop where we first did.
         write_registers(tid, &user_regs_struct { orig_rax: libc::SYS_getpid as u64, ..returned })?;
-        ptrace(libc::PTRACE_SYSCALL, tid, 0, 0)?;
-        wait(tid, libc::PTRACE_SYSCALL)?;
+        ask(Request::ContinueToSystemCall, tid, 0)?;
+        wait(tid, Request::ContinueToSystemCall)?;
         write_registers(tid, &self.registers)?;
-        transfer_vector_state(libc::PTRACE_SETREGSET, tid, &mut vector_state)?;
-        ptrace(libc::PTRACE_INTERRUPT, tid, 0, 0)?;
-        ptrace(libc::PTRACE_CONT, tid, 0, 0)?;
-        wait(tid, libc::PTRACE_CONT)?;
+        transfer_vector_state(Transfer::Write, tid, &mut vector_state)?;
+        ask(Request::Interrupt, tid, 0)?;
+        ask(Request::Continue, tid, 0)?;
+        wait(tid, Request::Continue)?;
         Ok(returned.orig_rax)
     }
 }
 
 impl Drop for Stopped {
     fn drop(&mut self) {
-        let _ = write_registers(self.tid, &self.registers).and_then(|()| ptrace(libc::PTRACE_DETACH, self.tid, 0, 0));
+        let _ = write_registers(self.tid, &self.registers).and_then(|()| ask(Request::Detach, self.tid, 0));
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Order;
 use omnitrace_events::Nanos;
-use omnitrace_sampling::now;
+use omnitrace_sampling::{cpu_time_ns, now};
 use omnitrace_settings::{Period, PeriodClock, Settings};
 use std::time::Duration;
 
@@ -12,15 +12,6 @@ const CPU_POLL: Duration = Duration::from_millis(2);
 pub struct Schedule {
     periods: Vec<Period>,
     clock: PeriodClock,
-}
-
-/// `None` once the process is gone.
-fn cpu_time(pid: u32) -> Option<Duration> {
-    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
-    // SAFETY: each call only writes to its last argument.
-    let is_read =
-        unsafe { libc::clock_getcpuclockid(pid as i32, &mut clock) == 0 && libc::clock_gettime(clock, &mut time) == 0 };
-    is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
 impl Schedule {
@@ -36,7 +27,7 @@ impl Schedule {
     pub fn run(self, pid: u32, start: Nanos, obey: impl Fn(Order)) {
         let read = |clock| match clock {
             PeriodClock::Wall => Some(Duration::from_nanos(now().since(start))),
-            PeriodClock::Cpu => cpu_time(pid),
+            PeriodClock::Cpu => cpu_time_ns(pid).map(Duration::from_nanos),
         };
         let wait_until = |clock, due: Duration| {
             while let Some(left) = due.checked_sub(read(clock)?) {

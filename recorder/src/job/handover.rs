@@ -55,6 +55,26 @@ impl Offer {
     pub fn rosters(&self) -> Vec<Roster> {
         Roster::all_for(&self.folder, self.token)
     }
+
+    /// Where its ranks look for the state of their session.
+    pub fn beacon(&self) -> PathBuf {
+        beacon(&self.folder, self.token)
+    }
+}
+
+impl Drop for Offer {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(self.beacon());
+    }
+}
+
+fn beacon(folder: &Path, token: u64) -> PathBuf {
+    folder.join(format!(".recording-{token:016x}"))
+}
+
+/// That of the offer that this rank has taken.
+pub fn received_beacon() -> Option<PathBuf> {
+    Handover::received().map(|handover| beacon(&handover.folder(), handover.token))
 }
 
 fn own_fingerprint() -> u64 {

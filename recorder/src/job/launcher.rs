@@ -1,6 +1,7 @@
 //! Runs `mpirun` or `srun`. The ranks are recorded, and the launcher is not.
 
 use super::{end_jobs, offer};
+use crate::control::Control;
 use crate::launch::{Program, Supervisor};
 use crate::output::OutputFolder;
 use crate::setup::{Runtime, preload};
@@ -17,10 +18,16 @@ pub fn run_launcher(
     settings: &Settings,
     runtime: &Runtime,
 ) -> Result<ExitStatus> {
+    let control = Control::new(settings, None)?;
     let folder = OutputFolder::create(settings, program.name())?;
     let unpacked = runtime.unpack_for_job(&folder.top)?;
     preload(&unpacked.library, &mut command);
     let offer = offer(&mut command, settings, &folder.top, false)?;
+    // There is nothing to switch here, but an order that comes before a rank has started must reach it too.
+    if let Some(mut control @ Control::Remote(_)) = control {
+        control.pass_on_to(&offer);
+        control.spawn(std::process::id(), omnitrace_sampling::now(), |_| {})?;
+    }
     let pid = supervisor.launch(&mut command).map_err(|error| program.explain(error))?;
     let status = supervisor.wait(pid).context("cannot wait for the program")?;
 

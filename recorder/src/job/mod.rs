@@ -10,7 +10,7 @@ mod place;
 mod roster;
 
 pub use ending::{end_jobs, end_rank};
-pub use handover::{Offer, offer, take_over};
+pub use handover::{Offer, offer, received_beacon, take_over};
 pub use launcher::run_launcher;
 pub use place::{Place, origin};
 pub use roster::{Outcome, Seat};

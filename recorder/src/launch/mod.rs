@@ -27,15 +27,20 @@ use std::sync::atomic::Ordering::Relaxed;
 const GAINS_PRIVILEGES: &str = "The program is setuid or has capabilities, so the kernel lets us neither probe nor \
     sample it; trace a copy of its file.";
 
-/// Runs the program to its end and records it. Without a `source` nothing gets probes. No other thread may be running.
-pub fn record(
+/// Runs the program to its end and records it. Without a `source` nothing gets probes.
+///
+/// # Safety
+///
+/// No other thread may be running.
+pub unsafe fn record(
     program: &Program,
     settings: &Settings,
     runtime: &Runtime,
     source: Option<PlanSource>,
 ) -> Result<ExitStatus> {
     program.check_runnable()?;
-    let supervisor = Supervisor::new().context("cannot set up the handling of signals")?;
+    // SAFETY: the caller has no other thread.
+    let supervisor = unsafe { Supervisor::new() }.context("cannot set up the handling of signals")?;
     let mut command = program.command();
     command.envs(settings.sources.exports.iter().cloned());
     let sampling = Sampling::new(settings)?;
@@ -43,8 +48,11 @@ pub fn record(
         return job::run_launcher(program, command, supervisor, settings, runtime);
     }
     let place = Place::find();
-    let mut supervisor =
-        if place.is_some() { supervisor.shelter().context("cannot start the rank's recorder")? } else { supervisor };
+    let mut supervisor = match place {
+        // SAFETY: nothing above has started a thread.
+        Some(_) => unsafe { supervisor.shelter() }.context("cannot start the rank's recorder")?,
+        None => supervisor,
+    };
     let rings = match Rings::open(&sampling.request) {
         Err(error) if sampling.needs_perf() => return Err(error.context("cannot sample on overflow")),
         rings => rings,
@@ -63,7 +71,7 @@ pub fn record(
     }
     // One of several ranks starts no jobs of its own.
     if place.is_none_or(|place| place.rank.count == Some(1)) {
-        session.offer = Some(job::offer(&mut command, settings, &session.folder.top, true)?);
+        session.keep_offer(job::offer(&mut command, settings, &session.folder.top, true)?);
     } else {
         command.env_remove(HANDOVER_VARIABLE);
     }

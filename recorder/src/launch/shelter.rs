@@ -28,8 +28,10 @@ pub struct Shelter {
     program: Option<Pid>,
 }
 
-/// There must be no other thread yet.
-pub fn split() -> io::Result<Side> {
+/// # Safety
+///
+/// No other thread may be running.
+pub unsafe fn split() -> io::Result<Side> {
     let (mut line, far_end) = UnixStream::pair()?;
     // SAFETY: with one thread, the child may do anything.
     match unsafe { libc::fork() } {

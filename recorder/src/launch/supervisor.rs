@@ -23,15 +23,24 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    /// Must come before the first thread is started.
-    pub fn new() -> io::Result<Self> {
+    /// # Safety
+    ///
+    /// No other thread may be running.
+    pub unsafe fn new() -> io::Result<Self> {
         let (inbox, inheritance) = Inbox::open()?;
-        Ok(Self { witness: Witness::spawn(&inbox)?, inbox, inheritance, shelter: None })
+        // SAFETY: the caller has no other thread.
+        let witness = unsafe { Witness::spawn(&inbox) }?;
+        Ok(Self { witness, inbox, inheritance, shelter: None })
     }
 
     /// Returns in a child, which is to record a rank, while this process stands in for both and ends as they do.
-    pub fn shelter(mut self) -> io::Result<Self> {
-        match split()? {
+    ///
+    /// # Safety
+    ///
+    /// No other thread may be running.
+    pub unsafe fn shelter(mut self) -> io::Result<Self> {
+        // SAFETY: the caller has no other thread.
+        match unsafe { split() }? {
             Side::Recorder(shelter) => Ok(Self { shelter: Some(shelter), ..self }),
             Side::StandIn { recorder, program, line: _open_until_we_die } => {
                 let status = self.supervise(recorder, program.unwrap_or(recorder))?;
@@ -74,6 +83,9 @@ impl Supervisor {
             let due =
                 held.first().and_then(|(since, _)| Timespec::try_from(GRACE.saturating_sub(since.elapsed())).ok());
             rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&self.inbox, PollFlags::IN)], due.as_ref()))?;
+            let asked_at = Instant::now();
+            let is_due = |(since, _): &&(Instant, Delivery)| *since + GRACE <= asked_at;
+            let testimony = held.first().filter(is_due).map(|_| self.witness.testimony());
             while let Some(delivery) = self.inbox.take() {
                 is_asked_to_stop = STOPS_FROM_TERMINAL.contains(&delivery.signal)
                     || is_asked_to_stop && delivery.signal != libc::SIGCONT;
@@ -82,6 +94,8 @@ impl Supervisor {
                     held.push((Instant::now(), delivery));
                 }
             }
+            // It may tell of signals that came while we waited for it, so it must not seem older than those.
+            witnessed.extend(testimony.into_iter().flatten().map(|seen| (Instant::now(), seen)));
             if let Some((_, status)) =
                 waitpid(Pid::from_raw(child as i32), WaitOptions::NOHANG | WaitOptions::UNTRACED)?
             {
@@ -96,10 +110,9 @@ impl Supervisor {
                     Some(_) => {}
                 }
             }
-            while let Some(&(since, delivery)) = held.first().filter(|(since, _)| since.elapsed() >= GRACE) {
+            while let Some(&(since, delivery)) = held.first().filter(is_due) {
                 held.remove(0);
                 witnessed.retain(|(when, _)| *when >= since);
-                witnessed.extend(self.witness.testimony().into_iter().map(|seen| (Instant::now(), seen)));
                 let is_in_our_group = getpgid(Pid::from_raw(pid as i32)) == Ok(getpgrp());
                 if !(is_in_our_group && witnessed.iter().any(|(_, seen)| *seen == delivery)) {
                     signals::send(pid, delivery.signal);

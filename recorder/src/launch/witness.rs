@@ -16,6 +16,8 @@ pub struct Witness {
     pid: i32,
     parent: u32,
     line: UnixStream,
+    /// An answer that was too late comes ahead of the next.
+    unanswered: usize,
 }
 
 unsafe extern "C" {
@@ -23,8 +25,10 @@ unsafe extern "C" {
 }
 
 impl Witness {
-    /// There must be no other thread yet.
-    pub fn spawn(inbox: &Inbox) -> io::Result<Self> {
+    /// # Safety
+    ///
+    /// No other thread may be running.
+    pub unsafe fn spawn(inbox: &Inbox) -> io::Result<Self> {
         let (line, far_end) = UnixStream::pair()?;
         line.set_read_timeout(Some(Duration::from_secs(1)))?;
         // SAFETY: with one thread, the child may do anything.
@@ -32,24 +36,27 @@ impl Witness {
             -1 => Err(io::Error::last_os_error()),
             0 => {
                 drop(line);
-                rename();
+                // SAFETY: this process only answers from now on.
+                unsafe { rename() };
                 let _ = answer(inbox, far_end);
                 // SAFETY: it only ends this process.
                 unsafe { libc::_exit(0) }
             }
-            pid => Ok(Self { pid, parent: std::process::id(), line }),
+            pid => Ok(Self { pid, parent: std::process::id(), line, unanswered: 0 }),
         }
     }
 
     /// What it has received since it was last asked.
     pub fn testimony(&mut self) -> Vec<Delivery> {
-        let asked = self.line.write_all(&[0]);
-        let mut next = || {
-            let mut words = [0u32; 2];
-            self.line.read_exact(bytemuck::cast_slice_mut(&mut words)).ok()?;
-            (words[0] != 0).then_some(Delivery { signal: words[0] as i32, sender: words[1] })
-        };
-        std::iter::from_fn(|| asked.as_ref().ok().and_then(|()| next())).collect()
+        self.unanswered += usize::from(self.line.write_all(&[0]).is_ok());
+        let (mut deliveries, mut words) = (Vec::new(), [0u32; 2]);
+        while self.unanswered > 0 && self.line.read_exact(bytemuck::cast_slice_mut(&mut words)).is_ok() {
+            match words {
+                [0, _] => self.unanswered -= 1,
+                [signal, sender] => deliveries.push(Delivery { signal: signal as i32, sender }),
+            }
+        }
+        deliveries
     }
 }
 
@@ -62,7 +69,10 @@ impl Drop for Witness {
     }
 }
 
-fn rename() {
+/// # Safety
+///
+/// Nothing may read the process's arguments meanwhile, or afterwards.
+unsafe fn rename() {
     let _ = rustix::thread::set_name(NAME);
     let len: usize = std::env::args_os().map(|word| word.len() + 1).sum();
     // SAFETY: the arguments lie one after the other from the first, and this process does not read them again.

@@ -3,7 +3,7 @@
 use crate::profile_files;
 use anyhow::{Context, Result, ensure};
 use omnitrace_events::Rank;
-use omnitrace_merge::MERGED;
+use omnitrace_merge::{MERGED, OVERVIEW};
 use omnitrace_settings::Settings;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -18,7 +18,6 @@ use tempfile::NamedTempFile;
 const TRACE: &str = "perfetto-trace.proto";
 /// Leaves room for a pid and an extension in the 255 bytes that file systems allow.
 const LONGEST_NAME: usize = 230;
-pub const OVERVIEW: &str = "overview.proto";
 pub const COVERAGE_TEXT: &str = "coverage.txt";
 pub const COVERAGE_JSON: &str = "coverage.json";
 pub const LISTS: &str = "instrumentation";

@@ -4,5 +4,5 @@ pub mod coverage;
 mod folder;
 mod overview;
 
-pub use folder::{LISTS, OVERVIEW, OutputFolder, cannot_write};
+pub use folder::{LISTS, OutputFolder, cannot_write};
 pub use overview::write_overview;

@@ -11,8 +11,8 @@ use crate::output::coverage::Block;
 use crate::plans::Report;
 use crate::process::is_running;
 use crate::sinks::Sinks;
-use omnitrace_analysis::{NoteKind, count};
-use omnitrace_events::{Event, Name, Nanos, Reading, Sample, Sink, Task, category};
+use omnitrace_analysis::{NoteKind, count, thread_counter};
+use omnitrace_events::{Event, Nanos, Reading, Sample, Sink, Task};
 use omnitrace_sampling::{Observation, now, until_shared_tick};
 use std::collections::BTreeSet;
 use std::sync::mpsc;
@@ -196,8 +196,7 @@ impl Pump {
                     sinks.accept(Event::Counted { task, time, metric, amount, stack: &stack });
                 }
                 Observation::ThreadReading { task, what, unit, time, value } if tasks.has_process(task.pid) => {
-                    let name =
-                        Name::new(category::METRIC, &format!("Thread {what} [{}] (S)", tasks.number(task, sinks)));
+                    let name = thread_counter(what, tasks.number(task, sinks));
                     sinks.accept(Event::Reading(Reading { pid: Some(task.pid), name, unit, time, value }));
                 }
                 Observation::Note(text) => sinks.note(text),

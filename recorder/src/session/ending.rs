@@ -2,7 +2,7 @@
 
 use crate::drain::Doorbell;
 use crate::job::{self, Offer, Outcome, Seat};
-use crate::output::{OVERVIEW, OutputFolder, coverage, write_overview};
+use crate::output::{OutputFolder, coverage, write_overview};
 use crate::plans::{Lister, Registry};
 use crate::profile_files;
 use crate::pump::{Message, Pumped};
@@ -11,6 +11,7 @@ use crate::summary::{Summary, is_loss, note_on_ending, say};
 use omnitrace_analysis::NoteKind::{Lost, NoProbes};
 use omnitrace_analysis::{bytes, count};
 use omnitrace_events::Nanos;
+use omnitrace_merge::OVERVIEW;
 use omnitrace_sampling::{Observer, now};
 use omnitrace_settings::Settings;
 use std::os::unix::process::ExitStatusExt;

@@ -18,7 +18,6 @@ use omnitrace_perfetto::TraceWriter;
 use omnitrace_sampling::Observer;
 use omnitrace_sampling::perf::Rings;
 use omnitrace_settings::{self as settings, Settings};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::ffi::OsStr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
@@ -35,7 +34,7 @@ pub struct Session<'a> {
     name: String,
     pub folder: OutputFolder,
     seat: Option<Seat>,
-    pub offer: Option<Offer>,
+    offer: Option<Offer>,
     trace: tempfile::NamedTempFile,
     pub memory: &'static SharedMemory,
     clock: Clock,
@@ -65,7 +64,7 @@ impl<'a> Session<'a> {
             !is_ring || settings.buffer_size_kb >= SMALLEST_RING_KB,
             "--trace-buffer-size must be at least {SMALLEST_RING_KB}"
         );
-        let control = Control::new(settings)?;
+        let control = Control::new(settings, place.and_then(|_| job::received_beacon()))?;
         let (seat, folder) = match place {
             Some(place) => Seat::take(place, settings, name).map(|(seat, folder)| (Some(seat), folder))?,
             None => (None, OutputFolder::create(settings, name)?),
@@ -88,11 +87,16 @@ impl<'a> Session<'a> {
         })
     }
 
+    /// For a program that may start jobs.
+    pub fn keep_offer(&mut self, offer: Offer) {
+        self.control.iter_mut().for_each(|control| control.pass_on_to(&offer));
+        self.offer = Some(offer);
+    }
+
     /// Starts the threads that record the process `pid`, which has been running since `start`.
     pub fn start(mut self, pid: u32, start: Nanos, rings: Result<Rings>, is_attached: bool) -> Result<Recording<'a>> {
         // Each file with probes takes one of our descriptors. The program keeps the limit that it started with.
-        let limit = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+        omnitrace_sampling::raise_descriptor_limit();
         let settings = self.settings;
         let has_timers = self.memory.arena.header.timer_period_ns.load(Relaxed) != 0;
         match &rings {

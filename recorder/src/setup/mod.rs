@@ -8,4 +8,4 @@ mod sampling;
 pub use environment::{offer_as_tool, preload, variable};
 pub use hooks::{rocm_note, set_naming, switches};
 pub use runtime_files::{RUNTIME_NAME, Runtime};
-pub use sampling::Sampling;
+pub use sampling::{Sampling, metrics_end};

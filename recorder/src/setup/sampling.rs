@@ -121,8 +121,15 @@ impl Sampling {
         };
         let metrics_hz = settings.use_process_sampling.then_some(settings.process_sampling_freq.0);
         let cpus = own_cpus().into_iter().filter(|&cpu| settings.cpus.contains(cpu)).collect();
-        Options { pid, is_attached, rings, stacks, metrics_hz, cpus, devices: device_options(settings) }
+        let (metrics_end, devices) = (metrics_end(settings, start), device_options(settings));
+        Options { pid, is_attached, rings, stacks, metrics_hz, metrics_end, cpus, devices }
     }
+}
+
+/// When the background metrics end, in a recording that began at `start`.
+pub fn metrics_end(settings: &Settings, start: Nanos) -> Nanos {
+    let duration = Some(settings.process_sampling_duration.0).filter(|duration| !duration.is_zero());
+    Nanos(duration.map_or(u64::MAX, |duration| start.0.saturating_add(duration.as_nanos() as u64)))
 }
 
 fn device_options(settings: &Settings) -> Option<DeviceOptions> {

@@ -1,10 +1,12 @@
 //! Bounds what waits for the file system.
 //!
 //! While that is merely slower than we are, we wait for it. Once it stalls, the program must not be made to wait
-//! too, so new slices are dropped, and counted, until it recovers.
+//! too, so new slices, samples and readings are dropped, and counted, until it recovers.
 
 use super::flight::FlightRecorder;
-use omnitrace_events::{Batch, Detail, Edge, Event, Sink, Track, Turn, detailed};
+use omnitrace_analysis::NoteKind::Lost;
+use omnitrace_analysis::{CounterTracks, count};
+use omnitrace_events::{Batch, Detail, Edge, Event, Reading, Sink, Track, Turn, detailed};
 use omnitrace_perfetto::TraceWriter;
 use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};
@@ -25,15 +27,43 @@ pub fn comes_before_a_stall(has_come: impl Fn() -> bool) -> bool {
 pub struct Backpressure {
     pub writer: TraceWriter,
     pub flight: Option<FlightRecorder>,
-    pub dropped_slices: u64,
-    is_stalled: bool,
+    pub is_stalled: bool,
+    most_waiting_bytes: usize,
+    dropped_slices: u64,
+    dropped_samples: u64,
+    dropped_readings: u64,
     /// How deep each track is inside a dropped slice.
     dropped_depths: FxHashMap<Track, usize>,
+    /// The latest of each track during a stall. Without it the track would be wrong until its next change.
+    held_readings: CounterTracks<Reading>,
 }
 
 impl Backpressure {
     pub fn new(writer: TraceWriter, flight: Option<FlightRecorder>) -> Self {
-        Self { writer, flight, dropped_slices: 0, is_stalled: false, dropped_depths: FxHashMap::default() }
+        Self {
+            writer,
+            flight,
+            is_stalled: false,
+            most_waiting_bytes: MOST_WAITING_BYTES,
+            dropped_slices: 0,
+            dropped_samples: 0,
+            dropped_readings: 0,
+            dropped_depths: FxHashMap::default(),
+            held_readings: CounterTracks::default(),
+        }
+    }
+
+    /// What the user is to be told at the end.
+    pub fn losses(&self) -> Vec<String> {
+        let losses = [
+            (self.dropped_slices, "slices are in the profile but"),
+            (self.dropped_samples, "samples are in the profile but"),
+            (self.dropped_readings, "counter values are"),
+        ];
+        let describe = |(amount, what)| {
+            format!("{Lost}: {} {what} not on the timeline, because the file system stalled.", count(amount))
+        };
+        losses.into_iter().filter(|&(amount, _)| amount > 0).map(describe).collect()
     }
 
     fn write(&mut self, event: Event<'_>) {
@@ -44,9 +74,11 @@ impl Backpressure {
     }
 
     fn wait_for_room(&mut self) {
-        self.is_stalled &= self.writer.waiting_bytes() > MOST_WAITING_BYTES / 2;
-        if !self.is_stalled && self.writer.waiting_bytes() > MOST_WAITING_BYTES {
-            let waiting = self.writer.waiting_bytes();
+        let waiting = self.writer.waiting_bytes();
+        if self.is_stalled && waiting <= self.most_waiting_bytes / 2 {
+            self.is_stalled = false;
+            self.held_readings.take_all().into_iter().for_each(|reading| self.write(Event::Reading(reading)));
+        } else if !self.is_stalled && waiting > self.most_waiting_bytes {
             self.is_stalled = !comes_before_a_stall(|| self.writer.waiting_bytes() < waiting);
         }
     }
@@ -71,14 +103,66 @@ impl Backpressure {
 
 impl Sink for Backpressure {
     fn accept(&mut self, event: Event<'_>) {
-        if let Event::Slices { track, edges, details } = event {
+        if matches!(event, Event::Slices { .. } | Event::Sample(_) | Event::Reading(_) | Event::Flush) {
             self.wait_for_room();
-            if self.is_stalled || self.dropped_depths.contains_key(&track) {
-                return self
-                    .drop_new_slices(track, edges, details)
-                    .send(track, &mut |kept: Event<'_>| self.write(kept));
+        }
+        match event {
+            Event::Slices { track, edges, details } if self.is_stalled || self.dropped_depths.contains_key(&track) => {
+                self.drop_new_slices(track, edges, details).send(track, &mut |kept: Event<'_>| self.write(kept));
+            }
+            Event::Slices { .. } => self.write(event),
+            Event::Sample(_) if self.is_stalled => self.dropped_samples += 1,
+            Event::Reading(reading) if self.is_stalled => {
+                *self.held_readings.entry(&reading).and_modify(|_| self.dropped_readings += 1).or_insert(reading) =
+                    reading;
+            }
+            _ => {
+                self.held_readings
+                    .take_ended(event)
+                    .into_iter()
+                    .for_each(|reading| self.write(Event::Reading(reading)));
+                self.write(event);
             }
         }
-        self.write(event);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use omnitrace_events::{Name, Nanos, Sample, Task, category};
+    use omnitrace_perfetto::{Scope, read};
+    use std::io::{Cursor, Read};
+
+    #[test]
+    fn a_stall_costs_no_memory_and_a_counter_is_right_after_it() {
+        let (mut pipe, file) = std::io::pipe().unwrap();
+        let mut timeline = Backpressure::new(TraceWriter::new(file).unwrap(), None);
+        timeline.most_waiting_bytes = 100_000;
+        let (task, name) = (Task { pid: 1, tid: 1 }, Name::new(category::METRIC, "steps"));
+        let mut steps = 0;
+        while timeline.dropped_samples < 100_000 {
+            steps += 1;
+            let time = Nanos(steps);
+            timeline.accept(Event::Reading(Reading { pid: None, name, unit: "", time, value: steps as f64 }));
+            timeline.accept(Event::Sample(Sample { task, time, weight_ns: 1, stack: &[], is_inferred: false }));
+            assert!(timeline.writer.waiting_bytes() < 2_000_000);
+        }
+        assert_eq!(timeline.losses().len(), 2);
+        timeline.accept(Event::End);
+        let mut bytes = Vec::new();
+        std::thread::scope(|scope| {
+            scope.spawn(|| pipe.read_to_end(&mut bytes).unwrap());
+            timeline.writer.finish().unwrap();
+        });
+        let (mut samples, mut values) = (0, Vec::new());
+        let mut sink = |event: Event<'_>| match event {
+            Event::Sample(_) => samples += 1,
+            Event::Reading(reading) => values.push(reading.value),
+            _ => {}
+        };
+        read(Cursor::new(bytes), Scope::Everything, &mut sink).unwrap();
+        assert_eq!([samples + timeline.dropped_samples, values.len() as u64 + timeline.dropped_readings], [steps; 2]);
+        assert_eq!(values.last(), Some(&(steps as f64)));
     }
 }

@@ -1,5 +1,6 @@
 //! Leaves out what the user did not want: whole categories, the slices' arguments, or the timeline.
 
+use crate::setup::metrics_end;
 use omnitrace_analysis::NoteKind::NoTimeline;
 use omnitrace_events::{Batch, Detail, Edge, Event, Fact, Name, NameTable, Nanos, category, detailed};
 use omnitrace_settings::Settings;
@@ -38,7 +39,8 @@ pub struct Filter {
     disabled: Vec<String>,
     has_timeline: bool,
     has_arguments: bool,
-    /// Of the counters that are read in the background, whose names have `(S)`.
+    /// Of the counters that are read in the background, whose names have `(S)`. Polling stops then, but perf's
+    /// counters and the starts of windows do not.
     metrics_end: Nanos,
     is_wanted: NameTable<Option<bool>>,
     seen: BTreeSet<&'static str>,
@@ -48,13 +50,12 @@ impl Filter {
     /// For a recording that began at `start`.
     pub fn new(settings: &Settings, start: Nanos) -> Self {
         let lower = |names: &[String]| names.iter().map(|name| name.to_ascii_lowercase()).collect();
-        let duration = Some(settings.process_sampling_duration.0).filter(|duration| !duration.is_zero());
         Self {
             enabled: lower(&settings.enable_categories.0),
             disabled: lower(&settings.disable_categories.0),
             has_timeline: settings.trace,
             has_arguments: settings.annotations,
-            metrics_end: Nanos(duration.map_or(u64::MAX, |duration| start.0 + duration.as_nanos() as u64)),
+            metrics_end: metrics_end(settings, start),
             is_wanted: NameTable::default(),
             seen: BTreeSet::new(),
         }

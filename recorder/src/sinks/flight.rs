@@ -6,7 +6,10 @@
 
 use super::backpressure::comes_before_a_stall;
 use anyhow::Result;
-use omnitrace_events::{Batch, Edge, Event, Fact, Name, Nanos, Origin, RunningTotals, Sink, Task, Track, Turn};
+use omnitrace_analysis::CounterTracks;
+use omnitrace_events::{
+    Batch, Edge, Event, Fact, Name, Nanos, Origin, Reading, RunningTotals, Sink, Task, Track, Turn,
+};
 use omnitrace_perfetto::{Scope, TraceWriter, read};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -65,6 +68,10 @@ pub struct FlightRecorder {
     threads: BTreeMap<Task, (u32, String)>,
     /// With the time of each track's latest edge.
     open: FxHashMap<Track, (Nanos, Vec<Name>)>,
+    /// The latest of each track.
+    readings: CounterTracks<Reading>,
+    /// When the present file begins.
+    seam: Nanos,
     totals: RunningTotals,
     throttled: Vec<Name>,
     notes: Vec<String>,
@@ -77,6 +84,7 @@ impl FlightRecorder {
 
     /// Remembers what a new trace would have to start with.
     fn follow(&mut self, event: Event<'_>) {
+        self.readings.take_ended(event);
         match event {
             Event::Origin(origin) => self.origin = Some(origin),
             Event::Process { pid, parent, name } => _ = self.processes.insert(pid, (parent, name.to_owned())),
@@ -96,6 +104,7 @@ impl FlightRecorder {
                     if edge.turn == Turn::Begin { open.push(edge.name) } else { _ = open.pop() }
                 }
             }
+            Event::Reading(reading) => _ = self.readings.entry(&reading).insert_entry(reading),
             Event::Totals(totals) => totals.iter().for_each(|total| self.totals.add(total.task, total)),
             Event::Throttled { name, .. } => self.throttled.push(name),
             Event::Note { text, .. } => self.notes.push(text.to_owned()),
@@ -106,6 +115,12 @@ impl FlightRecorder {
     /// `writer` has just been given `event`.
     pub fn watch(&mut self, event: Event<'_>, writer: &mut TraceWriter) {
         self.follow(event);
+        // The older value that the file starts with would hide one that was on its way.
+        if let Event::Reading(reading) = event
+            && reading.time < self.seam
+        {
+            writer.accept(Event::Reading(Reading { time: self.seam, ..reading }));
+        }
         let bytes = writer.written_bytes() + writer.waiting_bytes() as u64;
         let is_full = bytes >= self.room.bytes / 2 || writer.slice_count() >= self.room.slices / 2;
         // Each file starts with the whole profile, which may be larger than the room.
@@ -132,7 +147,8 @@ impl FlightRecorder {
         let (sender, full) = mpsc::channel();
         let mut new = TraceWriter::new(NextFile { trace: self.room.trace.clone(), full, file: None })?;
         // Perfetto's timeline would reach back to a note's own time.
-        let seam = self.open.values().map(|&(time, _)| time).max().unwrap_or_default();
+        let seam = self.open.values().map(|&(time, _)| time).max().unwrap_or_default().max(self.seam);
+        self.seam = seam;
         self.origin.into_iter().for_each(|origin| new.accept(Event::Origin(origin)));
         self.processes
             .iter()
@@ -146,6 +162,9 @@ impl FlightRecorder {
             batch.send(track, writer);
             open.iter().for_each(|&name| _ = batch.push(Edge { time, name, turn: Turn::Begin }).add(Fact::Resumed));
             batch.send(track, &mut new);
+        }
+        for reading in self.readings.values_mut() {
+            new.accept(Event::Reading(Reading { time: reading.time.max(seam), ..*reading }));
         }
         new.accept(Event::Totals(self.totals.as_slice()));
         self.throttled.iter().for_each(|&name| new.accept(Event::Throttled { name, time: seam }));
@@ -170,11 +189,13 @@ impl FlightRecorder {
         read(File::open(earlier(&self.room.trace))?, Scope::Everything, &mut |event: Event<'_>| {
             // The last one has these too.
             if !matches!(event, Event::Totals(_) | Event::Throttled { .. } | Event::Note { .. } | Event::End) {
+                writer.wait_for_room();
                 writer.accept(event);
             }
         })?;
         read(File::open(&self.room.trace)?, Scope::Everything, &mut |event: Event<'_>| {
             if !matches!(event, Event::Origin(_)) {
+                writer.wait_for_room();
                 writer.accept(event);
             }
         })?;

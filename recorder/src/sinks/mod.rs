@@ -8,11 +8,12 @@ mod volume;
 use backpressure::Backpressure;
 use filter::Filter;
 use flight::{FlightRecorder, Room};
-use omnitrace_analysis::NoteKind::{Forgotten, Lost, Paused, Thinned, Throttled};
+use omnitrace_analysis::NoteKind::{Forgotten, Paused, Thinned, Throttled};
 use omnitrace_analysis::{FlatProfile, Profiler, SampleSlices, Windows, count, duration};
 use omnitrace_events::{Event, Frame, FrameInfo, NameTable, Nanos, Sink};
 use omnitrace_perfetto::TraceWriter;
 use omnitrace_settings::{FillPolicy, Settings};
+use rustc_hash::FxHashSet;
 use std::io;
 use std::path::Path;
 use volume::Volume;
@@ -20,6 +21,9 @@ use volume::Volume;
 /// A large profile is stored less often: at this much for each row, or a sixteenth of the run so far if that is
 /// sooner. So it takes a bounded part of a long run's trace, and is never far behind in one that is cut off.
 const PAUSE_PER_TOTAL_NS: u64 = 10_000_000;
+
+/// Readings take less than this to reach us. One that is later still corrects the start of its window.
+const READING_DELAY_NS: u64 = 250_000_000;
 
 pub struct Sinks {
     filter: Filter,
@@ -35,6 +39,7 @@ pub struct Sinks {
     profile: FlatProfile,
     /// One frame for each function that samples have had.
     sampled: NameTable<Option<Frame>>,
+    notes: FxHashSet<String>,
 }
 
 pub struct Written {
@@ -55,7 +60,7 @@ impl Sinks {
             let slices = slice_budget.map_or(u64::MAX, |budget: u64| budget * 9 / 10);
             FlightRecorder::new(Room { trace: trace.to_owned(), bytes, slices })
         });
-        let (profiler, profile, sampled) = Default::default();
+        let (profiler, profile, sampled, notes) = Default::default();
         Self {
             windows: None,
             filter: Filter::new(settings, start),
@@ -67,6 +72,7 @@ impl Sinks {
             timeline: Backpressure::new(writer, flight),
             profile,
             sampled,
+            notes,
         }
     }
 
@@ -76,10 +82,13 @@ impl Sinks {
 
     /// Sends everything up to `now` on its way to the disk.
     pub fn flush(&mut self, now: Nanos) {
+        self.with_windows(|windows, sink| {
+            windows.carry_counters_to(Nanos(now.0.saturating_sub(READING_DELAY_NS)), sink)
+        });
         if let Some(volume) = &mut self.volume {
             volume.thinner.pass_long_ones(now, &mut self.timeline);
         }
-        let totals = if now < self.next_totals {
+        let totals = if now < self.next_totals || self.timeline.is_stalled {
             self.profiler.take_totals_of_ended()
         } else {
             let totals = self.profiler.take_totals();
@@ -93,6 +102,10 @@ impl Sinks {
 
     /// Every thread must have ended.
     pub fn finish(mut self) -> Written {
+        self.with_windows(|windows, sink| {
+            windows.reach(omnitrace_sampling::now());
+            windows.finish(sink);
+        });
         self.filter.notes().iter().for_each(|note| self.note(note));
         let throttled = self.profile.throttled_count() as u64;
         if throttled > 0 {
@@ -115,12 +128,7 @@ impl Sinks {
             let polls = count(polls);
             self.note(&format!("{Thinned}: {polls} polls that found nothing are in the profile but not on the timeline. --exact keeps them."));
         }
-        if self.timeline.dropped_slices > 0 {
-            let dropped = count(self.timeline.dropped_slices);
-            self.note(&format!(
-                "{Lost}: {dropped} slices are in the profile but not on the timeline, because the file system stalled."
-            ));
-        }
+        self.timeline.losses().iter().for_each(|note| self.note(note));
         if let Some(forgotten) = self.timeline.flight.as_ref().and_then(|flight| flight.forgotten_slices) {
             self.note(&format!(
                 "{Forgotten}: the first {} slices are in the profile but have left the ring buffer.",
@@ -158,15 +166,28 @@ impl Sinks {
 
 impl Sink for Sinks {
     fn accept(&mut self, event: Event<'_>) {
-        let Some(mut windows) = self.windows.take() else { return self.distribute(event) };
-        windows.filter(event, &mut |kept: Event<'_>| self.distribute(kept));
-        self.windows = Some(windows);
+        if self.windows.is_none() {
+            return self.distribute(event);
+        }
+        self.with_windows(|windows, sink| {
+            if matches!(event, Event::ThreadEnd(_) | Event::ProcessEnd(_)) {
+                windows.reach(omnitrace_sampling::now());
+            }
+            windows.filter(event, sink);
+        });
     }
 }
 
 impl Sinks {
+    /// `apply` gets the sink that is behind the windows too.
+    fn with_windows(&mut self, apply: impl FnOnce(&mut Windows, &mut dyn Sink)) {
+        let Some(mut windows) = self.windows.take() else { return };
+        apply(&mut windows, &mut |kept: Event<'_>| self.distribute(kept));
+        self.windows = Some(windows);
+    }
+
     fn distribute(&mut self, event: Event<'_>) {
-        if matches!(event, Event::Note { text, .. } if self.profile.notes.iter().any(|known| known == text)) {
+        if matches!(event, Event::Note { text, .. } if !self.notes.insert(text.to_owned())) {
             return;
         }
         let (mut recorded, mut drawn) = Default::default();

@@ -166,6 +166,7 @@ impl Interpreter {
             }
         }
         if process.threads.is_empty() {
+            self.output.observations.extend(process.metrics.end(task.pid, time));
             self.processes.remove(&task.pid);
         }
     }

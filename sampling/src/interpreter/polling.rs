@@ -6,7 +6,7 @@ use crate::procfs::{Blocked, Schedule};
 use crate::unwind::{Scene, Stack, StackWalker, marker};
 use crate::x86_64::reason_for_waiting;
 use crate::{Observation, now, threads_of};
-use omnitrace_events::Task;
+use omnitrace_events::{Nanos, Task};
 
 impl Interpreter {
     /// Drops the processes that perf has not told us the end of.
@@ -41,6 +41,11 @@ impl Interpreter {
                 process.metrics.read(pid, &mut output.observations);
             }
         });
+    }
+
+    /// For the processes whose end we will not hear of.
+    pub fn end_metrics(&mut self, time: Nanos) {
+        self.output.observations.extend(self.processes.iter().filter_map(|(&pid, it)| it.metrics.end(pid, time)));
     }
 
     /// Samples the threads that are blocked, without waking them.

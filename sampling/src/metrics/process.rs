@@ -6,6 +6,8 @@ use crate::procfs::{self, Polled, Schedule, Usage};
 use crate::{Observation, now};
 use omnitrace_events::{Nanos, Task};
 
+const UTILIZATION: &str = "CPU Utilization (S)";
+
 #[derive(Default)]
 pub struct ProcessMetrics {
     /// When it was last read, and its CPU time then.
@@ -38,7 +40,7 @@ impl ProcessMetrics {
         let status = read(status, "status", memory.is_some_and(|memory| self.memory.replace(memory) != Some(memory)));
         let memory = |name| procfs::field(&status, name).map(|kibibytes| megabytes(kibibytes << 10));
         let changes = self.latest.changes([
-            ("CPU Utilization (S)", "%", busy),
+            (UTILIZATION, "%", busy),
             ("CPU Memory Usage (S)", "MB", memory("VmRSS:")),
             ("CPU Peak Memory (S)", "MB", memory("VmHWM:")),
             ("CPU Virtual Memory Usage (S)", "MB", memory("VmSize:")),
@@ -51,6 +53,12 @@ impl ProcessMetrics {
         ]);
         output.extend(changes.map(|change| reading(Some(pid), time, change)));
         Some(())
+    }
+
+    /// Repeats one value at the end, which is all that tells for how long an idle process's values held.
+    pub fn end(&self, pid: u32, time: Nanos) -> Option<Observation> {
+        let ((last_read, _), [busy, ..]) = (self.cpu_time?, self.latest.0);
+        Some(reading(Some(pid), time.max(last_read), (UTILIZATION, "%", busy?)))
     }
 }
 

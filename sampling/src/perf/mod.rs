@@ -21,7 +21,6 @@ use omnitrace_events::{Name, Nanos, category};
 use open::{Attributes, Event, Pace, explain};
 use ring::Ring;
 use rustc_hash::FxHashMap;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -140,8 +139,7 @@ impl Rings {
     /// Watches a running process, with every thread and process that it starts from now on.
     pub fn open_for_running(pid: u32, request: &Request) -> Result<Self> {
         // It takes a descriptor for each event of each thread on each CPU.
-        let limit = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+        crate::raise_descriptor_limit();
         let mut rings = Self::open(request)?;
         for tid in crate::threads_of(pid)? {
             match rings

@@ -192,6 +192,12 @@ impl Sandbox {
         (ran, trace)
     }
 
+    /// Waits until the trace that is being written has so many readings of the tracks whose names have this start.
+    #[track_caller]
+    pub fn await_readings(&self, start: &str, count: usize) {
+        eventually(|| self.find_trace().map_or(0, |trace| trace.readings_so_far(start).len()) >= count);
+    }
+
     pub fn find_trace(&self) -> Option<Trace> {
         let files = walkdir::WalkDir::new(self.path("results")).into_iter().flatten();
         let mut traces: Vec<_> =

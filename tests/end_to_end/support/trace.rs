@@ -1,7 +1,7 @@
 //! A recorded trace, and three ways to look into it.
 
 use super::{Running, source, test_tools};
-use omnitrace_events::{Event, Track, Turn, category};
+use omnitrace_events::{Event, Reading, Track, Turn, category};
 use omnitrace_perfetto::Scope;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -58,6 +58,17 @@ impl Trace {
     /// Through our own reader, which is a hundred times quicker than the trace processor.
     pub fn replay(&self, mut sink: impl FnMut(Event<'_>)) {
         omnitrace_perfetto::read(std::fs::File::open(&self.0).unwrap(), Scope::Everything, &mut sink).unwrap();
+    }
+
+    /// Those of the tracks whose names have this start. The file may still be empty.
+    pub fn readings_so_far(&self, start: &str) -> Vec<Reading> {
+        let mut readings = Vec::new();
+        let mut sink = |event: Event<'_>| match event {
+            Event::Reading(reading) if reading.name.text().starts_with(start) => readings.push(reading),
+            _ => {}
+        };
+        let _ = omnitrace_perfetto::read(std::fs::File::open(&self.0).unwrap(), Scope::Everything, &mut sink);
+        readings
     }
 
     pub fn notes(&self) -> String {

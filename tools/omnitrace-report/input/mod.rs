@@ -133,7 +133,7 @@ impl<'a> Input<'a> {
             }
         };
         let ending = self.run.read(scope, &mut |event: Event<'_>| places.filter(event, &mut pass_on))?;
-        window.iter_mut().for_each(|window| window.send_totals(sink));
+        window.iter_mut().for_each(|window| window.finish(sink));
         places.check()?;
         if ending == Ending::CutOff {
             self.say_once("the trace is cut off, or still being written; this is the run up to that point");

@@ -45,7 +45,13 @@ impl WindowFilter {
         });
     }
 
-    pub fn send_totals(&mut self, sink: &mut dyn Sink) {
+    /// A trace that is cut off has no last event.
+    pub fn finish(&mut self, sink: &mut dyn Sink) {
+        self.windows.finish(sink);
+        self.send_totals(sink);
+    }
+
+    fn send_totals(&mut self, sink: &mut dyn Sink) {
         let totals = self.profiler.take_totals();
         if !totals.is_empty() {
             sink.accept(Event::Totals(&totals));

@@ -1,5 +1,8 @@
 //! Keeps what happened within some spans of time. A slice that crosses the edge of one is clipped to it.
 
+mod counters;
+
+use counters::Counters;
 use omnitrace_events::{Batch, Detail, Edge, Event, Fact, Name, Nanos, Sink, Track, Turn, detailed};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -53,6 +56,7 @@ pub struct Windows {
     /// A track's measurements are clipped as a track of their own.
     tracks: FxHashMap<(Track, Option<Name>), TrackState>,
     metrics: Vec<Option<Name>>,
+    counters: Counters,
     output: Batch,
     /// For each edge of the output, the edge of the input at or after which it lies.
     sources: Vec<usize>,
@@ -75,6 +79,21 @@ impl Windows {
     /// How much time they cover up to `now`.
     pub fn covered_ns(&self, now: Nanos) -> u64 {
         self.spans.iter().map(|span| span.end.min(now).since(span.start)).sum()
+    }
+
+    /// For a source that knows the time better than its events tell: whatever ends from now on has lasted until then.
+    pub fn reach(&mut self, time: Nanos) {
+        self.counters.reach(time);
+    }
+
+    /// Sends the counters' values for the windows that started before `time`, without waiting for them to change or end.
+    pub fn carry_counters_to(&mut self, time: Nanos, sink: &mut dyn Sink) {
+        self.counters.carry_to(time, &self.spans, sink);
+    }
+
+    /// For a stream that stops without [`Event::End`].
+    pub fn finish(&mut self, sink: &mut dyn Sink) {
+        self.counters.finish(&self.spans, sink);
     }
 
     fn contains(&self, time: Nanos) -> bool {
@@ -125,6 +144,7 @@ impl Windows {
     }
 
     pub fn filter(&mut self, event: Event<'_>, sink: &mut dyn Sink) {
+        self.counters.follow(event, &self.spans, sink);
         match event {
             Event::Slices { track, edges, details } if !self.clip((track, None), edges, details) => {
                 return self.output.send(track, sink);
