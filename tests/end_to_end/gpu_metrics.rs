@@ -102,7 +102,7 @@ fn every_window_starts_with_the_steady_values() {
     let order = |order| sandbox.run(&format!("omnitrace-session {session} {order}")).ok();
     order("start");
     sandbox.await_readings("GPU", PLANTED.len());
-    ["stop", "start", "stop"].map(order);
+    ["stop", "start", "stop"].into_iter().for_each(|word| drop(order(word)));
     let twice = PLANTED.map(|track| format!("{track} {}", track.rsplit_once('|').unwrap().1));
     assert_eq!(finish(&sandbox, running).tracks, twice);
 }

@@ -250,7 +250,7 @@ impl Drain {
         self.read_stream(task, sink);
         if self.context.decoders.has_promises(task) || self.context.decoders.awaits_others(task) {
             let siblings: Vec<_> = self.streams.keys().copied().filter(|other| other.pid == task.pid).collect();
-            siblings.into_iter().for_each(|sibling| _ = self.read_stream(sibling, sink));
+            siblings.into_iter().for_each(|sibling| self.read_stream(sibling, sink));
         }
         self.context.decoders.part_with(task);
         self.end_late_calls(sink);
