@@ -18,6 +18,7 @@ f\@:
     dec %ebx
     jnz 1b
     hook exit, f\@
+    xor %eax, %eax
     pop %rbx
     ret
     .size f\@, . - f\@
