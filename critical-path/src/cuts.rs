@@ -1,8 +1,9 @@
 //! Where a recording stops, at a window's edge or because the program dies, waits are left that nothing has ended.
 //! They lead to a thread that was still working.
 
-use crate::dependencies::{Dependencies, History, Release, Subject, Wait};
+use crate::dependencies::{Dependencies, History, Subject, Wait};
 use crate::polls::Waiting;
+use crate::releases::Release;
 use crate::roles::Role;
 use crate::walk::Step;
 use omnitrace_events::{Nanos, Track};

@@ -2,6 +2,7 @@
 
 use crate::cuts::Cut;
 use crate::polls::{Doubt, OwnSamples, Series, Waiting};
+use crate::releases::{Release, Releases};
 use crate::roles::{Role, role};
 use omnitrace_events::{
     Detail, Edge, Event, Fact, Name, NameTable, Nanos, Sink, Task, Track, Turn, Value, category, detailed, key,
@@ -43,16 +44,6 @@ pub struct Wait {
     pub end: Nanos,
     /// The hash of a [`Subject`]. On a lane it is the flow itself, from the launch of the work that starts at `end`.
     pub subject: u64,
-}
-
-/// There may be four for each slice, so it has no padding.
-#[derive(Clone, Copy)]
-#[repr(C, packed(4))]
-pub struct Release {
-    pub subject: u64,
-    pub time: Nanos,
-    /// An index into the tracks.
-    pub track: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -103,7 +94,7 @@ struct Arrival {
 #[derive(Default)]
 pub struct Dependencies {
     pub(crate) tracks: Vec<History>,
-    pub(crate) releases: Vec<Release>,
+    pub(crate) releases: Releases,
     pub(crate) has_locks: bool,
     /// A process, and from when to when it was not recorded.
     pub(crate) pauses: Vec<(u32, Nanos, Nanos)>,
@@ -185,7 +176,7 @@ impl Dependencies {
     }
 
     pub(crate) fn release(&mut self, subject: u64, time: Nanos, track: usize) {
-        self.releases.push(Release { subject, time, track: track as u32 });
+        self.releases.all.push(Release { subject, time, track: track as u32 });
     }
 
     pub(crate) fn wait(&mut self, subject: u64, begin: Nanos, end: Nanos, track: usize) {
@@ -334,32 +325,22 @@ impl Dependencies {
         }
     }
 
-    fn sort_releases(&mut self) {
-        self.releases.sort_unstable_by_key(|release| (release.subject, release.time, release.track));
-    }
-
     pub(crate) fn complete(&mut self) {
         self.label_tracks();
         self.tell_passages_apart();
         self.settle_polls();
         self.pauses.sort_unstable();
         self.pauses.dedup();
-        self.sort_releases();
+        self.releases.sort();
         let send = |&(pid, flow): &(u32, u64)| {
-            let send = self.latest(Subject::Flow(flow).hash(), Nanos(u64::MAX))?;
+            let send = self.releases.latest(Subject::Flow(flow).hash(), Nanos(u64::MAX))?;
             Some(Release { subject: Subject::Messages(pid).hash(), ..send })
         };
         let sends: Vec<_> = self.probed_flows.iter().filter_map(send).collect();
         if !sends.is_empty() {
-            self.releases.extend(sends);
-            self.sort_releases();
+            self.releases.all.extend(sends);
+            self.releases.sort();
         }
-    }
-
-    /// The latest release of `subject` up to `time`.
-    pub(crate) fn latest(&self, subject: u64, time: Nanos) -> Option<Release> {
-        let after = self.releases.partition_point(|release| (release.subject, release.time) <= (subject, time));
-        self.releases[..after].last().copied().filter(|release| release.subject == subject)
     }
 }
 

@@ -9,6 +9,7 @@ mod cuts;
 mod dependencies;
 mod packed_edges;
 mod polls;
+mod releases;
 mod roles;
 mod text;
 mod walk;

@@ -115,7 +115,8 @@ impl Dependencies {
         awaited: Option<Subject>,
     ) {
         if waiting.perhaps < waiting.surely {
-            let (wait, release) = (self.tracks[track].waits.len() as u32, awaited.map(|_| self.releases.len() as u32));
+            let (wait, release) =
+                (self.tracks[track].waits.len() as u32, awaited.map(|_| self.releases.all.len() as u32));
             self.doubts.push(Doubt { since: waiting.perhaps, track: track as u32, wait, release });
         }
         self.wait(subject.hash(), waiting.surely, end, track);
@@ -138,7 +139,7 @@ impl Dependencies {
             let wait = &mut waits[wait as usize];
             if !own_samples.show_running(since, wait.end) {
                 wait.begin = since;
-                release.into_iter().for_each(|release| self.releases[release as usize].time = since);
+                release.into_iter().for_each(|release| self.releases.all[release as usize].time = since);
             }
         }
     }

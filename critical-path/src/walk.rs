@@ -1,6 +1,7 @@
 //! Goes back from the end of the run, to whatever ended each wait.
 
-use crate::dependencies::{Dependencies, History, Release, Subject, Wait};
+use crate::dependencies::{Dependencies, History, Subject, Wait};
+use crate::releases::Release;
 use omnitrace_events::{Name, Nanos, Track};
 use rustc_hash::FxHashMap;
 
@@ -37,14 +38,14 @@ impl Dependencies {
     /// What the GPU work that starts at the wait's end had to wait for last.
     fn before_gpu_work(&self, wait: Wait, track: Track) -> Option<Release> {
         let Track::Lane { pid, name, .. } = track else { return None };
-        let sent = self.latest(Subject::FlowSent(wait.subject).hash(), Nanos(u64::MAX));
+        let sent = self.releases.latest(Subject::FlowSent(wait.subject).hash(), Nanos(u64::MAX));
         let launch = sent.map(|sent| Release { time: sent.time.min(wait.end), ..sent });
         let own = launch
             .into_iter()
-            .chain(self.latest(Subject::Queue(pid, name).hash(), wait.end))
+            .chain(self.releases.latest(Subject::Queue(pid, name).hash(), wait.end))
             .max_by_key(|release| release.time);
         let is_prompt = own.is_some_and(|own| wait.end.since(own.time) <= START_LATENCY_NS);
-        let other = self.latest(Subject::Gpu(pid).hash(), wait.end).filter(|_| !is_prompt);
+        let other = if is_prompt { None } else { self.releases.latest(Subject::Gpu(pid).hash(), wait.end) };
         other.into_iter().chain(own).max_by_key(|release| release.time)
     }
 
@@ -53,7 +54,7 @@ impl Dependencies {
         match track {
             Track::Lane { .. } => self.before_gpu_work(wait, track),
             _ if wait.is_cut() => self.still_working(wait, track),
-            _ => self.latest(wait.subject, wait.end).filter(|&Release { time, .. }| time > wait.begin),
+            _ => self.releases.latest(wait.subject, wait.end).filter(|&Release { time, .. }| time > wait.begin),
         }
     }
 
