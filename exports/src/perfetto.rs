@@ -35,10 +35,6 @@ impl Sink for Perfetto {
             Event::Throttled { time, name } => Event::Throttled { time: within(time), name },
             _ => event,
         });
-        // The writer holds totals until it is told to flush.
-        if matches!(event, Event::Totals(_)) {
-            self.writer.accept(Event::Flush);
-        }
         self.writer.wait_for_room();
     }
 }

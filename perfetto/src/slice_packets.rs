@@ -15,6 +15,7 @@ use crate::piece::Piece;
 use crate::wire::{delimited, varint};
 use omnitrace_events::{Edge, Name, NameTable, Nanos, Turn};
 use prost::encoding::{encode_varint, encoded_len_varint};
+use rustc_hash::FxHashMap;
 
 const PACKET_KEY: u8 = (PACKET_FIELD << 3 | 2) as u8;
 const SEQUENCE_KEY: u8 = 10 << 3;
@@ -42,8 +43,11 @@ pub struct Sequence {
     pub id: u32,
     pub depth: usize,
     pub time: Nanos,
-    ids: NameTable<Ids>,
-    name_count: u32,
+    ids: FxHashMap<Name, Ids>,
+    /// A copy for the fast path. It is as long as the run has names, so a sequence has to earn it by its `lookups`:
+    /// otherwise memory would go by the threads times the names.
+    quick_ids: NameTable<Ids>,
+    lookups: usize,
     categories: Vec<&'static str>,
     /// Sixteen for each category, by the sizes of the name and of the time. Those of category 0 end slices.
     phrases: Vec<Phrase>,
@@ -76,8 +80,9 @@ impl Sequence {
             id,
             depth: 0,
             time,
-            ids: NameTable::default(),
-            name_count: 0,
+            ids: FxHashMap::default(),
+            quick_ids: NameTable::default(),
+            lookups: 0,
             categories: Vec::new(),
             phrases: vec![Phrase::default(); 16],
             shortcuts: vec![Default::default()],
@@ -87,7 +92,7 @@ impl Sequence {
 
     /// Gives the name its ids. If they are new, they are added to `interned`.
     pub fn intern(&mut self, name: Name, interned: &mut InternedData) {
-        if self.ids.entry(name).name == 0 {
+        if self.ids(name).name == 0 {
             let category = name.category();
             let index = self.categories.iter().position(|&known| known == category).unwrap_or_else(|| {
                 self.categories.push(category);
@@ -95,10 +100,10 @@ impl Sequence {
                 interned.categories.push(InternedText { id: self.categories.len() as u64, text: category.to_owned() });
                 self.categories.len() - 1
             });
-            self.name_count += 1;
+            let id = self.ids.len() as u32 + 1;
             self.shortcuts.push(Default::default());
-            interned.event_names.push(InternedText { id: self.name_count.into(), text: name.text().to_owned() });
-            *self.ids.entry(name) = Ids { name: self.name_count, category: index as u32 + 1 };
+            interned.event_names.push(InternedText { id: id.into(), text: name.text().to_owned() });
+            self.ids.insert(name, Ids { name: id, category: index as u32 + 1 });
         }
     }
 
@@ -121,7 +126,7 @@ impl Sequence {
     #[inline(never)]
     fn write_by_shortcuts(&mut self, edges: &[Edge], deflater: &mut Deflater) -> usize {
         let (mut time, mut depth, mut rest) = (self.time.0, self.depth, edges);
-        let (ids, shortcuts, phrases) = (self.ids.as_slice(), &self.shortcuts[..], &mut self.phrases[..]);
+        let (ids, shortcuts, phrases) = (self.quick_ids.as_slice(), &self.shortcuts[..], &mut self.phrases[..]);
         deflater.quickly(|pen| {
             while let [edge, after @ ..] = rest {
                 let new_depth = (depth + 1).wrapping_sub(2 * edge.turn as usize);
@@ -150,8 +155,9 @@ impl Sequence {
 
     fn write_one(&mut self, edge: Edge, deflater: &mut Deflater) -> bool {
         let delta = edge.time.0.wrapping_sub(self.time.0);
+        let known = self.ids(edge.name);
         let (ids, depth) = match edge.turn {
-            Turn::Begin if self.ids.entry(edge.name).name != 0 => (*self.ids.entry(edge.name), self.depth + 1),
+            Turn::Begin if known.name != 0 => (known, self.depth + 1),
             Turn::End if self.depth > 0 => (Ids::default(), self.depth - 1),
             _ => return false,
         };
@@ -182,8 +188,22 @@ impl Sequence {
 
     /// Zeroes if it has not been interned.
     #[inline]
-    pub fn ids(&self, name: Name) -> Ids {
-        self.ids.as_slice().get(name.index()).copied().unwrap_or_default()
+    pub fn ids(&mut self, name: Name) -> Ids {
+        self.quick_ids
+            .as_slice()
+            .get(name.index())
+            .copied()
+            .filter(|ids| ids.name != 0)
+            .unwrap_or_else(|| self.look_up(name))
+    }
+
+    fn look_up(&mut self, name: Name) -> Ids {
+        let ids = self.ids.get(&name).copied().unwrap_or_default();
+        self.lookups += 1;
+        if name.index() < self.lookups {
+            *self.quick_ids.entry(name) = ids;
+        }
+        ids
     }
 
     /// Makes a packet of an event's fields, which are all of `pieces` but the first. That is overwritten.

@@ -16,6 +16,8 @@ use std::io;
 use std::time::Duration;
 
 const MOST_WAITING_BYTES: usize = 32 << 20;
+/// A ledger is in memory whole while it is written or read.
+const TOTALS_PER_LEDGER: usize = 1 << 14;
 
 #[derive(Default)]
 struct ProcessTracks {
@@ -306,7 +308,14 @@ impl Sink for TraceWriter {
             // These reach the trace through the totals.
             Event::Counted { .. } | Event::Measured { .. } => {}
             Event::Reading(reading) => self.reading(reading),
-            Event::Totals(totals) => self.ledger.add_totals(totals),
+            Event::Totals(totals) => {
+                for part in totals.chunks(TOTALS_PER_LEDGER) {
+                    self.ledger.add_totals(part);
+                    if self.ledger.pending.totals.len() >= TOTALS_PER_LEDGER {
+                        self.flush();
+                    }
+                }
+            }
             Event::Throttled { name, time } => {
                 self.ledger.add_throttled(name, time);
                 self.mark(time, format!("throttled: {}", name.text()));
