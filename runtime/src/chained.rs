@@ -34,8 +34,9 @@ pub fn is_ours(file: &LinkMap) -> bool {
 }
 
 pub fn update(files: impl Iterator<Item = &'static LinkMap> + Clone) {
-    let later = files.skip_while(|file| !is_ours(file)).filter(|file| !is_ours(file));
+    let later = files.skip_while(|file| !is_ours(file));
     for chained in [&FIND_FDE, &START_OMPT_TOOL, &ENTRY_HOOK, &EXIT_HOOK] {
-        chained.address.store(later.clone().find_map(|file| binding::find(file, chained.name)).unwrap_or(0), Relaxed);
+        let definition = |file| binding::find(file, chained.name).filter(|_| !is_ours(file));
+        chained.address.store(later.clone().find_map(definition).unwrap_or(0), Relaxed);
     }
 }

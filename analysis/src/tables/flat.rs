@@ -66,7 +66,8 @@ impl FlatProfile {
         let headings = ["self %"].into_iter().chain(has_self.then_some("self")).chain(["total", counted]);
         let headings = headings.chain(STATISTICS_HEADINGS.into_iter().take(statistics));
         let mut table = Table::new(headings.chain(has_bytes.then_some(BYTES)), &title);
-        for row @ Row { sums, .. } in rows {
+        table.rows_left_out = rows.len().saturating_sub(layout.most_rows);
+        for row @ Row { sums, .. } in rows.iter().take(layout.most_rows) {
             let figures = has_self.then(|| duration(sums.self_ns)).into_iter();
             let figures = figures.chain([duration(sums.total_ns), count(sums.calls)]);
             let mut cells = vec![percent(sums.self_ns, all_ns)];

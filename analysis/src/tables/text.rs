@@ -34,12 +34,19 @@ pub struct Table {
     headings: Vec<String>,
     title: String,
     lines: Vec<Line>,
+    /// How many rows were not added, as they would not be shown.
+    pub rows_left_out: usize,
 }
 
 impl Table {
     /// The title heads the names.
     pub fn new<'a>(headings: impl IntoIterator<Item = &'a str>, title: &str) -> Self {
-        Self { headings: headings.into_iter().map(str::to_owned).collect(), title: title.to_owned(), lines: Vec::new() }
+        Self {
+            headings: headings.into_iter().map(str::to_owned).collect(),
+            title: title.to_owned(),
+            lines: Vec::new(),
+            rows_left_out: 0,
+        }
     }
 
     pub fn add(&mut self, cells: impl IntoIterator<Item = String>, depth: usize, name: &str) {
@@ -48,12 +55,13 @@ impl Table {
 
     /// After an empty line, and only if it has rows.
     pub fn write(self, output: &mut dyn Write, layout: Layout) -> io::Result<()> {
-        let Self { headings, mut title, mut lines } = self;
-        if lines.is_empty() {
+        let Self { headings, mut title, mut lines, rows_left_out } = self;
+        let rows = lines.len() + rows_left_out;
+        if rows == 0 {
             return Ok(());
         }
-        if lines.len() > layout.most_rows {
-            title += &format!(" (top {} of {})", layout.most_rows, count(lines.len() as u64));
+        if rows > layout.most_rows {
+            title += &format!(" (top {} of {})", layout.most_rows, count(rows as u64));
             lines.truncate(layout.most_rows);
         }
         lines.insert(0, Line { cells: headings, depth: 0, name: title });
