@@ -1,6 +1,7 @@
 //! Real programs: how long rewriting them takes, and how much the defaults slow them.
 
 use crate::measure::{Bench, heading, row};
+use std::time::Duration;
 
 #[derive(Clone, Copy)]
 pub struct Workload {
@@ -64,24 +65,17 @@ fn with_and_without_libraries(workload: Workload) -> impl Iterator<Item = Worklo
 }
 
 pub fn overhead(bench: &Bench) {
-    heading(&[
-        "`omnitrace-instrument --`, with the defaults",
-        "plain",
-        "traced",
-        "slower by",
-        "first run, which plans",
-    ]);
+    heading(&["`omnitrace-instrument --`, with the defaults", "plain", "slower by", "first run, which plans"]);
     for Workload { name, command, libraries } in
         [PYTHON, SQLITE, LUA, CLANG, LAMMPS].into_iter().flat_map(with_and_without_libraries)
     {
         let traced = format!("omnitrace-instrument {libraries} -- {command}");
         let first = bench.run(&traced).seconds;
-        let [plain, ours] = bench.compare(3, [command, &traced]).map(|runs| runs.seconds());
+        let [plain, ours] = bench.compare_for(Duration::from_secs(50), [command, &traced]);
         row(&[
             format!("{name} {libraries}").trim(),
-            &format!("{plain:.2} s"),
-            &format!("{ours:.2} s"),
-            &format!("{:.1}%", 100.0 * (ours / plain - 1.0)),
+            &format!("{:.2} s", plain.seconds()),
+            &ours.percent_above(&plain, |timing| timing.seconds),
             &format!("{first:.2} s"),
         ]);
     }

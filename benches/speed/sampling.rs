@@ -13,8 +13,8 @@ const BUDGET: Duration = Duration::from_secs(62);
 /// Prints how many samples there are, and how many of them reach a thread's first frame.
 const COUNT_PERF_STACKS: &str = r#"perf script -i out/perf.data -F ip,sym --no-inline --max-stack 8192 |
     awk -v RS= '{ all++ } $NF ~ /^(_start|_dl_start_user|_*clone3?)$/ { whole++ } END { print all, whole + 0 }'"#;
-const COUNT_OUR_STACKS: &str = r#"omnitrace-report --format csv out | awk -F, '$(NF-4) == "timer_sampling" { all += $(NF-1) / 1e6 }
-    /^\[(unfinished stack|missing frames)\]/ { cut += $3 } END { print all, all - cut }'"#;
+const COUNT_OUR_STACKS: &str = r#"omnitrace-report --format csv out | awk -F ',timer_sampling,' 'NF == 2 { split($2, sums, ",")
+    all += sums[3] / 1e6; cut += sums[1] * ($1 ~ /^\[(unfinished stack|missing frames)\]$/) } END { print all, all - cut }'"#;
 
 fn own_seconds(timing: &Timing) -> f64 {
     timing.printed(0)
@@ -40,8 +40,10 @@ pub fn sampling(bench: &Bench) {
     for Workload { name, command, .. } in PROGRAMS.into_iter().filter(|program| is_chosen(program.name, &names)) {
         // With no shell in between: perf 6.1 keeps a process's mappings across `exec`, and unwinds libc as if it were
         // at the lowest of them. So behind a shell, chance decides whether all of its stacks are whole or none.
-        let counted = [(OURS, COUNT_OUR_STACKS), (PERF, COUNT_PERF_STACKS)]
-            .map(|(tool, count)| bench.run(&format!("{tool} {command} >/dev/null; {count}")));
+        // The profile files are removed, so that only the trace's size counts.
+        let counted = [(OURS, COUNT_OUR_STACKS), (PERF, COUNT_PERF_STACKS)].map(|(tool, count)| {
+            bench.run(&format!("{tool} {command} >/dev/null; {count}; rm -f out/*/*.txt out/*/*.json"))
+        });
 
         // The shell prints the program's own wall, user and system time.
         let timed = format!("bash -c 'TIMEFORMAT=\"%R %U %S\"; {{ time {command} >/dev/null; }} 2>&1'");
