@@ -2,6 +2,7 @@
 
 mod gpu_usage;
 mod nodes;
+mod sparse_names;
 mod tally;
 #[cfg(test)]
 mod tests;

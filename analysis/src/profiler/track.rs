@@ -4,8 +4,9 @@
 //! call tree would make unpredictable. All else is done once for each call.
 
 use super::nodes::{DEEPEST, NodeId, Nodes, cache_slot};
+use super::sparse_names::SparseNameTable;
 use super::tally::Tallies;
-use omnitrace_events::{Edge, Frame, Name, NameTable, Nanos, Sums, Task, Total, Turn};
+use omnitrace_events::{Edge, Frame, Name, Nanos, Sums, Task, Total, Turn};
 use std::cmp::Reverse;
 use std::hint::select_unpredictable;
 
@@ -55,7 +56,7 @@ impl Call {
 pub struct TrackProfile {
     nodes: Nodes,
     /// Each name's own node, or [`NodeId::ROOT`] until it has been seen.
-    names: NameTable<NodeId>,
+    names: SparseNameTable<NodeId>,
     /// By that node's index: the number of the first call that is not inside an earlier one of the name.
     outside_from: Vec<u64>,
     /// The root and the open calls, and then room for those that begin in one run of edges.
@@ -96,12 +97,12 @@ impl TrackProfile {
     }
 
     fn folded(&mut self, name: Name) -> NodeId {
-        let known = self.names.entry(name);
-        if *known == NodeId::ROOT {
-            *known = self.nodes.add_folded(name);
-            self.outside_from.resize(known.index() + 1, 0);
+        if self.names.get(name) == NodeId::ROOT {
+            let node = self.nodes.add_folded(name);
+            self.names.set(name, node);
+            self.outside_from.resize(node.index() + 1, 0);
         }
-        *known
+        self.names.get(name)
     }
 
     fn earn_nodes(&mut self, now: u64) {
@@ -139,12 +140,12 @@ impl TrackProfile {
     /// Finds the nodes of the calls in `range`, and adds those that have ended, until one is unheard of.
     #[inline(never)]
     fn settle<const IS_SAMPLED: bool>(&mut self, range: std::ops::Range<usize>) -> usize {
-        let (calls, names, numbering) = (&mut self.calls[..range.end], self.names.as_slice(), self.numbering);
+        let (calls, names, numbering) = (&mut self.calls[..range.end], self.names.reader(), self.numbering);
         let (cache, tallies, outside_from) =
             (&self.nodes.cache[..], &mut self.nodes.tallies, &mut self.outside_from[..]);
         for index in range.clone() {
             let (name, caller) = (calls[index].name, calls[calls[index].caller as usize].node);
-            let Some(&folded) = names.get(name.index()).filter(|&&folded| folded != NodeId::ROOT) else {
+            let Some(folded) = names(name).filter(|&folded| folded != NodeId::ROOT) else {
                 return index;
             };
             let node = if caller.is_folded() {
@@ -197,7 +198,7 @@ impl TrackProfile {
         for (call, standing) in self.calls[oldest + 1..].iter().zip(self.stack.drain(oldest + 1..)) {
             call.add_to(&mut self.nodes.tallies, standing);
             if standing.is_outermost {
-                self.outside_from[self.names.entry(call.name).index()] = self.numbering + u64::from(call.after);
+                self.outside_from[self.names.get(call.name).index()] = self.numbering + u64::from(call.after);
             }
         }
         let settle = if self.is_sampled { Self::settle::<true> } else { Self::settle::<false> };
