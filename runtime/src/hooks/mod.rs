@@ -2,6 +2,7 @@
 
 mod collectives;
 mod cuda;
+mod exits;
 mod forwarding;
 mod itt;
 mod kept;
@@ -29,8 +30,9 @@ pub use user::{Muting, is_muted};
 
 use crate::binding::{self, find};
 use crate::loader::LinkMap;
+use crate::x86_64::imports;
 use crate::{shared_memory, timers};
-use core::ffi::CStr;
+use core::ffi::{CStr, c_char};
 use core::sync::atomic::Ordering::Relaxed;
 use omnitrace_apis::Switch;
 
@@ -59,7 +61,6 @@ const LIBRARIES: &[Library] = &[
     Library { title: "Caliper", marker: c"cali_init", bind: markers::bind },
     Library { title: "HIP", marker: rocm::hip::MARKER, bind: rocm::hip::bind },
     Library { title: "HIP", marker: rocm::hip::OLD_MARKER, bind: rocm::hip::bind },
-    Library { title: "_exit", marker: c"gnu_get_libc_version", bind: rocm::last_records::bind },
     Library { title: "HSA", marker: rocm::hsa::MARKER, bind: rocm::hsa::bind },
     Library { title: "rocprofiler-sdk", marker: rocm::sdk::MARKER, bind: rocm::sdk::bind },
     Library { title: "RCCL or NCCL", marker: c"ncclCommInitRank", bind: collectives::bind },
@@ -67,7 +68,7 @@ const LIBRARIES: &[Library] = &[
     Library { title: "ROCTx", marker: roctx::NEW_MARKER, bind: roctx::bind },
     Library { title: "CUPTI", marker: cuda::CUPTI_MARKER, bind: cuda::bind_rivals },
     Library { title: "CUDA runtime", marker: cuda::RUNTIME_MARKER, bind: cuda::bind_runtime },
-    Library { title: "_exit", marker: c"gnu_get_libc_version", bind: cuda::bind_exit },
+    Library { title: "_exit", marker: c"gnu_get_libc_version", bind: exits::bind },
 ];
 
 fn switches() -> u64 {
@@ -76,6 +77,15 @@ fn switches() -> u64 {
 
 pub fn is_on(switch: Switch) -> bool {
     switches() & switch.bit() != 0
+}
+
+/// Unlike [`crate::loader::variable`], it sees what the program has set itself. It is empty if there is none.
+fn present_variable(name: &CStr) -> &[u8] {
+    type Get = Option<extern "C" fn(*const c_char) -> *const c_char>;
+    // SAFETY: that is the signature of `getenv`, which gives null or a C string.
+    unsafe {
+        core::mem::transmute::<usize, Get>(imports::get_variable()).map_or(&[], |get| regions::text(get(name.as_ptr())))
+    }
 }
 
 pub fn bind(new_files: impl Iterator<Item = &'static LinkMap> + Clone) {

@@ -29,8 +29,8 @@ pub fn thread_state() -> &'static ThreadState {
 pub fn reserve(count: usize) -> Option<&'static [Slot]> {
     let own = &thread_state().cursor;
     let cursor = own.load(Relaxed);
-    let (first, found): (_, u64);
-    first = Cursor(cursor).slots(count)?;
+    let first = Cursor(cursor).slots(count)?;
+    let found: u64;
     // SAFETY: the word is this thread's own, so the exchange needs no lock. It held a cursor over a chunk of the arena.
     unsafe {
         let next = cursor.wrapping_add(count as u64 * Cursor::STEP);

@@ -10,6 +10,7 @@ mod imports;
 mod launches;
 mod search;
 
+pub use flusher::stop as stop_flushing;
 pub use launches::{Launch, RUNTIME_MARKER, bind_runtime};
 pub use search::CUPTI_MARKER;
 
@@ -153,15 +154,4 @@ pub fn bind_rivals(cupti: &'static LinkMap) -> Option<()> {
         c"cuptiFinalize",
     ];
     if is_on(Switch::Cuda) { interpose(cupti, claims.map(|name| (name, give_way as Around, 0))) } else { Some(()) }
-}
-
-/// Python's forked workers end with `_exit`, which runs no exit handlers.
-pub fn bind_exit(libc: &'static LinkMap) -> Option<()> {
-    fn flush_first(call: &Call) -> usize {
-        flusher::stop();
-        // SAFETY: it has one argument.
-        unsafe { call.forward(1) }
-    }
-    let exits = [c"_exit", c"_Exit"].map(|name| (name, flush_first as Around, 0));
-    if is_on(Switch::Cuda) { interpose(libc, exits) } else { Some(()) }
 }

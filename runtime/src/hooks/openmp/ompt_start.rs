@@ -1,12 +1,10 @@
 //! How LLVM's runtime comes to use us as its tool. It takes only one, so any other that the user has goes first.
 
-use super::super::regions::text;
-use super::super::{is_on, note};
+use super::super::{is_on, note, present_variable};
 use super::{ompt, this_thread};
 use crate::binding::{Around, Call, find, interpose};
 use crate::chained::{START_OMPT_TOOL, is_ours};
 use crate::loader::{LinkMap, loaded_files, variable};
-use crate::x86_64::imports;
 use core::ffi::{CStr, c_char};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
@@ -84,12 +82,7 @@ pub fn is_runtimes_own_call(return_address: usize) -> bool {
 
 /// The program may have set the variable itself.
 fn lists_another_tool() -> bool {
-    type GetVariable = Option<extern "C" fn(*const c_char) -> *const c_char>;
-    // SAFETY: that is the signature of `getenv`, which returns null or a C string.
-    unsafe {
-        let get = core::mem::transmute::<usize, GetVariable>(imports::get_variable());
-        get.is_some_and(|get| names_another_tool(text(get(c"OMP_TOOL_LIBRARIES".as_ptr())), b':'))
-    }
+    names_another_tool(present_variable(c"OMP_TOOL_LIBRARIES"), b':')
 }
 
 #[unsafe(no_mangle)]

@@ -100,8 +100,12 @@ pub fn is_traced_hip(address: usize) -> bool {
     COPIES.iter().any(|hip| hip.has_code_at(address) && hip.is_ours.load(Relaxed))
 }
 
+pub fn is_work_wanted() -> bool {
+    is_on(Switch::HipKernels) || is_on(Switch::HipCopies)
+}
+
 pub fn is_wanted() -> bool {
-    [Switch::HipCalls, Switch::HipKernels, Switch::HipCopies].into_iter().any(is_on)
+    is_on(Switch::HipCalls) || is_work_wanted()
 }
 
 pub fn bind(library: &'static LinkMap) -> Option<()> {
@@ -187,7 +191,7 @@ unsafe extern "C" fn hook<const COPY: usize>(domain: u32, operation: u32, data: 
         match domain {
             CALLS if operation < CALLS_IN_TABLE.into() => on_call(COPY, operation, data.cast()),
             // Null asks whether we want work, and 1 tells that a record will follow.
-            WORK if data.addr() <= 1 => c_int::from(!is_on(Switch::HipKernels) && !is_on(Switch::HipCopies)),
+            WORK if data.addr() <= 1 => c_int::from(!is_work_wanted()),
             WORK => on_work(&*data.cast()),
             _ => UNWANTED,
         }

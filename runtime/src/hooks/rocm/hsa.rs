@@ -3,12 +3,10 @@
 use super::functions::{self, gpu_node, hsa};
 use super::{doorbells, hip, last_records, queues, sdk, tell, tell_of};
 use crate::binding::{Around, Call, interpose};
-use crate::hooks::regions::text;
-use crate::hooks::{begin, end, is_on, news, pausing};
+use crate::hooks::{begin, end, is_on, news, pausing, present_variable};
 use crate::loader::LinkMap;
-use crate::x86_64::imports;
 use bytemuck::Zeroable;
-use core::ffi::{CStr, c_char};
+use core::ffi::CStr;
 use core::ptr::null_mut;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
@@ -89,16 +87,10 @@ fn initialise(call: &Call) -> usize {
         let mut count = 0u64;
         // SAFETY: the visitor takes that counter.
         unsafe { hsa().visit_agents(tell_of_agent, (&raw mut count).expose_provenance()) };
-        let mut lists = [c"HIP_VISIBLE_DEVICES", c"CUDA_VISIBLE_DEVICES"].into_iter().map(variable);
+        let mut lists = [c"HIP_VISIBLE_DEVICES", c"CUDA_VISIBLE_DEVICES"].into_iter().map(present_variable);
         tell(VISIBLE_DEVICES, 0, lists.find(|list| !list.is_empty()).unwrap_or_default());
     }
     status
-}
-
-fn variable(name: &CStr) -> &[u8] {
-    type Get = Option<extern "C" fn(*const c_char) -> *const c_char>;
-    // SAFETY: that is the signature of `getenv`, which gives null or a C string.
-    unsafe { core::mem::transmute::<usize, Get>(imports::get_variable()).map_or(&[], |get| text(get(name.as_ptr()))) }
 }
 
 extern "C" fn tell_of_agent(handle: u64, count: usize) -> u32 {

@@ -4,14 +4,11 @@
 //! worker that ends with `_exit` would lose its last kernels. So we send that thread a signal, and wait for its answer.
 
 use super::functions::hsa;
-use crate::binding::{Around, Call, interpose};
-use crate::hooks::is_on;
-use crate::loader::LinkMap;
+use super::hip::is_work_wanted;
 use crate::process;
 use crate::x86_64::imports;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicU64};
-use omnitrace_apis::Switch;
 use rustix::thread::futex;
 use rustix::time::Timespec;
 
@@ -23,20 +20,6 @@ static SIGNAL: AtomicU64 = AtomicU64::new(0);
 static OWNER: AtomicU32 = AtomicU32::new(0);
 /// A futex.
 static ANSWERS: AtomicU32 = AtomicU32::new(0);
-
-fn is_wanted() -> bool {
-    is_on(Switch::HipKernels) || is_on(Switch::HipCopies)
-}
-
-/// For the C library, as its users may have been bound before HIP is loaded.
-pub fn bind(library: &'static LinkMap) -> Option<()> {
-    fn exit(call: &Call) -> usize {
-        wait_for_them();
-        // SAFETY: it has one argument.
-        unsafe { call.forward(1) }
-    }
-    if is_wanted() { interpose(library, [c"_exit", c"_Exit"].map(|name| (name, exit as Around, 0))) } else { Some(()) }
-}
 
 /// HIP has initialised HSA. This is done now because `_exit` may come from a signal handler, which cannot allocate.
 pub fn prepare() {
@@ -52,7 +35,7 @@ pub fn prepare() {
     let mut signal = 0;
     // SAFETY: the handler takes the signal as its word, and that is the signature of `__cxa_atexit`.
     unsafe {
-        if is_wanted()
+        if is_work_wanted()
             && SIGNAL.load(Relaxed) == 0
             && hsa().create_signal(0, 0, 0, &mut signal) == 0
             && hsa().watch_signal(signal, NOT_EQUAL, 0, answer, signal as usize) == 0
