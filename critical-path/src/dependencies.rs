@@ -105,6 +105,7 @@ pub struct Dependencies {
     /// One of those, and a flow that it has received.
     probed_flows: Vec<(u32, u64)>,
     roles: NameTable<Option<(Role, bool)>>,
+    in_mpi: NameTable<Option<bool>>,
     rank: Option<u32>,
     process_names: FxHashMap<u32, String>,
     thread_names: FxHashMap<Task, String>,
@@ -360,7 +361,9 @@ impl Sink for Dependencies {
                 let index = self.index(Track::Calls(sample.task), sample.time);
                 let history = &mut self.tracks[index];
                 history.running_ns += if is_running { sample.weight_ns } else { 0 };
-                if is_running && !sample.stack.iter().any(|frame| is_mpi_or_hook(frame.function().text())) {
+                let mut is_in_mpi =
+                    |name: Name| *self.in_mpi.entry(name).get_or_insert_with(|| is_mpi_or_hook(name.text()));
+                if is_running && !sample.stack.iter().any(|frame| is_in_mpi(frame.function())) {
                     history.own_samples.0.push((sample.time, sample.weight_ns));
                 }
             }

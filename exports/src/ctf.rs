@@ -4,8 +4,9 @@
 //! long as its times rise, and then hands it on to one that starts later.
 
 use crate::Export;
-use crate::labels::{Spellings, TrackNames, ending, mark};
+use crate::labels::{Spellings, TrackNames, mark};
 use omnitrace_events::{Detail, Event, Fact, Nanos, Sink, Task, Track, Turn, Value, detailed};
+use omnitrace_perfetto::ending;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;

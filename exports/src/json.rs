@@ -3,10 +3,10 @@
 //! Slices are pairs of `B` and `E`, whose order in the file settles how those with equal times nest.
 
 use crate::Export;
-use crate::labels::{Spellings, TrackNames, ending, mark};
+use crate::labels::{Spellings, TrackNames, mark};
 use crate::output::Output;
 use omnitrace_events::{Detail, Edge, Event, Fact, Nanos, Reading, Sink, Task, Track, Turn, Value, category, detailed};
-use omnitrace_perfetto::LEVELS_PER_TRACK;
+use omnitrace_perfetto::{LEVELS_PER_TRACK, ending};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::io::{self, Write};

@@ -1,6 +1,6 @@
-//! What the formats call tracks, endings and names.
+//! What the formats call tracks and names.
 
-use omnitrace_events::{Event, Name, NameTable, Nanos, Task, Track, Turn};
+use omnitrace_events::{Event, Name, NameTable, Nanos, Task, Track};
 use rustc_hash::FxHashMap;
 
 /// Each name as one format spells it, worked out once.
@@ -41,15 +41,6 @@ impl TrackNames {
     pub fn of(&self, track: Track) -> String {
         let number = self.thread_numbers.get(&track.task()).copied().unwrap_or(0);
         omnitrace_perfetto::track_name(track, number, self.first_sampled.get(&track.task()).copied())
-    }
-}
-
-/// Why a slice ended, if not by itself.
-pub fn ending(turn: Turn) -> Option<&'static str> {
-    match turn {
-        Turn::Begin | Turn::End => None,
-        Turn::Unwound => Some("unwound"),
-        Turn::Unfinished => Some("unfinished"),
     }
 }
 

@@ -57,9 +57,15 @@ pub const RESUMED_FLAG: Piece = flag(RESUMED);
 pub const ARRIVAL_CATEGORY: Piece = nested(CATEGORY, Piece::of(b"flow"));
 pub const ARRIVAL_NAME: Piece = nested(NAME, Piece::of(b"arrival"));
 
+/// The flag of a slice that did not end by returning, in the trace and in every export.
+#[inline]
+pub fn ending(turn: Turn) -> Option<&'static str> {
+    ENDINGS.iter().find(|ending| ending.0 == turn).map(|ending| ending.1)
+}
+
 #[inline]
 pub fn ending_flag(turn: Turn) -> Option<Piece> {
-    ENDINGS.iter().find(|ending| ending.0 == turn).map(|ending| flag(ending.1))
+    ending(turn).map(flag)
 }
 
 pub fn on_track(uuid: u64) -> Piece {

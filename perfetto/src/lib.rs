@@ -22,6 +22,7 @@ mod track_names;
 mod wire;
 mod writer;
 
+pub use event_fields::ending;
 pub use origin::{format_version, read_origin};
 pub use reader::{Ending, Scope, first_time, read};
 pub use track_names::track_name;

@@ -31,11 +31,15 @@ impl Packets {
     pub fn add(&mut self, packet: Packet) {
         let sequence = if packet.sequence == 0 { GENERAL_SEQUENCE } else { packet.sequence };
         append_packet(&Packet { sequence, ..packet }, &mut self.general);
-        self.add_pieces(&[]);
+        self.send_general_if_full();
     }
 
     pub fn add_pieces(&mut self, packet: &[Piece]) {
         packet.iter().for_each(|piece| piece.append_to(&mut self.general));
+        self.send_general_if_full();
+    }
+
+    fn send_general_if_full(&mut self) {
         if self.general.len() > BLOCK_BYTES {
             self.send_general();
         }

@@ -13,10 +13,6 @@ const FOR_REWRITING_TOO: [&str; 4] = ["Configuration", "Messages", "Output", "Se
 /// When some rows, given by their names or their sections, have nothing to act on. The first that applies is said.
 type Mootness = (fn(&Settings) -> bool, &'static str, &'static [&'static str]);
 
-const SIZES: [&str; 4] = ["min_instructions", "min_address_range", "min_instructions_loop", "min_address_range_loop"];
-const WIDENINGS: [&str; 4] = ["function_include", "caller_include", "linkage", "visibility"];
-const NEEDS_NO_RESTRICTION: &str = "-R, -MR or --mode sampling decides alone";
-
 const MOOT: &[Mootness] = &[
     (
         |it| it.pid.is_some(),
@@ -53,8 +49,20 @@ const MOOT: &[Mootness] = &[
     (|it| !it.use_rocm, "ROCm is not traced", &["hsa_api", "rocm_backend"]),
     (|it| !it.use_cuda, "CUDA is not traced", &["cuda_queries"]),
     (|it| it.mode != Mode::Sampling, "--mode is not sampling", &["main_function"]),
-    (is_restricted, NEEDS_NO_RESTRICTION, &SIZES),
-    (is_restricted, NEEDS_NO_RESTRICTION, &WIDENINGS),
+    (
+        is_restricted,
+        "-R, -MR or --mode sampling decides alone",
+        &[
+            "min_instructions",
+            "min_address_range",
+            "min_instructions_loop",
+            "min_address_range_loop",
+            "function_include",
+            "caller_include",
+            "linkage",
+            "visibility",
+        ],
+    ),
     (
         |it| it.mode == Mode::Sampling,
         "--mode sampling times only the main function",

@@ -5,7 +5,7 @@ use crate::input::Input;
 use crate::output::say;
 use anyhow::{Context, Result, ensure};
 use omnitrace_events::Event;
-use omnitrace_merge::{OVERVIEW, Run};
+use omnitrace_merge::{MERGED, OVERVIEW, Run};
 use omnitrace_perfetto::Scope;
 use omnitrace_settings::{ReportFormat, Settings};
 use std::fs::File;
@@ -32,7 +32,7 @@ fn trace(operand: &Path, input: &Input, settings: &Settings) -> Result<File> {
     if let Run::Job(job) = input.run() {
         let (folder, mut merged) = (tempfile::tempdir()?, job.merged_path());
         if !merged.is_file() {
-            merged = folder.path().join("merged.proto");
+            merged = folder.path().join(MERGED);
             job.merge(&merged, Some(settings.slice_budget.into()), None)?;
         }
         return trace(&merged, &Input::find(&merged, settings)?, settings);

@@ -4,13 +4,14 @@ mod file;
 
 use crate::Export;
 use crate::dispatches::Dispatches;
-use crate::labels::{Spellings, TrackNames, ending};
+use crate::labels::{Spellings, TrackNames};
 use file::Cell::{self, Integer, Null, Real, Text, Wide};
 use file::{Database, RowEnd, Table};
 use omnitrace_events::{
     Detail, Edge, Event, Fact, Frame, FrameInfo, Name, NameTable, Nanos, Origin, Reading, Sample, Sink, Task, Total,
     Track, Turn, Value, detailed,
 };
+use omnitrace_perfetto::ending;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::fs::File;

@@ -8,7 +8,7 @@ use super::assembler::{Assembler, Blank, JMP, RED_ZONE};
 use super::emit::ALIGNMENT;
 use crate::piece::{Piece, PieceProbe, PieceRow};
 use omnitrace_events::arena::IGNORED_CAPACITY;
-use omnitrace_events::plan::{GATE_AT, IGNORED_AT, Row, SLOW_PATH_AT};
+use omnitrace_events::plan::{GATE_AT, IGNORED_AT, Row, SLOW_PATH_AT, add_to_u32};
 use omnitrace_events::record::{Cursor, Slot, Tag};
 
 /// Where the routine is, as the first piece.
@@ -43,9 +43,9 @@ const TEST_FLAG: [u8; 7] = [0x80, 0xb8, 0, 0, 0, 0, 0];
 pub fn renumber(code: &mut [u8], first_id: u32) {
     /// From the test to the end of an inline probe's tag.
     const DISTANCE: usize = 79;
-    let Some(tag) = code.last_chunk_mut() else { return };
-    let new = Tag(u32::from_le_bytes(*tag).wrapping_add(Tag::new(first_id, 0).0));
-    *tag = new.0.to_le_bytes();
+    let Some(tag) = code.last_chunk_mut::<4>() else { return };
+    add_to_u32(tag, Tag::new(first_id, 0).0);
+    let new = Tag(u32::from_le_bytes(*tag));
     if let Some(test) = code.last_chunk_mut::<DISTANCE>().filter(|test| test.starts_with(&TEST_FLAG)) {
         test[2..6].copy_from_slice(&(new.id() % IGNORED_CAPACITY as u32).to_le_bytes());
     }

@@ -36,6 +36,8 @@ pub struct Target<'a> {
     pid: u32,
     memory: File,
     runtime: &'a Runtime,
+    /// It takes a hash of the library, for which the target's threads should not stand still.
+    runtime_path_end: Vec<u8>,
     /// The address of some `syscall` instruction.
     system_call: u64,
 }
@@ -85,7 +87,8 @@ impl<'a> Target<'a> {
         // The loader never gets probes, so its bytes stay.
         let loader = memory_maps(pid)?.into_iter().filter(|mapping| mapping.is_code && is_named(mapping, &["ld-"]));
         let system_call = loader.into_iter().find_map(find_system_call).context("it has no dynamic loader")?;
-        Ok(Self { pid, memory, runtime, system_call })
+        let runtime_path_end = runtime.relative_path().into_os_string().into_encoded_bytes();
+        Ok(Self { pid, memory, runtime, runtime_path_end, system_call })
     }
 
     fn stop(&self, tid: u32) -> Result<Option<Stopped>> {
@@ -162,8 +165,8 @@ impl<'a> Target<'a> {
     /// `None` if the runtime is not loaded: not yet, or not since an `exec`.
     fn attach_function(&self) -> Option<u64> {
         // The file may be gone, and its path then has a remark at its end.
-        let name = self.runtime.relative_path().into_os_string().into_encoded_bytes();
-        let is_it = |mapping: &Mapping| memmem::find(mapping.path.as_os_str().as_encoded_bytes(), &name).is_some();
+        let name = &self.runtime_path_end;
+        let is_it = |mapping: &Mapping| memmem::find(mapping.path.as_os_str().as_encoded_bytes(), name).is_some();
         exported_by(self.runtime.preloaded, &self.first_mappings().ok()?.find(is_it)?, attach::FUNCTION.to_str().ok()?)
     }
 

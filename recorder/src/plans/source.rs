@@ -152,13 +152,14 @@ impl PlanSource {
 
     /// Gets the plans for a running process's files into the cache. What fails now is reported when it is asked for.
     pub(crate) fn warm_up(&self, pid: u32) {
+        if crate::cache::folder().is_none() {
+            return;
+        }
         let program = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
         let code = memory_maps(pid).into_iter().flatten().filter(|mapping| mapping.is_code && mapping.is_file());
         let libraries: BTreeSet<_> = code.map(|mapping| mapping.path).filter(|path| *path != program).collect();
-        if crate::cache::folder().is_some() {
-            self.plan_for_all(&program, libraries.iter().map(|path| &**path));
-            self.planned.lock().unwrap().clear();
-        }
+        self.plan_for_all(&program, libraries.iter().map(|path| &**path));
+        self.planned.lock().unwrap().clear();
     }
 
     /// The program's outcome comes first.

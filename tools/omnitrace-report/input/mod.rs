@@ -80,10 +80,10 @@ impl<'a> Input<'a> {
         self.feed_through(WindowFilter::new(self)?, scope, sink)
     }
 
-    /// Sends the totals, which can be asked to have their spreads and their threads' numbers.
-    pub fn feed_profile(&self, needs_spreads: bool, needs_threads: bool, sink: &mut dyn Sink) -> Result<Ending> {
+    /// Sends the totals of the chosen names.
+    pub fn feed_profile(&self, sink: &mut dyn Sink) -> Result<Ending> {
         let mut names = NameFilter::new(self.settings);
-        self.feed_totals(needs_spreads, needs_threads, &mut |event: Event<'_>| names.filter(event, sink))
+        self.feed_totals(false, false, &mut |event: Event<'_>| names.filter(event, sink))
     }
 
     /// Format 1 stores only a flat profile, and introduces threads only in its timeline.
@@ -91,7 +91,7 @@ impl<'a> Input<'a> {
         File::open(self.path()).ok().and_then(omnitrace_perfetto::format_version) == Some(1)
     }
 
-    /// [`Self::feed_profile`] with every name. The details are spreads and callers.
+    /// [`Self::feed_profile`] with every name, and on request with threads' numbers, or details: spreads and callers.
     pub fn feed_totals(&self, needs_details: bool, needs_threads: bool, sink: &mut dyn Sink) -> Result<Ending> {
         let is_format_1 = self.is_format_1();
         let (window, why) = match WindowFilter::new(self)? {

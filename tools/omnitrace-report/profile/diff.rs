@@ -80,7 +80,7 @@ struct Changes(Vec<(Verdict, Change)>);
 /// A run that lacks its end, or in which nothing is left, would pass for a fast one.
 fn rows_of(input: &Input) -> Result<Vec<Row>> {
     let (mut profile, path) = (FlatProfile::default(), input.path().display());
-    let ending = input.feed_profile(false, false, &mut profile)?;
+    let ending = input.feed_profile(&mut profile)?;
     let notes = |is_meant: fn(NoteKind) -> bool| {
         profile.notes.iter().filter(move |note| NoteKind::of(note).is_some_and(is_meant))
     };

@@ -101,7 +101,8 @@ impl Shown<'_> {
         longest.sort_by_key(|&at| !rows[at].figures.sums.inclusive_ns);
         longest[..layout.most_rows.min(rows.len())].sort_unstable();
         let mut table = paths::table(title, counted, layout);
-        for row in longest.into_iter().map(|at| &rows[at]) {
+        table.rows_left_out = longest.len().saturating_sub(layout.most_rows);
+        for row in longest.into_iter().take(layout.most_rows).map(|at| &rows[at]) {
             let mut cells = paths::cells(self.flat(row), all_ns, layout);
             if row.name.is_none() {
                 cells[paths::CALLS_COLUMN] = "-".to_owned();
