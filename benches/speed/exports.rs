@@ -1,13 +1,12 @@
 //! Each answer and format of `omnitrace-report`: on 5 million slices beside its peer, and as its input grows.
 
-use crate::measure::{Bench, Timing, heading, is_chosen, row};
+use crate::measure::{Bench, Timing, heading, is_chosen, row, test_tools};
 use crate::traces::{SHAPES, Shape};
 use std::path::{Path, PathBuf};
 
 const SLICES: u64 = 5_000_000;
 const PROGRAMS: [&str; 2] = ["tiny_calls", "varied_calls"];
 const WITH_WAITS: [&str; 3] = ["locks", "kernels", "messages"];
-const LOAD: &str = "node $ROOT/tests/perfetto/query.cjs ${TOOLS}/omnitrace-test-tools/perfetto";
 
 const ANSWERS: [&str; 14] = [
     "--stats",
@@ -57,9 +56,9 @@ fn generated(name: &str, shape: Shape, slices: u64) -> PathBuf {
 }
 
 fn beside_peers(bench: &Bench, name: &str, run: &Path, uftrace_dump_seconds: Option<f64>) {
-    let cache = std::env::var("XDG_CACHE_HOME").unwrap_or_else(|_| "$HOME/.cache".to_owned());
+    let query = format!("node $ROOT/tests/perfetto/query.cjs {}/perfetto", test_tools());
     bench.run(&format!("rm -f whole.proto; omnitrace-report --format perfetto -o whole.proto {}", run.display()));
-    let load = bench.run(&format!("TOOLS={cache}; {LOAD} whole.proto 'select count(*) from slice'"));
+    let load = bench.run(&format!("{query} whole.proto 'select count(*) from slice'"));
     let slices = load.stdout.trim_matches(|c: char| !c.is_ascii_digit());
     println!("\n{name}: the trace processor loads {slices} slices in {:.1} s.", load.seconds);
     heading(&[name, "Time", "Beside its peer", "Peak memory", "Size"]);

@@ -1,12 +1,10 @@
 //! What tracing adds to HIP's calls, with ROCm 6.3.3 on the simulated driver.
 
-use crate::measure::{Bench, Runs, heading, row};
+use crate::measure::{Bench, Runs, heading, row, test_tools};
 use std::path::Path;
 
 pub fn hip_calls(bench: &Bench) {
-    let cache =
-        std::env::var("XDG_CACHE_HOME").unwrap_or_else(|_| format!("{}/.cache", std::env::var("HOME").unwrap()));
-    let libraries = format!("{cache}/omnitrace-test-tools/rocm-6.3.3/lib");
+    let libraries = format!("{}/rocm-6.3.3/lib", test_tools());
     // Where the tests build it too.
     let folder = Path::new(env!("CARGO_BIN_EXE_omnitrace-run")).with_file_name("simulated-gpu");
     let mut cargo = std::process::Command::new(env!("CARGO"));

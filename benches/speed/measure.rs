@@ -86,6 +86,12 @@ impl Bench {
     }
 }
 
+/// Where scripts/install-test-tools puts what Debian does not have.
+pub fn test_tools() -> String {
+    let cache = std::env::var("XDG_CACHE_HOME").unwrap_or_else(|_| std::env::var("HOME").unwrap() + "/.cache");
+    cache + "/omnitrace-test-tools"
+}
+
 fn median(figures: impl Iterator<Item = f64>) -> f64 {
     let mut figures: Vec<_> = figures.collect();
     figures.sort_by(f64::total_cmp);

@@ -1,6 +1,7 @@
 //! The time that tracing adds to an MPI call, beside two bare `rdtsc`.
 
-use crate::measure::{Bench, Runs, heading, row};
+use crate::measure::{Bench, heading, row};
+use crate::probes::{cpu_per_call, two_rdtsc};
 
 /// In the order of the program's own list.
 const WORKS: [&str; 5] = [
@@ -14,10 +15,7 @@ const CALLS: u32 = 1_200_000;
 const ALONE: &str = "OMPI_MCA_ess_singleton_isolated=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self UCX_TLS=self";
 
 pub fn calls(bench: &Bench) {
-    let cpu_per_call = |runs: &Runs| runs.median(|timing| timing.printed(1) / timing.printed(0));
-    bench.run("gcc -O2 -DFLOOR $ROOT/benches/programs/tiny_calls.c -o floor");
-    let two_rdtsc = cpu_per_call(&bench.compare(5, ["./floor"])[0]);
-    println!("\nTwo rdtsc take {two_rdtsc:.1} ns.");
+    let two_rdtsc = two_rdtsc(bench);
     for mpi in ["openmpi", "mpich"] {
         bench.run(&format!("mpicc.{mpi} -O2 $ROOT/benches/programs/mpi_calls.c -o app"));
         heading(&[mpi, "Plain call", "CPU time added", "In two rdtsc", "Whole run, added", "Trace size per call"]);

@@ -17,7 +17,6 @@ const IN_MEMORY: &str = "omnitrace-instrument -- {}";
 const COLD: &str = "XDG_CACHE_HOME=$PWD/out omnitrace-instrument -- {}";
 const WALL_CLOCK: &str = "omnitrace-sample --realtime {}";
 const TIMERS: &str = "HOME=$PWD/open XDG_CACHE_HOME= ./confine 8192 no-perf $(which omnitrace-sample) -o open {}";
-const IDLE: &str = "./crowds idle $N | { read pid; {}; kill $pid; }";
 
 const INPUTS: &[Input] = &[
     Input {
@@ -61,7 +60,7 @@ const INPUTS: &[Input] = &[
         usual: 300,
         make: "",
         floor: "./crowds idle $N | { read pid; sleep 0.1; kill $pid; }",
-        ways: &[("Attaching", "omnitrace-instrument -p $pid -d 0.1"), ("`-sample -p`", "omnitrace-sample -p $pid -d 0.1")],
+        ways: &[("Attaching", "./crowds idle $N | { read pid; omnitrace-instrument -p $pid -d 0.1; kill $pid; }"), ("`-sample -p`", "./crowds idle $N | { read pid; omnitrace-sample -p $pid -d 0.1; kill $pid; }")],
     },
     Input {
         what: "thousand keys in Perl",
@@ -117,11 +116,10 @@ pub fn scaling(bench: &Bench) {
     );
     heading(&["Usual input", "", "One", "Usual", "Tenfold", "The floor there", "Peak memory, usual and tenfold"]);
     for Input { what, usual, make, floor, ways } in INPUTS {
-        let line = |way: &str| if way.contains("-p $pid") { IDLE.replace("{}", way) } else { way.replace("{}", floor) };
         let [one, once, tenfold] = [1, *usual, 10 * usual].map(|size| {
             let run = |line: &str| bench.run(&format!("export N={size}; {line}"));
             run(make);
-            ways.iter().map(|(_, way)| run(&line(way))).collect::<Vec<_>>()
+            ways.iter().map(|(_, way)| run(&way.replace("{}", floor))).collect::<Vec<_>>()
         });
         let floor = bench.run(&format!("export N={}; {floor}", 10 * usual)).seconds;
         for (index, (name, _)) in ways.iter().enumerate() {

@@ -36,24 +36,22 @@ fn through_threads() {
     assert!(text.split("\n\n").nth(1).is_some_and(|steps| steps.ends_with(": late")), "{text}");
 }
 
-#[test]
-fn through_openmp() {
+fn assert_openmp_path(program: &str, chain: &[&str]) {
     for compiler in ["gcc", "clang-14"] {
         let sandbox = Sandbox::new();
-        sandbox.run(&format!("{compiler} -O1 -fopenmp $TESTS/programs/path_openmp.c -o app")).ok();
-        let line = format!("OMP_WAIT_POLICY=passive omnitrace-instrument {STEPS} -- ./app");
-        assert_path(&sandbox, &line, &["setup", "late", "produced", "final", "report"]);
+        sandbox.run(&format!("{compiler} -O1 -fopenmp $TESTS/programs/{program} -o app")).ok();
+        assert_path(&sandbox, &format!("OMP_WAIT_POLICY=passive omnitrace-instrument {STEPS} -- ./app"), chain);
     }
 }
 
 #[test]
+fn through_openmp() {
+    assert_openmp_path("path_openmp.c", &["setup", "late", "produced", "final", "report"]);
+}
+
+#[test]
 fn through_tasks_that_depend_on_others() {
-    for compiler in ["gcc", "clang-14"] {
-        let sandbox = Sandbox::new();
-        sandbox.run(&format!("{compiler} -O1 -fopenmp $TESTS/programs/path_tasks.c -o app")).ok();
-        let line = format!("OMP_WAIT_POLICY=passive omnitrace-instrument {STEPS} -- ./app");
-        assert_path(&sandbox, &line, &["produced", "late", "final", "report"]);
-    }
+    assert_openmp_path("path_tasks.c", &["produced", "late", "final", "report"]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use crate::support::{Sandbox, source};
 use regex::Regex;
+use std::collections::HashMap;
 use std::fs::read_to_string;
 use std::path::PathBuf;
 
@@ -33,11 +34,12 @@ fn every_link_leads_somewhere_and_the_readme_lists_every_page() {
 
 #[test]
 fn every_flag_in_an_example_is_in_its_commands_help() {
-    let sandbox = Sandbox::new();
+    let (sandbox, mut helps) = (Sandbox::new(), HashMap::new());
     let example = Regex::new(r"(omnitrace-(?:run|sample|instrument|report|avail|session))( [^`#|\n]*)").unwrap();
     for (page, text) in pages() {
         for (whole, [tool, rest]) in example.captures_iter(&text).map(|found| found.extract()) {
-            let help = sandbox.run(&format!("{tool} --help")).ok().stdout;
+            let help =
+                helps.entry(tool.to_owned()).or_insert_with(|| sandbox.run(&format!("{tool} --help")).ok().stdout);
             let words: Vec<_> = help.split([' ', ',', '[', ']', '\n']).collect();
             let mut flags = rest.split(' ').take_while(|&word| word != "--").filter(|word| word.starts_with('-'));
             assert!(flags.all(|flag| words.contains(&flag)), "{page:?} has {whole}");

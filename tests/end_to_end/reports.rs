@@ -2,9 +2,7 @@
 
 use crate::support::{Sandbox, Trace, source};
 use omnitrace_analysis::Profiler;
-use omnitrace_events::{
-    Edge, Event, Fact, Name, Nanos, Origin, Rank, Sink, Task, Track, Turn, Value, category, gpu, key,
-};
+use omnitrace_events::{Edge, Event, Name, Nanos, Origin, Rank, Sink, Task, Track, Turn, category, gpu, key};
 use omnitrace_perfetto::TraceWriter;
 use std::collections::BTreeMap;
 
@@ -72,7 +70,7 @@ impl Invented {
             let edge = |time, turn| Edge { time: Nanos(time * MS), name: Name::new(category, name), turn };
             let mut batch = omnitrace_events::Batch::default();
             let mut facts = batch.push(edge(start, Turn::Begin));
-            bytes.into_iter().for_each(|bytes| _ = facts.add(Fact::Argument(key!("bytes"), Value::Unsigned(bytes))));
+            bytes.into_iter().for_each(|bytes| _ = facts.unsigned(key!("bytes"), bytes));
             start += length;
             batch.push(edge(start, Turn::End));
             batch.send(track, self);

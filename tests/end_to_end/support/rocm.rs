@@ -1,6 +1,6 @@
 //! AMD's real libraries, on the simulated driver in tests/simulated-gpu. scripts/install-rocm installs them.
 
-use super::{Sandbox, source};
+use super::{Sandbox, source, test_tools};
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -26,8 +26,7 @@ pub fn simulated_gpu() -> &'static str {
 }
 
 pub fn installed(folder: &str) -> PathBuf {
-    let home = || Path::new(&std::env::var_os("HOME").unwrap()).join(".cache");
-    std::env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("omnitrace-test-tools").join(folder)
+    test_tools().join(folder)
 }
 
 /// Runs a compiler's `line`, less its `-o`, once for all the tests, and gives the path of the result.
