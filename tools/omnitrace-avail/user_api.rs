@@ -12,12 +12,16 @@ const OTHER_NAMES: [&str; 3] = ["libomnitrace-user.so", "libomnitrace-user.so.1.
 
 const FILES: [(&str, &str, &[u8]); 7] = [
     ("lib", LIBRARY, include_bytes!(concat!(env!("OUT_DIR"), "/libomnitrace-user.so"))),
-    ("lib/cmake/omnitrace", "omnitrace-config.cmake", include_bytes!("../../user/prefix/omnitrace-config.cmake")),
-    ("lib/pkgconfig", "omnitrace-user.pc", include_bytes!("../../user/prefix/omnitrace-user.pc")),
-    ("include/omnitrace", "categories.h", include_bytes!("../../user/include/omnitrace/categories.h")),
-    ("include/omnitrace", "causal.h", include_bytes!("../../user/include/omnitrace/causal.h")),
-    ("include/omnitrace", "types.h", include_bytes!("../../user/include/omnitrace/types.h")),
-    ("include/omnitrace", "user.h", include_bytes!("../../user/include/omnitrace/user.h")),
+    (
+        "lib/cmake/omnitrace",
+        "omnitrace-config.cmake",
+        include_bytes!("../../runtime/user/prefix/omnitrace-config.cmake"),
+    ),
+    ("lib/pkgconfig", "omnitrace-user.pc", include_bytes!("../../runtime/user/prefix/omnitrace-user.pc")),
+    ("include/omnitrace", "categories.h", include_bytes!("../../runtime/user/include/omnitrace/categories.h")),
+    ("include/omnitrace", "causal.h", include_bytes!("../../runtime/user/include/omnitrace/causal.h")),
+    ("include/omnitrace", "types.h", include_bytes!("../../runtime/user/include/omnitrace/types.h")),
+    ("include/omnitrace", "user.h", include_bytes!("../../runtime/user/include/omnitrace/user.h")),
 ];
 
 fn write_files(prefix: &Path) -> io::Result<()> {

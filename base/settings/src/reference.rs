@@ -12,7 +12,7 @@ The first `--`, or else the first word that belongs to no flag, starts the progr
 A list takes the words up to the next flag; without a `--` it takes one. A switch stands alone or takes
 `on` or `off` (also `true`, `yes`, `1` and their opposites, in any case).
 
-This page is generated from `settings/src/table.rs`: run `UPDATE_DOCS=1 cargo test -p omnitrace-settings`.
+This page is generated from `base/settings/src/table.rs`: run `UPDATE_DOCS=1 cargo test -p omnitrace-settings`.
 ";
 
 fn row(entry: &Entry) -> String {
@@ -46,7 +46,7 @@ pub fn reference() -> String {
 
 #[test]
 fn the_page_in_the_docs_is_current() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/settings.md");
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(path, reference()).unwrap();
     }

@@ -1,4 +1,4 @@
-//! Finds the kernels among the slices, with what `apis/src/gpu` says of each.
+//! Finds the kernels among the slices, with what `record/apis/src/gpu` says of each.
 
 use omnitrace_events::{
     Detail, Edge, Fact, Name, NameTable, Nanos, Track, Turn, Value, category, detailed, gpu::is_kernel,

@@ -207,7 +207,10 @@ fn keys_stand_for_their_values() {
 #[test]
 fn every_preset_changes_something_and_is_in_the_help() {
     let (home, help) = (Home::with(&[]), crate::assignment::entry_of("PRESET").unwrap().help);
-    assert_eq!(std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../configs")).unwrap().count(), PRESETS.len());
+    assert_eq!(
+        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../configs")).unwrap().count(),
+        PRESETS.len()
+    );
     for (name, text) in PRESETS {
         let settings = home.settings(&format!("--preset {name}"));
         let changed = settings.effective().into_iter().filter(|setting| setting.value != setting.default).count();

@@ -17,6 +17,8 @@ pub mod timer;
 mod units;
 
 #[cfg(feature = "std")]
+mod detail_windows;
+#[cfg(feature = "std")]
 mod details;
 #[cfg(feature = "std")]
 mod names;
@@ -30,4 +32,4 @@ mod totals;
 pub use region_metric::RegionMetric;
 pub use units::*;
 #[cfg(feature = "std")]
-pub use {details::*, names::*, recent::Recent, stream::*, totals::*};
+pub use {detail_windows::DetailWindows, details::*, names::*, recent::Recent, stream::*, totals::*};

@@ -1,4 +1,4 @@
-//! What `user/include` declares and the library, the runtime and the decoder all have to know.
+//! What `runtime/user/include` declares and the library, the runtime and the decoder all have to know.
 
 use core::ffi::c_int;
 

@@ -26,7 +26,7 @@ const MOST_FILES: usize = 100;
 macro_rules! presets {
     ($($name:literal),+) => {
         /// Each preset's name and text. The text's first line says what it is for.
-        pub const PRESETS: &[(&str, &str)] = &[$(($name, include_str!(concat!("../../../configs/", $name, ".cfg")))),+];
+        pub const PRESETS: &[(&str, &str)] = &[$(($name, include_str!(concat!("../../../../configs/", $name, ".cfg")))),+];
     };
 }
 
