@@ -178,7 +178,8 @@ fn samples(folder: &Path, slices: u64) {
 /// Eight threads pass a lock round, so the path changes thread at every third slice.
 fn locks(folder: &Path, slices: u64) {
     let (mut run, work) = (Recording::alone(folder, 8), Name::new(category::HOST, "work"));
-    let [lock, unlock] = ["pthread_mutex_lock", "pthread_mutex_unlock"].map(|name| Name::new("pthread", name));
+    let [lock, unlock] = [("pthread_mutex_lock", Role::AcquireMutex), ("pthread_mutex_unlock", Role::ReleaseAtBegin)]
+        .map(|(name, role)| Name::with_role("pthread", name, role));
     let mut random = Rng::with_seed(4);
     for (rounds, thread) in
         (0..slices / 24).step_by(20).flat_map(|first| (0..8).map(move |thread| (first..first + 20, thread)))
@@ -197,8 +198,11 @@ fn locks(folder: &Path, slices: u64) {
 fn kernels(folder: &Path, slices: u64) {
     let (mut run, names, mut random) =
         (Recording::alone(folder, 1), functions("device_hip", 300, template), Rng::with_seed(5));
-    let [launch, wait] = ["hipLaunchKernel", "hipDeviceSynchronize"].map(|name| Name::new("rocm_hip", name));
-    let queue = Name::new(category::TEXT, &gpu::lane_name("HIP", 0, 1, "0000:03:00.0"));
+    let [launch, wait] = [("hipLaunchKernel", Role::Plain), ("hipDeviceSynchronize", Role::GpuWait)]
+        .map(|(name, role)| Name::with_role("rocm_hip", name, role));
+    let names = Vec::from_iter(names.iter().map(|name| Name::with_role(name.category(), name.text(), Role::GpuKernel)));
+    let pci_address = Name::new(category::TEXT, "0000:03:00.0");
+    let queue = gpu::Queue { runtime: gpu::Runtime::Hip, device: 0, pci_address, id: 1 }.lane();
     let figures = "device queue grid_x grid_y grid_z workgroup_x workgroup_y workgroup_z lds_bytes scratch_bytes \
                    vector_registers scalar_registers wave_size tid";
     let figures: Vec<_> = figures.split(' ').map(|key| Name::new(category::ARGUMENT, key)).collect();
@@ -243,8 +247,10 @@ fn rank(folder: &Path, number: u32, count: u32, rounds: u64) {
     let rank = Some(Rank { job: 1, number, count: Some(count) });
     let origin = Origin { host: format!("node{host}").leak(), clock: host.into(), wall_offset_ns: 0, rank };
     let mut run = Recording::new(folder, origin, 1000 + number % RANKS_PER_HOST, 1);
-    let (names, [send, receive]) =
-        (functions(category::HOST, 200, short), ["MPI_Send", "MPI_Recv"].map(|name| Name::new("mpi", name)));
+    let (names, [send, receive]) = (
+        functions(category::HOST, 200, short),
+        ["MPI_Send", "MPI_Recv"].map(|name| Name::with_role("mpi", name, Role::Mpi)),
+    );
     let peers = [RANKS_PER_HOST, count - RANKS_PER_HOST].map(|distance| (number + distance) % count);
     for round in 0..rounds {
         let time = |within_ns: u64| ahead_ns + ((round * ROUND_NS + within_ns) as f64 * rate) as u64;

@@ -78,6 +78,8 @@ pub struct OuterPackets<F> {
     offset: u64,
     skips_timeline: bool,
     is_large: bool,
+    /// The number of the trace's format.
+    pub version: u32,
 }
 
 impl<F: Read + Seek> OuterPackets<F> {
@@ -87,11 +89,11 @@ impl<F: Read + Seek> OuterPackets<F> {
         ensure!(len > 0, "it is empty");
         file.rewind()?;
         let (file, is_large) = (BufReader::new(file), len >= LEAST_FOR_HELPERS);
-        let mut packets = Self { file, offset: 0, skips_timeline: false, is_large };
+        let mut packets = Self { file, offset: 0, skips_timeline: false, is_large, version: 0 };
         let version = packets.next()?.map_or(Ok(0), |first| first.ours().map(|ours| ours.format_version))?;
         ensure!(version > 0, FOREIGN);
         ensure!(version <= FORMAT_VERSION, "it is in format {version}, from a newer release; update omnitrace");
-        Ok(Self { skips_timeline, ..packets })
+        Ok(Self { skips_timeline, version, ..packets })
     }
 
     /// `None` at the end of the file, or where it is cut off.

@@ -1,7 +1,8 @@
 //! Reads the slices of one track back: most by a fast path for plain packets, the rest a field at a time.
 
 use crate::event_fields::{EventFields, FactDecoder};
-use crate::messages::{INSTANT, InternedData, SLICE_BEGIN, SLICE_END};
+use crate::meanings::Meanings;
+use crate::messages::{EventName, INSTANT, InternedData, SLICE_BEGIN, SLICE_END};
 use crate::slice_packets::{Ids, PlainPacket, PlainParser};
 use omnitrace_events::{Batch, Detail, Edge, Facts, Name, Nanos, Track, Turn};
 use std::hint::select_unpredictable;
@@ -15,7 +16,8 @@ pub struct LaneReader {
     time: Nanos,
     categories: Vec<String>,
     /// By id. A name's category is only known from the first slice that has it, so until then it is a text.
-    texts: Vec<String>,
+    texts: Vec<EventName>,
+    meanings: Meanings,
     /// The fast path looks at the first for an end, and so wants any name there.
     names: Vec<Option<Name>>,
     /// The open slices are from 1 to `depth`, and there is room after them.
@@ -27,16 +29,16 @@ pub struct LaneReader {
 }
 
 impl LaneReader {
-    pub fn new(track: Track, sequence: u32, time: Nanos) -> Self {
+    pub fn new(track: Track, sequence: u32, time: Nanos, meanings: Meanings) -> Self {
         let (categories, stack, depth, facts, arrivals) = Default::default();
-        let (parser, texts, names) = (PlainParser::new(sequence), vec![String::new()], vec![None]);
-        Self { track, parser, time, categories, texts, names, stack, depth, facts, arrivals }
+        let (parser, texts, names) = (PlainParser::new(sequence), vec![EventName::default()], vec![None]);
+        Self { track, parser, time, categories, texts, meanings, names, stack, depth, facts, arrivals }
     }
 
     pub fn learn(&mut self, interned: InternedData) {
         self.facts.learn(&interned);
         self.categories.extend(interned.categories.into_iter().map(|category| category.text));
-        self.texts.extend(interned.event_names.into_iter().map(|name| name.text));
+        self.texts.extend(interned.event_names);
         self.names.resize(self.texts.len(), None);
     }
 
@@ -72,7 +74,8 @@ impl LaneReader {
             Some(known) => known,
             None => {
                 let category = self.categories.get((ids.category as usize).checked_sub(1)?)?;
-                Name::new(category, &std::mem::take(&mut self.texts[id]))
+                let EventName { text, role, .. } = std::mem::take(&mut self.texts[id]);
+                self.meanings.name(category, &text, role)
             }
         };
         (self.names[0], self.names[id], self.depth) = (Some(name), Some(name), self.depth + 1);

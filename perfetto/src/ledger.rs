@@ -1,7 +1,10 @@
 //! The profile and the notes, which travel in the trace so that a report needs nothing else.
 
-use crate::messages::{Ledger, LedgerName, LedgerNote, LedgerPath, LedgerThread, LedgerThrottle, LedgerTotal, Process};
-use omnitrace_events::{CallPath, Event, Name, NameTable, Nanos, Sink, Spread, Sums, Task, Total};
+use crate::meanings::Meanings;
+use crate::messages::{
+    Ledger, LedgerName, LedgerNote, LedgerPath, LedgerThread, LedgerThrottle, LedgerTotal, LedgerTraffic, Process,
+};
+use omnitrace_events::{CallPath, Event, Name, NameTable, Nanos, Note, PeerTraffic, Sink, Spread, Sums, Task, Total};
 use rustc_hash::FxHashMap;
 
 /// The paths that every file has, by their numbers.
@@ -24,7 +27,8 @@ impl Default for LedgerEncoder {
 impl LedgerEncoder {
     fn number(&mut self, name: Name) -> u32 {
         *self.numbers.entry(name).get_or_insert_with(|| {
-            self.pending.names.push(LedgerName { category: name.category().to_owned(), text: name.text().to_owned() });
+            let (category, text) = (name.category().to_owned(), name.text().to_owned());
+            self.pending.names.push(LedgerName { category, text, role: name.role().code() });
             self.name_count += 1;
             self.name_count - 1
         })
@@ -71,6 +75,19 @@ impl LedgerEncoder {
         }
     }
 
+    pub fn add_traffic(&mut self, traffic: &[PeerTraffic]) {
+        for &PeerTraffic { pid, peer, sent_messages, sent_bytes, received_messages, received_bytes } in traffic {
+            self.pending.traffic.push(LedgerTraffic {
+                pid,
+                peer,
+                sent_messages,
+                sent_bytes,
+                received_messages,
+                received_bytes,
+            });
+        }
+    }
+
     pub fn add_process(&mut self, pid: u32, parent: u32, name: &str) {
         self.pending.processes.push(Process { pid, parent, words: vec![name.to_owned()] });
     }
@@ -84,8 +101,8 @@ impl LedgerEncoder {
         self.pending.throttled.push(LedgerThrottle { name, time: time.0 });
     }
 
-    pub fn add_note(&mut self, text: &str, time: Nanos) {
-        self.pending.notes.push(LedgerNote { text: text.to_owned(), time: time.0 });
+    pub fn add_note(&mut self, note: &Note, time: Nanos) {
+        self.pending.notes.push(LedgerNote { text: note.text.clone(), time: time.0, kind: note.kind.code().into() });
     }
 }
 
@@ -107,6 +124,11 @@ fn histogram(steps: &[u64]) -> Option<Vec<(u16, u64)>> {
         Some((bucket as u16, count))
     };
     steps.as_chunks().0.iter().map(step).collect()
+}
+
+fn peer_traffic(stored: &LedgerTraffic) -> PeerTraffic {
+    let &LedgerTraffic { pid, peer, sent_messages, sent_bytes, received_messages, received_bytes } = stored;
+    PeerTraffic { pid, peer, sent_messages, sent_bytes, received_messages, received_bytes }
 }
 
 /// For a reader that skips the timeline, where processes and threads are introduced too.
@@ -139,19 +161,22 @@ impl LedgerDecoder {
     }
 
     /// `None` if the ledger refers to a name or a path that was never defined.
-    pub fn replay(&mut self, ledger: &Ledger, sink: &mut dyn Sink) -> Option<()> {
-        self.names.extend(ledger.names.iter().map(|name| Name::new(&name.category, &name.text)));
+    pub fn replay(&mut self, ledger: &Ledger, meanings: Meanings, sink: &mut dyn Sink) -> Option<()> {
+        self.names.extend(ledger.names.iter().map(|name| meanings.name(&name.category, &name.text, name.role)));
         for &LedgerPath { caller, name } in &ledger.paths {
             let caller = self.paths.get(caller as usize).filter(|&&caller| caller != CallPath::FOLDED)?;
             self.paths.push(caller.then(self.name(name)?));
         }
         let totals = ledger.totals.iter().map(|total| self.total(total));
         sink.accept(Event::Totals(&totals.collect::<Option<Vec<_>>>()?));
+        if !ledger.traffic.is_empty() {
+            sink.accept(Event::Traffic(&Vec::from_iter(ledger.traffic.iter().map(peer_traffic))));
+        }
         for throttle in &ledger.throttled {
             sink.accept(Event::Throttled { name: self.name(throttle.name)?, time: Nanos(throttle.time) });
         }
         for note in &ledger.notes {
-            sink.accept(Event::Note { time: Nanos(note.time), text: &note.text });
+            sink.accept(Event::Note { time: Nanos(note.time), note: &meanings.note(note) });
         }
         Some(())
     }

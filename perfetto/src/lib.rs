@@ -9,7 +9,9 @@ mod huffman;
 mod lane_reader;
 mod lane_writer;
 mod ledger;
+mod meanings;
 mod messages;
+mod old_formats;
 mod origin;
 mod packets;
 mod piece;
@@ -29,7 +31,7 @@ pub use track_names::track_name;
 pub use writer::TraceWriter;
 
 /// Goes up when a reader has to tell new files from old ones.
-const FORMAT_VERSION: u32 = 3;
+const FORMAT_VERSION: u32 = 4;
 
 /// Perfetto never ends slices nested deeper than 511, so a track continues on another after this many levels.
 pub const LEVELS_PER_TRACK: usize = 500;

@@ -182,7 +182,7 @@ pub struct InternedData {
     #[prost(message, repeated, tag = "1")]
     pub categories: Vec<InternedText>,
     #[prost(message, repeated, tag = "2")]
-    pub event_names: Vec<InternedText>,
+    pub event_names: Vec<EventName>,
     #[prost(message, repeated, tag = "3")]
     pub annotation_names: Vec<InternedText>,
     #[prost(message, repeated, tag = "29")]
@@ -205,6 +205,17 @@ pub struct InternedText {
     pub id: u64,
     #[prost(string, tag = "2")]
     pub text: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct EventName {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    #[prost(string, tag = "2")]
+    pub text: String,
+    /// Our own, from format 4 on: the code of the name's role.
+    #[prost(uint32, tag = "7878")]
+    pub role: u32,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -316,6 +327,12 @@ pub struct Ours {
     /// Outside too, from format 3 on: the time of the earliest slice, sample or reading so far.
     #[prost(uint64, optional, tag = "11")]
     pub first_time: Option<u64>,
+    /// Beside a counter's descriptor, from format 4 on: the code of its name's role.
+    #[prost(uint32, tag = "12")]
+    pub counter_role: u32,
+    /// There too, if the counter belongs to a thread.
+    #[prost(message, optional, tag = "13")]
+    pub counter_of: Option<ThreadDescriptor>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -342,6 +359,21 @@ pub struct LaneDescriptor {
     pub name: String,
     #[prost(uint32, tag = "3")]
     pub row: u32,
+    /// From format 4 on, if the lane shows a GPU's queue.
+    #[prost(message, optional, tag = "4")]
+    pub queue: Option<QueueDescriptor>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct QueueDescriptor {
+    #[prost(uint32, tag = "1")]
+    pub runtime: u32,
+    #[prost(uint32, tag = "2")]
+    pub device: u32,
+    #[prost(string, tag = "3")]
+    pub pci_address: String,
+    #[prost(uint64, tag = "4")]
+    pub id: u64,
 }
 
 /// What a report needs, as additions to the ledgers before it.
@@ -365,6 +397,8 @@ pub struct Ledger {
     pub processes: Vec<Process>,
     #[prost(message, repeated, tag = "8")]
     pub threads: Vec<LedgerThread>,
+    #[prost(message, repeated, tag = "9")]
+    pub traffic: Vec<LedgerTraffic>,
 }
 
 /// A [`Ledger`] without its profile, which is most of it.
@@ -412,6 +446,9 @@ pub struct LedgerName {
     pub category: String,
     #[prost(string, tag = "2")]
     pub text: String,
+    /// From format 4 on, the code of its role.
+    #[prost(uint32, tag = "3")]
+    pub role: u32,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -461,8 +498,28 @@ pub struct LedgerThrottle {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct LedgerNote {
+    /// Before format 4 this is the whole sentence. Since then it lacks the kind's opening words.
     #[prost(string, tag = "1")]
     pub text: String,
     #[prost(uint64, tag = "2")]
     pub time: u64,
+    /// From format 4 on, the code of its kind.
+    #[prost(uint32, tag = "3")]
+    pub kind: u32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct LedgerTraffic {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    #[prost(uint32, tag = "2")]
+    pub peer: u32,
+    #[prost(uint64, tag = "3")]
+    pub sent_messages: u64,
+    #[prost(uint64, tag = "4")]
+    pub sent_bytes: u64,
+    #[prost(uint64, tag = "5")]
+    pub received_messages: u64,
+    #[prost(uint64, tag = "6")]
+    pub received_bytes: u64,
 }

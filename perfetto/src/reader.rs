@@ -4,23 +4,24 @@ use crate::blocks::{Inflater, OuterPackets, damaged};
 use crate::event_fields::FactDecoder;
 use crate::lane_reader::{BATCH_EDGES, LaneReader};
 use crate::ledger::{LedgerDecoder, introduce_tasks};
+use crate::meanings::Meanings;
 use crate::messages::*;
 use crate::packets::GENERAL_SEQUENCE;
 use crate::sample_packets::SampleDecoder;
 use crate::slice_packets::unwrap;
 use crate::wire::take_field;
 use anyhow::Result;
-use omnitrace_events::{Batch, Event, Facts, Name, Nanos, Reading, Sample, Sink, Task, Track, category};
+use omnitrace_events::{Batch, Event, Facts, Name, Nanos, Owner, Reading, Sample, Sink, Task, Track};
 use prost::Message;
 use rustc_hash::FxHashMap;
 use std::io::{Read, Seek};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
-    /// Only origins, totals, throttling, notes and, from format 2 on, the introductions of processes and threads.
+    /// Only origins, totals, traffic, throttling, notes and, from format 2 on, the introductions of processes and threads.
     /// The timeline is skipped unread.
     Profile,
-    /// All but the totals.
+    /// All but the totals and the traffic.
     Timeline,
     Everything,
 }
@@ -43,7 +44,8 @@ pub fn read(mut file: impl Read + Seek, scope: Scope, sink: &mut dyn Sink) -> Re
 
 fn read_from(file: &mut dyn Source, scope: Scope, sink: &mut dyn Sink) -> Result<Ending> {
     let packets = OuterPackets::open(file, scope == Scope::Profile)?;
-    let mut reader = Reader { sink, scope, state: State::default(), batch: Batch::default(), batch_of: 0 };
+    let meanings = Meanings::of_format(packets.version);
+    let mut reader = Reader { sink, scope, meanings, state: State::default(), batch: Batch::default(), batch_of: 0 };
     let outcome = packets.inflate_each(|packet, block| {
         match block {
             Some(block) => reader.block(block),
@@ -87,6 +89,9 @@ struct State {
     sequences: FxHashMap<Track, Vec<u32>>,
     process_tracks: FxHashMap<u64, u32>,
     counters: FxHashMap<u64, Reading>,
+    /// The live threads by process and number, which is how a counter of an old format names its thread.
+    numbered_threads: FxHashMap<(u32, u32), Task>,
+    thread_numbers: FxHashMap<Task, u32>,
     samples: SampleDecoder,
     ledger: LedgerDecoder,
     ledger_inflater: Inflater,
@@ -97,24 +102,21 @@ struct State {
 struct Reader<'a> {
     sink: &'a mut dyn Sink,
     scope: Scope,
+    meanings: Meanings,
     state: State,
     batch: Batch,
     /// Its sequence.
     batch_of: u32,
 }
 
-fn task(thread: &ThreadDescriptor) -> Task {
+pub(crate) fn task(thread: &ThreadDescriptor) -> Task {
     Task { pid: thread.pid, tid: thread.tid }
 }
 
 /// The track whose sequence starts with this packet.
-fn opened_track(ours: &Ours) -> Option<Track> {
+fn opened_track(ours: &Ours, meanings: Meanings) -> Option<Track> {
     let of_thread = |thread: &Option<ThreadDescriptor>, track: fn(Task) -> Track| thread.as_ref().map(task).map(track);
-    let lane = ours.lane.as_ref().map(|lane| Track::Lane {
-        pid: lane.pid,
-        name: Name::new(category::TEXT, &lane.name),
-        row: lane.row,
-    });
+    let lane = ours.lane.as_ref().map(|lane| Track::Lane { pid: lane.pid, name: meanings.lane(lane), row: lane.row });
     lane.or(of_thread(&ours.calls_of, Track::Calls))
         .or(of_thread(&ours.samples_of, Track::Samples))
         .or(of_thread(&ours.regions_of, Track::Regions))
@@ -133,7 +135,7 @@ impl Reader<'_> {
             if self.scope == Scope::Profile {
                 introduce_tasks(&ledger, self.sink);
             }
-            self.state.ledger.replay(&ledger, self.sink)?;
+            self.state.ledger.replay(&ledger, self.meanings, self.sink)?;
             self.state.is_whole = ledger.is_last;
         }
         Some(())
@@ -180,9 +182,9 @@ impl Reader<'_> {
         }
         self.send_edges();
         let state = &mut self.state;
-        if let Some(track) = opened_track(&ours) {
+        if let Some(track) = opened_track(&ours, self.meanings) {
             let time = Nanos(packet.clock_snapshot?.clocks.first()?.timestamp);
-            state.lanes.insert(packet.sequence, LaneReader::new(track, packet.sequence, time));
+            state.lanes.insert(packet.sequence, LaneReader::new(track, packet.sequence, time, self.meanings));
             state.sequences.entry(track).or_default().push(packet.sequence);
         }
         if let Some(interned) = packet.interned {
@@ -205,9 +207,12 @@ impl Reader<'_> {
             self.sink.accept(Event::Process { pid: *pid, parent: *parent, name });
         }
         if let Some(track) = packet.track {
-            self.track_descriptor(&track, ours.thread_number);
+            self.track_descriptor(&track, &ours);
         }
         if let Some(thread) = ours.thread_end {
+            if let Some(number) = self.state.thread_numbers.remove(&task(&thread)) {
+                self.state.numbered_threads.remove(&(thread.pid, number));
+            }
             for track in Track::of_thread(task(&thread)) {
                 self.end_oldest_lane(track);
             }
@@ -221,17 +226,23 @@ impl Reader<'_> {
         Some(())
     }
 
-    fn track_descriptor(&mut self, track: &TrackDescriptor, thread_number: u32) {
+    fn track_descriptor(&mut self, track: &TrackDescriptor, ours: &Ours) {
         let state = &mut self.state;
         state.process_tracks.extend(track.process.as_ref().map(|process| (track.uuid, process.pid)));
         if let Some(thread) = &track.thread {
-            self.sink.accept(Event::Thread { task: task(thread), number: thread_number, name: &thread.name });
+            let (task, number) = (task(thread), ours.thread_number);
+            state.numbered_threads.insert((task.pid, number), task);
+            state.thread_numbers.insert(task, number);
+            self.sink.accept(Event::Thread { task, number, name: &thread.name });
         }
         if let Some(counter) = &track.counter {
-            let (pid, name) =
-                (state.process_tracks.get(&track.parent).copied(), Name::new(&counter.category, &track.name));
+            let pid = state.process_tracks.get(&track.parent).copied();
+            let (role, thread) =
+                self.meanings.counter(track, ours, |number| state.numbered_threads.get(&(pid?, number)).copied());
+            let owner = thread.map(Owner::Thread).or(pid.map(Owner::Process)).unwrap_or(Owner::Machine);
+            let name = Name::with_role(&counter.category, &track.name, role);
             let unit = Name::new("unit", &counter.unit).text();
-            state.counters.insert(track.uuid, Reading { pid, name, unit, time: Nanos(0), value: 0.0 });
+            state.counters.insert(track.uuid, Reading { owner, name, unit, time: Nanos(0), value: 0.0 });
         }
     }
 

@@ -102,7 +102,11 @@ impl Sequence {
             });
             let id = self.ids.len() as u32 + 1;
             self.shortcuts.push(Default::default());
-            interned.event_names.push(InternedText { id: id.into(), text: name.text().to_owned() });
+            interned.event_names.push(EventName {
+                id: id.into(),
+                text: name.text().to_owned(),
+                role: name.role().code(),
+            });
             self.ids.insert(name, Ids { name: id, category: index as u32 + 1 });
         }
     }

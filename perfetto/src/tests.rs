@@ -89,3 +89,61 @@ fn slices_come_back_with_their_facts() {
     }
     assert_eq!(first_time(&file), written.values().map(|edges| edges[0].0.time).min());
 }
+
+/// Each text here suggests something other than what is declared for it.
+#[test]
+fn meanings_come_back_as_declared_whatever_the_texts_say() {
+    let task = Task { pid: 1, tid: 2 };
+    let pci_address = Name::new(category::TEXT, "0000:03:00.0");
+    let queue = gpu::Queue { runtime: gpu::Runtime::Cuda, device: 3, pci_address, id: 7 };
+    let lanes = [queue.lane(), Name::new(category::TEXT, queue.lane().text())];
+    let names = Vec::from_iter(Role::ALL.iter().map(|&role| Name::with_role("device_cuda", "Copy", role)));
+    let notes = Vec::from_iter(NoteKind::ALL.iter().map(|&kind| Note::new(kind, "Lost: nothing.")));
+    let readings = [
+        (Owner::Machine, Name::with_role(category::METRIC, "load", Role::SampledCounter)),
+        (Owner::Process(1), Name::new(category::METRIC, "Thread pool [0] (S)")),
+        (Owner::Thread(task), Name::new(category::METRIC, "faults")),
+    ]
+    .map(|(owner, name)| Reading { owner, name, unit: "", time: Nanos(5), value: 1.0 });
+    let traffic =
+        PeerTraffic { pid: 1, peer: 2, sent_messages: 3, sent_bytes: 4, received_messages: 5, received_bytes: 6 };
+
+    let file = tempfile::tempfile().unwrap();
+    let mut writer = TraceWriter::new(file.try_clone().unwrap()).unwrap();
+    writer.accept(Event::Thread { task, number: 0, name: "" });
+    let edges = names.iter().flat_map(|&name| [Turn::Begin, Turn::End].map(|turn| Edge { time: Nanos(5), name, turn }));
+    let edges = Vec::from_iter(edges);
+    for name in lanes {
+        writer.accept(Event::Slices { track: Track::Lane { pid: 1, name, row: 0 }, edges: &edges, details: &[] });
+    }
+    readings.into_iter().for_each(|reading| writer.accept(Event::Reading(reading)));
+    notes.iter().for_each(|note| writer.accept(Event::Note { time: Nanos(5), note }));
+    let (caller, sums, spread) = (CallPath::ROOT, Sums::default(), Spread::default());
+    let total = |&name| Total { task, caller, name, metric: None, sums, spread: spread.clone() };
+    writer.accept(Event::Totals(&Vec::from_iter(names.iter().map(total))));
+    writer.accept(Event::Traffic(&[traffic]));
+    writer.accept(Event::End);
+    writer.finish().unwrap();
+
+    let (mut queues, mut found_readings) = (Vec::new(), Vec::new());
+    let mut take = |event: Event<'_>| match event {
+        Event::Slices { track: Track::Lane { name, .. }, edges: found, .. } => {
+            assert_eq!(found, edges);
+            queues.push(gpu::Queue::of_lane(name));
+        }
+        Event::Reading(reading) => found_readings.push(reading),
+        _ => {}
+    };
+    read(&file, Scope::Timeline, &mut take).unwrap();
+    assert_eq!((queues, found_readings), (vec![Some(queue), None], readings.to_vec()));
+
+    let (mut found_names, mut found_notes, mut found_traffic) = (Vec::new(), Vec::new(), Vec::new());
+    let mut take = |event: Event<'_>| match event {
+        Event::Totals(totals) => found_names.extend(totals.iter().map(|total| total.name)),
+        Event::Note { note, .. } => found_notes.push(note.clone()),
+        Event::Traffic(traffic) => found_traffic.extend_from_slice(traffic),
+        _ => {}
+    };
+    read(&file, Scope::Profile, &mut take).unwrap();
+    assert_eq!((found_names, found_notes, found_traffic), (names, notes, vec![traffic]));
+}

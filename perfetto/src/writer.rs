@@ -9,7 +9,8 @@ use crate::reader::event_time;
 use crate::sample_packets::SampleEncoder;
 use crate::slice_packets::Sequence;
 use crate::track_name;
-use omnitrace_events::{Detail, Edge, Event, Name, Nanos, Origin, Reading, Sample, Sink, Task, Track, category};
+use omnitrace_events::gpu::Queue;
+use omnitrace_events::{Detail, Edge, Event, Name, Nanos, Origin, Owner, Reading, Sample, Sink, Task, Track, category};
 use prost::Message;
 use rustc_hash::FxHashMap;
 use std::io;
@@ -22,7 +23,7 @@ const TOTALS_PER_LEDGER: usize = 1 << 14;
 #[derive(Default)]
 struct ProcessTracks {
     uuid: u64,
-    counters: FxHashMap<Name, u64>,
+    counters: FxHashMap<(Owner, Name), u64>,
     /// Perfetto takes a change of parent for a new process, so this waits for the parent to be known, and then stays.
     parent: Option<u32>,
     unwritten: Option<Process>,
@@ -193,7 +194,8 @@ impl TraceWriter {
                 (self.thread_track(task).number, Some(self.process_tracks(Some(task.pid)).uuid))
             }
             Track::Lane { pid, name, row } => {
-                ours.lane = Some(LaneDescriptor { pid, name: name.text().to_owned(), row });
+                let queue = Queue::of_lane(name).map(Into::into);
+                ours.lane = Some(LaneDescriptor { pid, name: name.text().to_owned(), row, queue });
                 (0, Some(self.process_tracks(Some(pid)).uuid))
             }
         };
@@ -205,7 +207,7 @@ impl TraceWriter {
         let uuid = match parent {
             Some(parent) => {
                 // The further arrows of a graph's launch cannot end on a track that may be merged.
-                let merging = if first.category().starts_with(category::DEVICE_PREFIX) { NEVER_MERGED } else { 0 };
+                let merging = if first.role().is_on_gpu() { NEVER_MERGED } else { 0 };
                 self.packets.add_track(TrackDescriptor { name: name.clone(), parent, merging, ..Default::default() })
             }
             None => self.thread_track(track.task()).uuid,
@@ -246,19 +248,18 @@ impl TraceWriter {
         });
     }
 
-    fn reading(&mut self, Reading { pid, name, unit, time, value }: Reading) {
-        let process = self.process_tracks(pid);
+    fn reading(&mut self, Reading { owner, name, unit, time, value }: Reading) {
+        let process = self.process_tracks(owner.pid());
         let parent = process.uuid;
-        let track = process.counters.get(&name).copied().unwrap_or_else(|| {
+        let track = process.counters.get(&(owner, name)).copied().unwrap_or_else(|| {
             let counter = Some(CounterDescriptor { category: name.category().to_owned(), unit: unit.to_owned() });
-            let track = self.packets.add_track(TrackDescriptor {
-                name: name.text().to_owned(),
-                parent,
-                counter,
-                ..Default::default()
-            });
-            self.process_tracks(pid).counters.insert(name, track);
-            track
+            let uuid = self.packets.new_uuid();
+            let track = TrackDescriptor { uuid, name: name.text().to_owned(), parent, counter, ..Default::default() };
+            let counter_of = owner.thread().and_then(|task| descriptor(task, ""));
+            let ours = Ours { counter_role: name.role().code(), counter_of, ..Default::default() };
+            self.packets.add(Packet { track: Some(track.into()), ours: Some(ours.into()), ..Default::default() });
+            self.process_tracks(owner.pid()).counters.insert((owner, name), uuid);
+            uuid
         });
         self.packets.add_event(time, TrackEvent { kind: COUNTER, track, value: Some(value), ..Default::default() });
     }
@@ -316,13 +317,14 @@ impl Sink for TraceWriter {
                     }
                 }
             }
+            Event::Traffic(traffic) => self.ledger.add_traffic(traffic),
             Event::Throttled { name, time } => {
                 self.ledger.add_throttled(name, time);
                 self.mark(time, format!("throttled: {}", name.text()));
             }
-            Event::Note { time, text } => {
-                self.ledger.add_note(text, time);
-                self.mark(time, text.to_owned());
+            Event::Note { time, note } => {
+                self.ledger.add_note(note, time);
+                self.mark(time, note.to_string());
             }
             Event::Flush => self.flush(),
             Event::End => self.ledger.pending.is_last = true,

@@ -9,6 +9,7 @@ use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use omnitrace_events::NoteKind;
 use omnitrace_events::arena::Header;
 use omnitrace_events::handshake::Module;
 
@@ -75,9 +76,12 @@ pub fn update(files: impl Iterator<Item = &'static LinkMap>) -> bool {
         };
         let known = position(file.dynamic as u64, next);
         let Some(index) = known.or_else(|| position(0, 0)).or_else(grow) else {
-            hooks::note(format_args!(
-                "Skipped: the libraries of a process beyond its first {CAPACITY}, which get neither probes nor hooks."
-            ));
+            hooks::note(
+                NoteKind::Skipped,
+                format_args!(
+                    "the libraries of a process beyond its first {CAPACITY}, which get neither probes nor hooks."
+                ),
+            );
             break;
         };
         let entry = &entries()[index];

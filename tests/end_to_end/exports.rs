@@ -61,9 +61,10 @@ pub fn showcase(sandbox: &Sandbox, depth: u64) -> Trace {
         batch.push(edge(5000, main, Turn::Unfinished));
         batch.send(Track::Calls(task), &mut sink);
 
-        for (time, text) in (520..).step_by(50).zip([ODD_NAMES[0], ODD_NAMES[1], gpu::Chore::Fill.name()]) {
-            let (name, mut facts) =
-                (Name::new("device_hip", text), batch.push(edge(time, Name::new("device_hip", text), Turn::Begin)));
+        let work = [(ODD_NAMES[0], Role::GpuKernel), (ODD_NAMES[1], Role::GpuKernel), ("FillBuffer", Role::GpuFill)];
+        for (time, (text, role)) in (520..).step_by(50).zip(work) {
+            let name = Name::with_role("device_hip", text, role);
+            let mut facts = batch.push(edge(time, name, Turn::Begin));
             let figures = "device=1 queue=2 grid_x=256 grid_y=4 grid_z=1 workgroup_x=32 workgroup_y=2 workgroup_z=1 \
                            lds_bytes=3 scratch_bytes=4 vector_registers=5 scalar_registers=7 wave_size=64 corr_id=9";
             for (key, value) in figures.split(' ').filter_map(|pair| pair.split_once('=')) {
@@ -90,11 +91,11 @@ pub fn showcase(sandbox: &Sandbox, depth: u64) -> Trace {
         for step in 1..=3 {
             let (time, name) = (Nanos(START + step * 1_000_000), Name::new(category::METRIC, ODD_NAMES[1]));
             sink(Event::Sample(Sample { task, time, weight_ns: 1_000_000, stack: &stack, is_inferred: false }));
-            let pid = (rank == 0).then_some(pid);
-            sink(Event::Reading(Reading { pid, name, unit: "MB", time, value: step as f64 / 4.0 }));
+            let owner = if rank == 0 { Owner::Process(pid) } else { Owner::Machine };
+            sink(Event::Reading(Reading { owner, name, unit: "MB", time, value: step as f64 / 4.0 }));
         }
         sink(Event::Throttled { name: recurse, time: Nanos(START + 4_000_000) });
-        sink(Event::Note { time: Nanos(START + 5_000_000), text: ODD_NAMES[1] });
+        sink(Event::Note { time: Nanos(START + 5_000_000), note: &Note::remark(ODD_NAMES[1]) });
         sink(Event::ThreadEnd(task));
         sink(Event::ProcessEnd(pid));
         writer.accept(Event::Totals(&profiler.take_totals()));

@@ -2,7 +2,7 @@
 
 use crate::support::mpi::Mpi;
 use crate::support::{Ran, Sandbox, Trace, eventually, signal};
-use omnitrace_events::{Event, Reading};
+use omnitrace_events::{Event, Owner, Reading};
 
 /// The number of arrows between processes, and of those that arrive before they leave.
 pub const ARROWS: &str = "select count(*), ifnull(sum(i.ts + i.dur < o.ts), 0) from flow join slice o on o.id = slice_out \
@@ -56,7 +56,7 @@ fn a_script_gets_a_folder_for_each_job_and_its_flags_reach_the_ranks() {
     counts.sort();
     assert_eq!(counts, [[3, 3], [5, 5]]);
     jobs.iter().for_each(|job| {
-        job.merged().replay(|event| assert!(!matches!(event, Event::Reading(Reading { pid: None, .. }))))
+        job.merged().replay(|event| assert!(!matches!(event, Event::Reading(Reading { owner: Owner::Machine, .. }))))
     });
     assert_eq!(Trace(sandbox.path("results")).calls()["step"], 10);
 }

@@ -2,7 +2,7 @@
 
 use crate::support::{Sandbox, Trace, source};
 use omnitrace_analysis::Profiler;
-use omnitrace_events::{Edge, Event, Name, Nanos, Origin, Rank, Sink, Task, Track, Turn, category, gpu, key};
+use omnitrace_events::{Edge, Event, Name, Nanos, Origin, Rank, Role, Sink, Task, Track, Turn, category, gpu, key};
 use omnitrace_perfetto::TraceWriter;
 use std::collections::BTreeMap;
 
@@ -67,7 +67,8 @@ impl Invented {
     /// One after the other from `start`, all in milliseconds.
     fn slices(&mut self, track: Track, category: &str, mut start: u64, slices: &[(&str, u64)], bytes: Option<u64>) {
         for &(name, length) in slices {
-            let edge = |time, turn| Edge { time: Nanos(time * MS), name: Name::new(category, name), turn };
+            let role = if matches!(track, Track::Lane { .. }) { Role::GpuKernel } else { Role::Plain };
+            let edge = |time, turn| Edge { time: Nanos(time * MS), name: Name::with_role(category, name, role), turn };
             let mut batch = omnitrace_events::Batch::default();
             let mut facts = batch.push(edge(start, Turn::Begin));
             bytes.into_iter().for_each(|bytes| _ = facts.unsigned(key!("bytes"), bytes));
@@ -177,7 +178,8 @@ fn ranks_windows_and_gpus_have_exact_figures() {
             trace.slices(Track::Calls(trace.task), "mpi", 1050 + solve, &[("MPI_Send", 450 - solve)], Some(2000));
         }
         for (queue, start) in [(1, 1100), (2, 1150), (1, 1400)] {
-            let name = Name::new(category::TEXT, &gpu::lane_name("HIP", 0, queue, "0000:03:00.0"));
+            let pci_address = Name::new(category::TEXT, "0000:03:00.0");
+            let name = gpu::Queue { runtime: gpu::Runtime::Hip, device: 0, pci_address, id: queue }.lane();
             let lane = Track::Lane { pid: trace.task.pid, name, row: 0 };
             trace.slices(lane, "device_hip", start, &[("saxpy", 100)], None);
         }

@@ -3,8 +3,8 @@
 use crate::workload::{BLOCKS, COPY_BYTES, KERNEL, LAUNCHES, THREADS};
 use anyhow::Result;
 use omnitrace_analysis::duration;
-use omnitrace_events::gpu::Chore;
-use omnitrace_events::{Event, Fact, Name, Nanos, Sink, Turn, Value, category, detailed, key};
+use omnitrace_events::gpu::BuiltInOperation;
+use omnitrace_events::{Event, Fact, Name, Nanos, Note, Sink, Turn, Value, category, detailed, key};
 use omnitrace_perfetto::Scope;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -41,7 +41,7 @@ pub struct Findings {
     /// When each device's work was seen to be done.
     waits_ended: Vec<Nanos>,
     metrics: BTreeMap<&'static str, (f64, &'static str)>,
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
 }
 
 impl Sink for Findings {
@@ -50,7 +50,7 @@ impl Sink for Findings {
             Event::Slices { track, edges, details } => {
                 for (edge, details) in detailed(edges, details) {
                     let (name, facts) = (edge.name.text(), details.iter().map(|detail| detail.fact));
-                    match (edge.name.category().starts_with(category::DEVICE_PREFIX), edge.turn == Turn::Begin) {
+                    match (edge.name.role().is_on_gpu(), edge.turn == Turn::Begin) {
                         (true, true) => {
                             self.open.insert(track, self.work.len());
                             self.work.push(Work { name, begin: edge.time, end: edge.time, facts: facts.collect() });
@@ -70,7 +70,7 @@ impl Sink for Findings {
             Event::Reading(it) if it.name.category().starts_with(category::DEVICE_PREFIX) => {
                 self.metrics.insert(it.name.text(), (it.value, it.unit));
             }
-            Event::Note { text, .. } => self.notes.push(text.to_owned()),
+            Event::Note { note, .. } => self.notes.push(note.clone()),
             _ => {}
         }
     }
@@ -115,7 +115,7 @@ impl Findings {
         let last_end = kernels.iter().map(|kernel| kernel.end).max();
         let lead_ns = self.waits_ended.get(index).zip(last_end).map(|(wait, end)| wait.0 as i64 - end.0 as i64);
         // The SDK sees a large copy as the pieces that HIP makes of it.
-        let copies = work.filter(|work| work.name == Chore::HostToDevice.name());
+        let copies = work.filter(|work| work.name == BuiltInOperation::HostToDevice.text());
         let copied: u64 = copies
             .map(|copy| if let Some(Value::Unsigned(bytes)) = copy.argument(key!("bytes")) { bytes } else { 0 })
             .sum();

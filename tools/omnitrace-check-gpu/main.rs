@@ -6,7 +6,8 @@ mod workload;
 use anyhow::{Context, Result, ensure};
 use clap::{Arg, ArgAction, Command, value_parser};
 use findings::Findings;
-use omnitrace_analysis::{NoteKind, printable};
+use omnitrace_analysis::printable;
+use omnitrace_events::{Note, NoteKind};
 use omnitrace_gpu_devices::{Vendor, host_devices, rocm_library_folders};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -69,14 +70,14 @@ fn try_backend(backend: &str, library: &Path) -> Result<(Vec<String>, bool)> {
     }
     let findings = Findings::read(folder.path())?;
     if let Some(note) =
-        findings.notes.iter().find(|note| note.starts_with(&format!("{}: rocprofiler-sdk", NoteKind::Skipped)))
+        findings.notes.iter().find(|note| note.kind == NoteKind::Skipped && note.text.starts_with("rocprofiler-sdk"))
     {
-        return Ok((vec![note.clone()], true));
+        return Ok((vec![note.to_string()], true));
     }
     let checks = findings.check(&String::from_utf8_lossy(&ran.stdout));
     let lines =
         checks.iter().map(|(has_passed, what)| format!("{:8}{what}", if *has_passed { "ok" } else { "FAILED" }));
-    let notes = findings.notes.iter().filter(|note| NoteKind::of(note) != Some(NoteKind::NoProbes)).cloned();
+    let notes = findings.notes.iter().filter(|note| note.kind != NoteKind::NoProbes).map(Note::to_string);
     Ok((lines.chain(notes).collect(), checks.iter().all(|check| check.0)))
 }
 

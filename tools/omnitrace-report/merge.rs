@@ -2,7 +2,8 @@
 
 use crate::output::say;
 use anyhow::{Result, bail};
-use omnitrace_analysis::{FlatProfile, NoteKind, bytes, count, printable};
+use omnitrace_analysis::{FlatProfile, bytes, count, printable};
+use omnitrace_exports::profile_files;
 use omnitrace_merge::{Run, find_run};
 use omnitrace_perfetto::Scope;
 use omnitrace_settings::Settings;
@@ -20,11 +21,10 @@ pub fn merge(folder: &Path, settings: &Settings) -> Result<()> {
     let (path, mut profile) = (job.merged_path(), FlatProfile::default());
     let merged = job.merge(&path, (!settings.exact).then_some(settings.slice_budget.into()), None)?;
     job.read(Scope::Profile, &mut profile);
-    let is_fault = |note: &&String| NoteKind::of(note).is_some_and(NoteKind::is_loss);
-    for note in profile.notes.iter().filter(is_fault).chain(&merged.notes) {
-        say(note);
+    for note in profile.notes.iter().filter(|note| note.kind.is_loss()).chain(&merged.notes) {
+        say(&note.to_string());
     }
-    omnitrace_recorder::write_missing_profile_files(&job).iter().for_each(|line| say(line));
+    profile_files::write_missing(&job).iter().for_each(|line| say(&line.to_string()));
     let (ranks, size, slices) = (count(job.files.len() as u64), bytes(merged.bytes), count(merged.slices));
     let path = printable(&path.to_string_lossy(), usize::MAX);
     Ok(writeln!(

@@ -10,9 +10,11 @@ pub mod gpu;
 pub mod handshake;
 pub mod job;
 pub mod message;
+mod notes;
 pub mod plan;
 pub mod record;
 mod region_metric;
+mod roles;
 pub mod timer;
 mod units;
 
@@ -28,8 +30,12 @@ mod recent;
 mod stream;
 #[cfg(feature = "std")]
 mod totals;
+#[cfg(feature = "std")]
+mod traffic;
 
+pub use notes::*;
 pub use region_metric::RegionMetric;
+pub use roles::Role;
 pub use units::*;
 #[cfg(feature = "std")]
-pub use {detail_windows::DetailWindows, details::*, names::*, recent::Recent, stream::*, totals::*};
+pub use {detail_windows::DetailWindows, details::*, names::*, recent::Recent, stream::*, totals::*, traffic::*};

@@ -1,6 +1,6 @@
 //! Names, call paths and stack frames as small numbers, shared by every source and sink in the process.
 
-use crate::LinkAddress;
+use crate::{LinkAddress, Role};
 use rustc_hash::FxHashMap;
 use std::hash::Hash;
 use std::sync::{LazyLock, Mutex};
@@ -23,6 +23,8 @@ pub mod category {
     pub const TEXT: &str = "text";
     /// Kernels, copies, fills and barriers are in categories that start so.
     pub const DEVICE_PREFIX: &str = "device_";
+    /// The names of the lanes that show GPUs' queues.
+    pub const GPU_QUEUE: &str = "gpu_queue";
     /// Paths of files.
     pub const FILE: &str = "file";
     /// In the profile, a GPU. Its self time is how long a process kept it busy, its inclusive time runs from the first
@@ -53,27 +55,37 @@ impl<T: Copy + Eq + Hash> Interner<T> {
     }
 }
 
-static NAMES: LazyLock<Mutex<Interner<(&str, &str)>>> = LazyLock::new(Interner::new);
+/// A name's category, text and role.
+type NameParts<'a> = (&'a str, &'a str, Role);
+
+static NAMES: LazyLock<Mutex<Interner<NameParts>>> = LazyLock::new(Interner::new);
 static PATHS: LazyLock<Mutex<Interner<(CallPath, Name)>>> = LazyLock::new(Interner::new);
 static FRAMES: LazyLock<Mutex<Interner<FrameInfo>>> = LazyLock::new(Interner::new);
 
-/// A text in a category. Names are never freed: there are no more of them than functions that ran.
+/// A text in a category, with a [`Role`]. Two names that differ only in their roles are different names.
+///
+/// Names are never freed: there are no more of them than functions that ran.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name(u32);
 
 impl Name {
     pub fn new(category: &str, text: &str) -> Self {
-        Self::find(category, text).unwrap_or_else(|| {
+        Self::with_role(category, text, Role::Plain)
+    }
+
+    pub fn with_role(category: &str, text: &str, role: Role) -> Self {
+        Self::find(category, text, role).unwrap_or_else(|| {
             let both: &'static str = [category, text].concat().leak();
-            Self(NAMES.lock().unwrap().number(both.split_at(category.len())))
+            let (category, text) = both.split_at(category.len());
+            Self(NAMES.lock().unwrap().number((category, text, role)))
         })
     }
 
     /// The name, if it has been made before.
-    pub fn find(category: &str, text: &str) -> Option<Self> {
+    pub fn find(category: &str, text: &str, role: Role) -> Option<Self> {
         let names = NAMES.lock().unwrap();
-        let numbers: &FxHashMap<(&str, &str), u32> = &names.numbers;
-        numbers.get(&(category, text)).copied().map(Self)
+        let numbers: &FxHashMap<NameParts, u32> = &names.numbers;
+        numbers.get(&(category, text, role)).copied().map(Self)
     }
 
     /// A dense index, for tables.
@@ -88,6 +100,10 @@ impl Name {
 
     pub fn text(self) -> &'static str {
         NAMES.lock().unwrap().values[self.index()].1
+    }
+
+    pub fn role(self) -> Role {
+        NAMES.lock().unwrap().values[self.index()].2
     }
 }
 

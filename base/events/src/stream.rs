@@ -1,6 +1,6 @@
 //! The one stream between sources and sinks. Sources know no output format and sinks know no source.
 
-use crate::{Detail, Frame, Name, Nanos, Task, Total};
+use crate::{Detail, Frame, Name, Nanos, Note, PeerTraffic, Task, Total};
 
 /// Why a slice starts or ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +31,7 @@ pub enum Track {
     /// The regions that a thread pushed and popped. They need not nest with its calls.
     Regions(Task),
     /// What belongs to a process but to none of its threads, such as a GPU's queue. Slices that overlap without
-    /// nesting go in further rows of the same name.
+    /// nesting go in further rows of the same name. [`crate::gpu::Queue::of_lane`] tells which queue it is, if any.
     Lane { pid: u32, name: Name, row: u32 },
 }
 
@@ -67,10 +67,32 @@ pub struct Sample<'a> {
     pub is_inferred: bool,
 }
 
+/// What a counter measures. The counter's track ends with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Owner {
+    Machine,
+    Process(u32),
+    Thread(Task),
+}
+
+impl Owner {
+    /// The process that it is, or is a thread of.
+    pub fn pid(self) -> Option<u32> {
+        match self {
+            Self::Machine => None,
+            Self::Process(pid) | Self::Thread(Task { pid, .. }) => Some(pid),
+        }
+    }
+
+    pub fn thread(self) -> Option<Task> {
+        if let Self::Thread(task) = self { Some(task) } else { None }
+    }
+}
+
+/// A counter's value from `time` on.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Reading {
-    /// The process that was measured, or `None` for the machine.
-    pub pid: Option<u32>,
+    pub owner: Owner,
     pub name: Name,
     pub unit: &'static str,
     pub time: Nanos,
@@ -144,6 +166,8 @@ pub enum Event<'a> {
     Reading(Reading),
     /// The profile, in instalments. It counts every call, including those thinned out of the timeline.
     Totals(&'a [Total]),
+    /// MPI's point-to-point messages by peer, in instalments. They count every message, like the profile.
+    Traffic(&'a [PeerTraffic]),
     /// The function's probes were taken out at this time, so its totals are lower bounds.
     Throttled {
         name: Name,
@@ -152,7 +176,7 @@ pub enum Event<'a> {
     /// Something that the user must know about the trace, such as what was skipped or lost.
     Note {
         time: Nanos,
-        text: &'a str,
+        note: &'a Note,
     },
     /// Whatever came before should now reach the disk.
     Flush,

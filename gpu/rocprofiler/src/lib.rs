@@ -13,6 +13,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsiz
 use omnitrace_apis::Switch;
 use omnitrace_apis::rocm::operation::{COPY_RECORD, DISPATCH, DISPATCH_RECORD, KERNEL_ID, PACKET};
 use omnitrace_apis::rocm::{CALLS_IN_TABLE, COPIES_OF_HIP, Packet, Record, SdkHost};
+use omnitrace_events::NoteKind;
 use omnitrace_events::message::Phase;
 use sdk::*;
 
@@ -39,7 +40,10 @@ extern "C" fn rocprofiler_configure(
     static TOOL: Tool = Tool { size: size_of::<Tool>(), initialise, finalise: None, word: 0 };
     let (host, major) = (host()?, version / 10_000);
     if major > 1 {
-        (host.note)("Skipped: HIP's calls and the GPU's work, as this rocprofiler-sdk is newer than version 1.");
+        (host.note)(
+            NoteKind::Skipped,
+            "HIP's calls and the GPU's work, as this rocprofiler-sdk is newer than version 1.",
+        );
         return None;
     }
     IS_VERSION_0.store(major == 0, Relaxed);
@@ -69,7 +73,7 @@ extern "C" fn initialise(_finalise: usize, _word: usize) -> c_int {
         })
         && rocprofiler_start_context(context) == 0;
     if !is_started {
-        (host.note)("Skipped: HIP's calls and the GPU's work, as rocprofiler-sdk refused to trace them.");
+        (host.note)(NoteKind::Skipped, "HIP's calls and the GPU's work, as rocprofiler-sdk refused to trace them.");
     }
     c_int::from(is_started) - 1
 }

@@ -3,7 +3,7 @@
 use crate::{Api, LateEnd, Locator, Timeline, kokkos, openmp, regions, threads};
 use bytemuck::Pod;
 use omnitrace_events::message::{Head, Phase};
-use omnitrace_events::{Detail, Edge, Event, Nanos, Sink, Task, Track};
+use omnitrace_events::{Detail, Edge, Event, Nanos, Note, NoteKind, Sink, Task, Track};
 use rustc_hash::FxHashMap;
 
 type Constructor = fn() -> Box<dyn Decoder>;
@@ -76,7 +76,7 @@ struct NoteDecoder;
 
 impl Decoder for NoteDecoder {
     fn decode(&mut self, message: Message<'_>, timeline: &mut Timeline) -> Option<()> {
-        timeline.note(String::from_utf8_lossy(message.payload).into_owned());
+        timeline.note(Note::new(NoteKind::from_code(message.operation)?, String::from_utf8_lossy(message.payload)));
         Some(())
     }
 }

@@ -27,7 +27,7 @@ pub use {decoding::*, timeline::*};
 /// Which decoder a message is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Api {
-    /// Its payload is a sentence for the summary.
+    /// The operation is the code of a note's kind, and the payload is the note's text.
     Note,
     Mpi,
     Regions,

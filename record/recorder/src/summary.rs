@@ -2,8 +2,8 @@
 
 use crate::control::Control;
 use crate::launch::describe_signal;
-use omnitrace_analysis::{FlatProfile, NoteKind, count, duration, printable};
-use omnitrace_events::category;
+use omnitrace_analysis::{FlatProfile, count, duration, printable};
+use omnitrace_events::{Note, NoteKind, category};
 use omnitrace_settings::Settings;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -27,7 +27,7 @@ pub struct Summary<'a> {
     pub threads: u64,
     pub profile: &'a FlatProfile,
     /// What was written, or could not be.
-    pub results: &'a [String],
+    pub results: &'a [Note],
     pub file_to_open: &'a Path,
     pub trace: &'a Path,
 }
@@ -43,10 +43,6 @@ pub fn quoted(path: &Path) -> String {
     if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
-pub fn is_loss(line: &str) -> bool {
-    NoteKind::of(line).is_some_and(NoteKind::is_loss)
-}
-
 pub fn describe_ending(status: Option<ExitStatus>) -> String {
     match status.map(|status| (status.code(), status.signal())) {
         Some((Some(code), _)) => format!("exited with {code}"),
@@ -56,9 +52,9 @@ pub fn describe_ending(status: Option<ExitStatus>) -> String {
 }
 
 /// For the trace, lest a run that broke off pass for a fast one.
-pub fn note_on_ending(status: ExitStatus) -> Option<String> {
+pub fn note_on_ending(status: ExitStatus) -> Option<Note> {
     let kind = if status.signal().is_some() { NoteKind::Killed } else { NoteKind::Failed };
-    (!status.success()).then(|| format!("{kind}: the program {}.", describe_ending(Some(status))))
+    (!status.success()).then(|| Note::new(kind, format!("the program {}.", describe_ending(Some(status)))))
 }
 
 /// In one piece, so that what several ranks say does not mix. A closed stream changes nothing.
@@ -78,12 +74,12 @@ impl Summary<'_> {
     /// What even a user who asked for quiet must know.
     fn write_losses(&self, output: &mut impl Write) -> io::Result<()> {
         let lines = self.profile.notes.iter().chain(self.results);
-        let mut losses = lines.filter(|line| is_loss(line));
-        losses.try_for_each(|line| writeln!(output, "omnitrace: {}", printable(line, usize::MAX)))
+        let mut losses = lines.filter(|line| line.kind.is_loss());
+        losses.try_for_each(|line| writeln!(output, "omnitrace: {}", printable(&line.to_string(), usize::MAX)))
     }
 
     /// What would make the next run say more, where the samples of this one say little.
-    fn hints(&self, settings: &Settings) -> Vec<String> {
+    fn hints(&self, settings: &Settings) -> Vec<Note> {
         let rows = self.profile.rows();
         let sampled = || rows.iter().filter(|row| row.category == category::SAMPLED);
         let sampled_ns: u64 = sampled().map(|row| row.sums.self_ns).sum();
@@ -92,13 +88,18 @@ impl Summary<'_> {
             *unnamed.entry(file).or_default() += row.sums.self_ns;
         }
         let unnamed = unnamed.into_iter().filter(|&(_, ns)| ns > sampled_ns / 4).map(|(file, _)| {
-            format!("Unnamed: {file} is stripped. For its functions' names, install its debug symbols or keep them.")
+            Note::remark(format!(
+                "Unnamed: {file} is stripped. For its functions' names, install its debug symbols or keep them."
+            ))
         });
         let is_by_cpu_time = settings.use_sampling && !settings.samples_by_wall_clock() && !settings.overflow.is_on;
         let has_calls = rows.iter().any(|row| row.category == category::HOST);
         let has_waited = self.elapsed_ns > SHORTEST_FOR_HINT_NS && sampled_ns < self.elapsed_ns / 2;
         let waits = (is_by_cpu_time && has_waited && !has_calls && !Control::is_asked_for(settings)).then(|| {
-            format!("The samples cover {} of CPU time. --realtime also shows where threads wait.", duration(sampled_ns))
+            Note::remark(format!(
+                "The samples cover {} of CPU time. --realtime also shows where threads wait.",
+                duration(sampled_ns)
+            ))
         });
         unnamed.chain(waits).collect()
     }
@@ -117,7 +118,7 @@ impl Summary<'_> {
         )?;
         self.profile.write_tables(output, HOTTEST, WIDTH)?;
         writeln!(output)?;
-        let is_said = |note: &str| matches!(NoteKind::of(note), Some(NoteKind::Killed | NoteKind::Failed));
+        let is_said = |note: &Note| matches!(note.kind, NoteKind::Killed | NoteKind::Failed);
         let notes: Vec<_> = self.profile.notes.iter().filter(|note| !is_said(note)).cloned().collect();
         // The last notes are the totals of what was lost.
         let hidden = notes.len().saturating_sub(MOST_NOTES);
@@ -128,7 +129,7 @@ impl Summary<'_> {
             .iter()
             .chain(&self.hints(settings))
             .chain(self.results)
-            .try_for_each(|line| writeln!(output, "{}", printable(line, usize::MAX)))?;
+            .try_for_each(|line| writeln!(output, "{}", printable(&line.to_string(), usize::MAX)))?;
         writeln!(output, "To see the timeline, open {} at https://ui.perfetto.dev", quoted(self.file_to_open))?;
         writeln!(output, "For the whole profile: omnitrace-report {}", quoted(self.trace))
     }

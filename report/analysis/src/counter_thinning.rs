@@ -102,7 +102,7 @@ impl CounterThinner {
 #[cfg(test)]
 mod tests {
     use crate::Census;
-    use omnitrace_events::{Event, Name, Nanos, Reading, Sink, category};
+    use omnitrace_events::{Event, Name, Nanos, Owner, Reading, Sink, category};
 
     #[test]
     fn an_overview_keeps_the_steps_of_a_sparse_track_beside_a_busy_one() {
@@ -112,7 +112,13 @@ mod tests {
             for time in 0..10_000 {
                 let step = steps.iter().filter(|step| step.0 == time).map(|step| (sparse, step.1));
                 for (name, value) in step.chain([(busy, time as f64)]) {
-                    sink.accept(Event::Reading(Reading { pid: Some(1), name, unit: "", time: Nanos(time), value }));
+                    sink.accept(Event::Reading(Reading {
+                        owner: Owner::Process(1),
+                        name,
+                        unit: "",
+                        time: Nanos(time),
+                        value,
+                    }));
                 }
             }
             sink.accept(Event::ProcessEnd(1));

@@ -3,7 +3,6 @@
 mod counter_thinning;
 mod counter_tracks;
 mod figures;
-mod notes;
 mod overview;
 mod profile;
 mod profiler;
@@ -14,7 +13,6 @@ mod windows;
 
 pub use counter_tracks::{CounterTracks, thread_counter};
 pub use figures::{bytes, count, duration, printable};
-pub use notes::NoteKind;
 pub use overview::{Census, Overview};
 pub use profile::*;
 pub use profiler::Profiler;

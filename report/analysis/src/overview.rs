@@ -5,7 +5,7 @@
 use crate::counter_thinning::{CounterCensus, CounterThinner};
 use crate::figures::{count, duration};
 use crate::thinning::Thinner;
-use omnitrace_events::{Event, Nanos, Sample, Sink, Task};
+use omnitrace_events::{Event, Nanos, Note, NoteKind, Sample, Sink, Task};
 use rustc_hash::FxHashMap;
 
 pub struct Census {
@@ -78,16 +78,19 @@ pub struct Overview<'a> {
 
 impl Overview<'_> {
     /// What has been left out so far.
-    pub fn description(&self) -> String {
+    pub fn description(&self) -> Note {
         let counters = match self.counters.left_out {
             0 => "every counter value".to_owned(),
             _ => format!("each counter's last value in every {}", duration(self.counters.bucket_ns())),
         };
-        format!(
-            "This overview leaves out {} slices shorter than {}, and has 1 in {} of the samples and {counters}.",
-            count(self.thinner.left_out),
-            duration(self.thinner.threshold_ns),
-            self.sample_stride,
+        Note::new(
+            NoteKind::Overview,
+            format!(
+                "leaves out {} slices shorter than {}, and has 1 in {} of the samples and {counters}.",
+                count(self.thinner.left_out),
+                duration(self.thinner.threshold_ns),
+                self.sample_stride,
+            ),
         )
     }
 }
@@ -117,8 +120,8 @@ impl Sink for Overview<'_> {
             Event::Reading(reading) => return self.counters.thin(reading, self.sink),
             Event::ThreadEnd(task) => drop(self.samples_seen.remove(&task)),
             Event::End => {
-                let text = &self.description();
-                self.sink.accept(Event::Note { time: self.latest, text });
+                let note = &self.description();
+                self.sink.accept(Event::Note { time: self.latest, note });
             }
             _ => {}
         }

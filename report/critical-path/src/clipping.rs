@@ -2,10 +2,9 @@
 
 use crate::Path;
 use crate::packed_edges::{PackedEdges, Packer};
-use crate::roles::{Role, role};
 use crate::walk::{STEP, Step};
 use omnitrace_analysis::{Profiler, Windows};
-use omnitrace_events::{Edge, Event, Name, Nanos, Sink, Total, Track, Turn, category};
+use omnitrace_events::{Edge, Event, Name, Nanos, Role, Sink, Total, Track, Turn, category};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 
@@ -55,7 +54,7 @@ impl SelfTimes {
     }
 
     fn busiest(self) -> Option<Name> {
-        largest(self.times).filter(|&name| name.category() != STEP && role(name) != Role::Life)
+        largest(self.times).filter(|&name| name.category() != STEP && name.role() != Role::Life)
     }
 }
 

@@ -4,9 +4,8 @@
 use crate::dependencies::{Dependencies, History, Subject, Wait};
 use crate::polls::Waiting;
 use crate::releases::Release;
-use crate::roles::Role;
 use crate::walk::Step;
-use omnitrace_events::{Nanos, Track};
+use omnitrace_events::{Nanos, Role, Track};
 
 /// What a thread was doing when its slices were cut.
 #[derive(Clone, Copy)]
@@ -56,7 +55,9 @@ impl Dependencies {
         let History { polls, ref waits, .. } = self.tracks[index];
         let (blocked, next_wait) = (Waiting::since(previous_edge), waits.len());
         let wait = match role {
-            Role::Barrier | Role::Acquire | Role::Join | Role::TaskWait => Some((Subject::AnyThread, blocked)),
+            Role::Barrier | Role::Acquire | Role::AcquireMutex | Role::Join | Role::TaskWait => {
+                Some((Subject::AnyThread, blocked))
+            }
             Role::Mpi | Role::Probe => Some((Subject::AnyRank, blocked)),
             _ => polls.and_then(|polls| polls.at_cut(time)).map(|waiting| (Subject::AnyRank, waiting)),
         };

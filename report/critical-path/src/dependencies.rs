@@ -3,9 +3,8 @@
 use crate::cuts::Cut;
 use crate::polls::{Doubt, OwnSamples, Series, Waiting};
 use crate::releases::{Release, Releases};
-use crate::roles::{Role, role};
 use omnitrace_events::{
-    Detail, Edge, Event, Fact, Name, NameTable, Nanos, Sink, Task, Track, Turn, Value, category, detailed, key,
+    Detail, Edge, Event, Fact, Name, NameTable, Nanos, Role, Sink, Task, Track, Turn, Value, category, detailed, key,
 };
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use std::hash::BuildHasher;
@@ -173,7 +172,7 @@ impl Dependencies {
         *self
             .roles
             .entry(name)
-            .get_or_insert_with(|| (role(name), !["pthread", category::TRACER].contains(&name.category())))
+            .get_or_insert_with(|| (name.role(), !["pthread", category::TRACER].contains(&name.category())))
     }
 
     pub(crate) fn release(&mut self, subject: u64, time: Nanos, track: usize) {
@@ -192,7 +191,7 @@ impl Dependencies {
             let collective = collective.map(|(communicator, sequence)| Subject::Collective(communicator, sequence));
             let object = number(details, key!("object")).map(|object| Subject::Object(pid, object));
             open.subject = collective.or(object).map(Subject::hash);
-            self.has_locks = self.has_locks || open.role == Role::Acquire && edge.name.text().contains("mutex");
+            self.has_locks = self.has_locks || open.role == Role::AcquireMutex;
         }
         if let (Role::ReleaseAtBegin | Role::Mpi | Role::MpiStart, Some(subject)) = (open.role, open.subject) {
             self.release(subject, edge.time, index);
@@ -264,7 +263,7 @@ impl Dependencies {
             _ => {}
         }
         match (role, subject) {
-            (Role::Acquire | Role::Mpi, Some(subject)) => self.wait(subject, begin, time, index),
+            (Role::Acquire | Role::AcquireMutex | Role::Mpi, Some(subject)) => self.wait(subject, begin, time, index),
             (Role::ReleaseAtEnd, Some(subject)) => self.release(subject, time, index),
             (Role::Barrier, Some(subject)) => {
                 let (track, wait) = (index as u32, self.tracks[index].waits.len() as u32);
@@ -372,7 +371,7 @@ impl Sink for Dependencies {
                     let index = self.index(track, first.time);
                     self.add_calls(index, edges, details);
                 }
-                Track::Lane { pid, name, .. } if first.name.category().starts_with(category::DEVICE_PREFIX) => {
+                Track::Lane { pid, name, .. } if first.name.role().is_on_gpu() => {
                     let index = self.index(track, first.time);
                     self.add_gpu_work(index, (pid, name), edges, details);
                 }

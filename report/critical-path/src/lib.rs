@@ -10,7 +10,6 @@ mod dependencies;
 mod packed_edges;
 mod polls;
 mod releases;
-mod roles;
 mod text;
 mod walk;
 

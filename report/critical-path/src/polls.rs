@@ -1,8 +1,7 @@
 //! Tells a thread that polls for a message as it waits from one that polls now and then as it works.
 
 use crate::dependencies::{Dependencies, History, Subject};
-use crate::roles::Role;
-use omnitrace_events::Nanos;
+use omnitrace_events::{Nanos, Role};
 
 /// Polls that are this close on average leave no room for work.
 const SPINNING_NS: u64 = 50_000;

@@ -18,12 +18,34 @@ fn object(address: u64) -> Fact {
     Fact::Argument(key!("object"), Value::Pointer(address))
 }
 
+/// The roles that the decoders declare for the names in these tests.
+fn role(category: &str, text: &str) -> Role {
+    match (category, text) {
+        ("device_hip", _) => Role::GpuKernel,
+        (_, "hipDeviceSynchronize") => Role::GpuWait,
+        (_, "MPI_Iprobe") => Role::ProbePoll,
+        (_, "MPI_Probe" | "MPI_Mprobe") => Role::Probe,
+        (_, "MPI_Test") => Role::TestPoll,
+        (_, "MPI_Isend") => Role::MpiStart,
+        ("mpi", _) => Role::Mpi,
+        (_, "omp barrier" | "pthread_barrier_wait") => Role::Barrier,
+        (_, "omp task") => Role::Task,
+        (_, "pthread_cond_wait") => Role::Acquire,
+        (_, "pthread_join") => Role::Join,
+        (_, "start_thread") => Role::Life,
+        _ => Role::of_function(text),
+    }
+}
+
 impl Run {
     /// `name` is a category, a colon and a text.
     fn edge(&mut self, track: Track, name: &str, time: u64, turn: Turn, facts: &[Fact]) {
         let (category, text) = name.split_once(':').unwrap();
-        let mut added =
-            self.0.entry(track).or_default().push(Edge { time: Nanos(time), name: Name::new(category, text), turn });
+        let mut added = self.0.entry(track).or_default().push(Edge {
+            time: Nanos(time),
+            name: Name::with_role(category, text, role(category, text)),
+            turn,
+        });
         facts.iter().for_each(|&fact| _ = added.add(fact));
     }
 
@@ -241,9 +263,10 @@ fn polls_are_a_wait_unless_there_is_work_between_them() {
         (1_000_000, None, true, true),
         (1_000_000, Some("is_ready"), true, true),
         (400, None, false, true),
-        (40, Some("sleep_for"), false, true),
+        (40, Some("usleep"), false, true),
         (400, None, true, false),
         (40, Some("chunk"), false, false),
+        (40, Some("count_sleepers"), false, false),
         (1, None, false, false),
     ];
     for (case @ (count, between, is_running, is_wait), is_probe) in

@@ -249,7 +249,7 @@ impl Sink for Ctf {
                 fields.extend((sample.stack.len() as u32).to_le_bytes());
                 sample.stack.iter().for_each(|frame| fields.extend(texts.of(frame.function()).as_bytes()));
             }),
-            Event::Reading(reading) => streams.add(Source::Counters(reading.pid), reading.time, |stream| {
+            Event::Reading(reading) => streams.add(Source::Counters(reading.owner.pid()), reading.time, |stream| {
                 let fields = stream.event(Kind::Counter, reading.time);
                 fields.extend(texts.of(reading.name).as_bytes());
                 fields.extend(reading.value.to_le_bytes());

@@ -1,8 +1,6 @@
 //! Finds the kernels among the slices, with what `record/apis/src/gpu` says of each.
 
-use omnitrace_events::{
-    Detail, Edge, Fact, Name, NameTable, Nanos, Track, Turn, Value, category, detailed, gpu::is_kernel,
-};
+use omnitrace_events::{Detail, Edge, Fact, Name, NameTable, Nanos, Role, Track, Turn, Value, category, detailed};
 use rustc_hash::FxHashMap;
 
 /// For each of a dispatch's figures, the arguments whose product it is.
@@ -63,7 +61,7 @@ impl Dispatches {
 
     #[inline]
     fn is_kernel(&mut self, track: Track, name: Name) -> bool {
-        let look_up = || name.category().starts_with(category::DEVICE_PREFIX) && is_kernel(name.text());
+        let look_up = || name.role() == Role::GpuKernel;
         matches!(track, Track::Lane { .. }) && *self.is_kernel.entry(name).get_or_insert_with(look_up)
     }
 

@@ -198,7 +198,8 @@ impl<'a> Json<'a> {
         self.tracks.insert(track, rows);
     }
 
-    fn reading(&mut self, Reading { pid, name, unit, time, value }: Reading) {
+    fn reading(&mut self, Reading { owner, name, unit, time, value }: Reading) {
+        let pid = owner.pid();
         let output = self.output.text(",\n{\"ph\":\"C\",\"name\":").text(self.texts.of(name)).text(",");
         microseconds(output.text(&place(Task::main_thread(pid.unwrap_or(MACHINE)))), time);
         let unit = quoted(if unit.is_empty() { "value" } else { unit });

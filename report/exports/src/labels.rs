@@ -47,7 +47,7 @@ impl TrackNames {
 /// What a timeline shows of a note or of a function's throttling.
 pub fn mark(event: Event<'_>) -> Option<(Nanos, String)> {
     match event {
-        Event::Note { time, text } => Some((time, text.to_owned())),
+        Event::Note { time, note } => Some((time, note.to_string())),
         Event::Throttled { name, time } => Some((time, format!("throttled: {}", name.text()))),
         _ => None,
     }

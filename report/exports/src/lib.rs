@@ -9,6 +9,7 @@ mod kernels_csv;
 mod labels;
 mod output;
 mod perfetto;
+pub mod profile_files;
 mod server;
 mod sqlite;
 mod stacks;

@@ -31,7 +31,7 @@ impl Sink for Perfetto {
         }
         let within = |time: Nanos| time.max(*self.window.start()).min(*self.window.end());
         self.writer.accept(match event {
-            Event::Note { time, text } => Event::Note { time: within(time), text },
+            Event::Note { time, note } => Event::Note { time: within(time), note },
             Event::Throttled { time, name } => Event::Throttled { time: within(time), name },
             _ => event,
         });

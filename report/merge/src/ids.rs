@@ -1,6 +1,6 @@
 //! Keeps apart the processes and threads of different ranks that have the same id, as those of different hosts may.
 
-use omnitrace_events::{Task, Track};
+use omnitrace_events::{Owner, Task, Track};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Linux gives out no id above 4,194,304.
@@ -32,6 +32,14 @@ impl Ids {
 
     pub fn task(&mut self, Task { pid, tid }: Task) -> Task {
         Task { pid: self.id(pid), tid: self.id(tid) }
+    }
+
+    pub fn owner(&mut self, owner: Owner) -> Owner {
+        match owner {
+            Owner::Machine => Owner::Machine,
+            Owner::Process(pid) => Owner::Process(self.id(pid)),
+            Owner::Thread(task) => Owner::Thread(self.task(task)),
+        }
     }
 
     pub fn track(&mut self, track: Track) -> Track {

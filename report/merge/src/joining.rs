@@ -5,8 +5,10 @@ use crate::ids::Ids;
 use crate::notes::{Notes, describe_ranges};
 use crate::run::{Job, RankFile};
 use crate::survey::Timing;
-use omnitrace_analysis::NoteKind::{CutOff, Lost, Missing};
-use omnitrace_events::{Edge, Event, Name, Nanos, Origin, Reading, RunningTotals, Sample, Sink, Task};
+use omnitrace_events::{
+    Edge, Event, Name, Nanos, Note, NoteKind, Origin, Owner, PeerTraffic, Reading, RunningTotals, RunningTraffic,
+    Sample, Sink, Task,
+};
 use omnitrace_perfetto::{Ending, Scope, read};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
@@ -44,6 +46,7 @@ struct RankFilter<'a> {
     correction: Option<&'a Correction>,
     /// The instalments of a long run would make up most of the merged file.
     totals: RunningTotals,
+    traffic: RunningTraffic,
     /// Those that have not ended, as in a file that is cut off.
     threads: BTreeSet<Task>,
     processes: BTreeSet<u32>,
@@ -59,7 +62,8 @@ impl RankFilter<'_> {
     fn machine_reading(&mut self, reading: Reading) {
         let Reading { name, time, .. } = reading;
         let counter = self.joint.host_counters.entry(self.host).or_default().entry(name).or_insert_with(|| {
-            let name = Name::new(name.category(), &format!("{} on {}", name.text(), self.host.text()));
+            let text = format!("{} on {}", name.text(), self.host.text());
+            let name = Name::with_role(name.category(), &text, name.role());
             HostCounter { name, covered: Nanos(u64::MAX)..=Nanos(0), covering: time..=time }
         });
         if !counter.covered.contains(&time) {
@@ -70,6 +74,7 @@ impl RankFilter<'_> {
 
     fn finish(self) {
         self.sink.accept(Event::Totals(self.totals.as_slice()));
+        self.sink.accept(Event::Traffic(&self.traffic.to_vec()));
         self.threads.into_iter().for_each(|task| self.sink.accept(Event::ThreadEnd(task)));
         self.processes.into_iter().for_each(|pid| self.sink.accept(Event::ProcessEnd(pid)));
         for counter in self.joint.host_counters.entry(self.host).or_default().values_mut() {
@@ -117,9 +122,8 @@ impl Sink for RankFilter<'_> {
                 Event::Sample(Sample { task: ids.task(sample.task), time: self.time(sample.time), ..sample })
             }
             Event::Reading(reading) => {
-                let reading =
-                    Reading { pid: reading.pid.map(|pid| ids.id(pid)), time: self.time(reading.time), ..reading };
-                if reading.pid.is_none() {
+                let reading = Reading { owner: ids.owner(reading.owner), time: self.time(reading.time), ..reading };
+                if reading.owner == Owner::Machine {
                     return self.machine_reading(reading);
                 }
                 Event::Reading(reading)
@@ -128,10 +132,14 @@ impl Sink for RankFilter<'_> {
                 totals.iter().for_each(|total| self.totals.add(ids.task(total.task), total));
                 return;
             }
+            Event::Traffic(traffic) => {
+                traffic.iter().for_each(|&peer| self.traffic.add(PeerTraffic { pid: ids.id(peer.pid), ..peer }));
+                return;
+            }
             Event::Throttled { name, time } => Event::Throttled { name, time: self.time(time) },
-            Event::Note { time, text } => {
+            Event::Note { time, note } => {
                 let time = self.time(time);
-                return self.joint.notes.add(text, time, self.rank);
+                return self.joint.notes.add(note, time, self.rank);
             }
             // The job's stream has its own of the first two, and no file has the others.
             Event::Origin(_) | Event::End | Event::Flush | Event::Counted { .. } | Event::Measured { .. } => return,
@@ -184,17 +192,28 @@ impl Job {
             let place = if has_several_hosts { format!(" on {}", host.text()) } else { String::new() };
             let (rank, label) = (rank.number, format!("rank {}{place}", rank.number));
             let correction = Some(timing.correction(index)).filter(|correction| !correction.changes_nothing());
-            let (totals, threads, processes) = Default::default();
-            let mut filter =
-                RankFilter { joint: &mut joint, sink, rank, host, label, correction, totals, threads, processes };
+            let (totals, traffic, threads, processes) = Default::default();
+            let mut filter = RankFilter {
+                joint: &mut joint,
+                sink,
+                rank,
+                host,
+                label,
+                correction,
+                totals,
+                traffic,
+                threads,
+                processes,
+            };
             let outcome = File::open(path).map_err(Into::into).and_then(|file| read(file, scope, &mut filter));
             filter.finish();
             let fault = match outcome {
                 Ok(Ending::Whole) => continue,
-                Ok(Ending::CutOff) => {
-                    format!("{CutOff}: the recorder was killed or is still running, so the trace lacks its end.")
-                }
-                Err(error) => format!("{Lost}: the rest of {}, as {error:#}.", path.display()),
+                Ok(Ending::CutOff) => Note::new(
+                    NoteKind::CutOff,
+                    "the recorder was killed or is still running, so the trace lacks its end.",
+                ),
+                Err(error) => Note::new(NoteKind::Lost, format!("the rest of {}, as {error:#}.", path.display())),
             };
             joint.notes.add(&fault, joint.latest, rank);
             ending = Ending::CutOff;
@@ -202,9 +221,12 @@ impl Job {
         sink.accept(Event::Origin(whole_job));
         joint.notes.send(self.files.len(), sink);
         let missing = Some(self.missing_ranks()).filter(|missing| !missing.is_empty()).map(|missing| {
-            format!("{Missing}: {} of {} left no trace in this folder.", describe_ranges(missing), self.rank_count())
+            Note::new(
+                NoteKind::Missing,
+                format!("{} of {} left no trace in this folder.", describe_ranges(missing), self.rank_count()),
+            )
         });
-        timing.notes.iter().chain(&missing).for_each(|text| sink.accept(Event::Note { time: joint.latest, text }));
+        timing.notes.iter().chain(&missing).for_each(|note| sink.accept(Event::Note { time: joint.latest, note }));
         sink.accept(Event::End);
         ending
     }

@@ -1,6 +1,6 @@
 //! The ranks' notes, each said once.
 
-use omnitrace_events::{Event, Nanos, Sink};
+use omnitrace_events::{Event, Nanos, Note, Sink};
 use rustc_hash::FxHashMap;
 use std::ops::RangeInclusive;
 
@@ -31,24 +31,24 @@ pub fn describe_ranges(parts: impl IntoIterator<Item = RangeInclusive<u32>>) -> 
 
 #[derive(Default)]
 pub struct Notes {
-    /// By text: its place in the order of first appearance, its time, and the ranks that have it.
-    by_text: FxHashMap<String, (usize, Nanos, Vec<u32>)>,
+    /// For each note: its place in the order of first appearance, its time, and the ranks that have it.
+    by_note: FxHashMap<Note, (usize, Nanos, Vec<u32>)>,
 }
 
 impl Notes {
-    pub fn add(&mut self, text: &str, time: Nanos, rank: u32) {
-        let place = self.by_text.len();
-        self.by_text.entry(text.to_owned()).or_insert((place, time, Vec::new())).2.push(rank);
+    pub fn add(&mut self, note: &Note, time: Nanos, rank: u32) {
+        let place = self.by_note.len();
+        self.by_note.entry(note.clone()).or_insert((place, time, Vec::new())).2.push(rank);
     }
 
     /// A note that not all of the `ranks` have says which do.
     pub fn send(self, ranks: usize, sink: &mut dyn Sink) {
-        let mut notes: Vec<_> = self.by_text.into_iter().collect();
+        let mut notes: Vec<_> = self.by_note.into_iter().collect();
         notes.sort_unstable_by_key(|(_, (place, ..))| *place);
-        for (text, (_, time, mut having)) in notes {
+        for (note, (_, time, mut having)) in notes {
             having.dedup();
-            let text = if having.len() == ranks { text } else { format!("{text} ({})", describe_ranks(having)) };
-            sink.accept(Event::Note { time, text: &text });
+            let note = if having.len() == ranks { note } else { note.applying_to(&describe_ranks(having)) };
+            sink.accept(Event::Note { time, note: &note });
         }
     }
 }

@@ -5,7 +5,7 @@ use crate::evidence::{Evidence, Gatherer, orders};
 use crate::notes::describe_ranks;
 use crate::run::{Job, RankFile};
 use omnitrace_analysis::{Census, count, duration};
-use omnitrace_events::{Event, Origin, Sink};
+use omnitrace_events::{Event, Note, Origin, Sink};
 use omnitrace_perfetto::{Scope, read};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -20,7 +20,7 @@ pub struct Timing {
     /// For each file, an index into `corrections`.
     clocks: Vec<usize>,
     corrections: Vec<Correction>,
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
 }
 
 impl Timing {
@@ -89,20 +89,19 @@ impl Job {
         let unbounded = ranks.filter(|&(_, &clock)| alignment.errors_ns[clock].is_none());
         let unbounded: Vec<_> = unbounded.map(|(file, _)| file.rank.number).collect();
         let worst_error_ns = alignment.errors_ns.iter().skip(1).flatten().max();
-        let mut notes = Vec::from_iter(
-            worst_error_ns
-                .map(|&error| format!("Clocks: the hosts' messages align them to within {}.", duration(error))),
-        );
+        let mut notes = Vec::from_iter(worst_error_ns.map(|&error| {
+            Note::remark(format!("Clocks: the hosts' messages align them to within {}.", duration(error)))
+        }));
         if alignment.backwards > 0 {
-            notes.push(format!(
+            notes.push(Note::remark(format!(
                 "Clocks: {} messages seem to arrive before they were sent, and no steady clock would explain them.",
                 count(alignment.backwards as u64)
-            ));
+            )));
         } else if !unbounded.is_empty() {
-            notes.push(format!(
+            notes.push(Note::remark(format!(
                 "Clocks: the times of {} are only as right as the hosts' wall clocks, for want of messages both ways.",
                 describe_ranks(unbounded)
-            ));
+            )));
         }
         (Timing { clocks, corrections: alignment.corrections, notes }, total.into_inner().unwrap())
     }

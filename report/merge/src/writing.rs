@@ -3,7 +3,7 @@
 use crate::run::Job;
 use anyhow::{Context, Result};
 use omnitrace_analysis::Census;
-use omnitrace_events::{Event, Sink};
+use omnitrace_events::{Event, Note, Sink};
 use omnitrace_perfetto::{Scope, TraceWriter};
 use std::fs::{File, Permissions};
 use std::io::Seek;
@@ -16,7 +16,7 @@ pub struct Merged {
     pub bytes: u64,
     pub slices: u64,
     /// What the merge has to add to the ranks' own: how the clocks were aligned, and what did not fit.
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
 }
 
 impl Job {
@@ -77,7 +77,7 @@ impl Job {
     }
 
     /// `feed` sends the events, and may add to the notes.
-    fn write_with(&self, file: File, feed: impl FnOnce(&mut dyn Sink, &mut Vec<String>)) -> Result<Merged> {
+    fn write_with(&self, file: File, feed: impl FnOnce(&mut dyn Sink, &mut Vec<Note>)) -> Result<Merged> {
         let (mut writer, mut notes) = (TraceWriter::new(file)?, self.timing().notes.clone());
         writer.order_processes();
         let mut sink = |event: Event<'_>| {

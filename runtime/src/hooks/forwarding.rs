@@ -9,6 +9,7 @@ use core::ffi::{CStr, c_char};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 use omnitrace_apis::Switch;
+use omnitrace_events::NoteKind;
 
 /// What a tool's two functions take.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -158,9 +159,12 @@ fn connect_once() {
     if STATE.load(Acquire) != CONNECTED && STATE.fetch_max(CONNECTING, Acquire) == 0 {
         for (tool, _) in wanted_tools().filter(|(tool, functions)| connect(tool, functions).is_none()) {
             let function = tool.functions[0].to_str().unwrap_or_default();
-            note(format_args!(
-                "Skipped: forwarding regions to {function}, which no library has. Run under that tool, or add its folder to LD_LIBRARY_PATH."
-            ));
+            note(
+                NoteKind::Skipped,
+                format_args!(
+                    "forwarding regions to {function}, which no library has. Run under that tool, or add its folder to LD_LIBRARY_PATH."
+                ),
+            );
         }
         STATE.store(CONNECTED, Release);
     }

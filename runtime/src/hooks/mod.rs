@@ -35,6 +35,7 @@ use crate::{shared_memory, timers};
 use core::ffi::{CStr, c_char};
 use core::sync::atomic::Ordering::Relaxed;
 use omnitrace_apis::Switch;
+use omnitrace_events::NoteKind;
 
 /// The libraries that have hooks.
 struct Library {
@@ -92,7 +93,7 @@ pub fn bind(new_files: impl Iterator<Item = &'static LinkMap> + Clone) {
     for file in new_files.clone() {
         for Library { title, marker, bind } in LIBRARIES {
             if find(file, marker).is_some() && bind(file).is_none() {
-                note(format_args!("Skipped: {title} calls, as its library could not be hooked."));
+                note(NoteKind::Skipped, format_args!("{title} calls, as its library could not be hooked."));
             }
         }
     }

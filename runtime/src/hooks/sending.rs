@@ -6,9 +6,9 @@ use crate::x86_64::read_tsc;
 use crate::{buffer, process};
 use core::fmt::{self, Write};
 use omnitrace_apis::Api;
-use omnitrace_events::Ticks;
 use omnitrace_events::message::{Head, LONGEST_PAYLOAD, MOST_SLOTS_AT_ONCE, PIECE_BYTES, Phase, Piece};
 use omnitrace_events::record::{Record, Tag, Words};
+use omnitrace_events::{NoteKind, Ticks};
 
 /// Less than a piece, by two loads that overlap and no loop.
 #[inline(always)]
@@ -88,10 +88,10 @@ pub fn send_at(ticks: Ticks, api: Api, phase: Phase, operation: u16, value: u64)
     buffer::write(|| Record { ticks, stack: value, tag }.words());
 }
 
-/// A sentence for the summary.
+/// Sends a sentence for the summary. `text` is what follows the kind's opening words.
 #[cold]
-pub fn note(text: fmt::Arguments<'_>) {
+pub fn note(kind: NoteKind, text: fmt::Arguments<'_>) {
     let mut sentence = ShortText::<400>::of(&[]);
     let _ = sentence.write_fmt(text);
-    send(Api::Note, Phase::Other, 0, 0, sentence.bytes());
+    send(Api::Note, Phase::Other, kind.code(), 0, sentence.bytes());
 }

@@ -11,6 +11,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use omnitrace_apis::Switch;
 use omnitrace_apis::regions::user::{Callbacks, Kind, REPLACE, annotation_type};
 use omnitrace_apis::regions::{Action, Source};
+use omnitrace_events::NoteKind;
 
 /// Under each of the product's two names.
 pub const CONFIGURE: [&CStr; 2] = [c"omnitrace_user_configure", c"rocprofsys_user_configure"];
@@ -63,9 +64,12 @@ pub fn bind(library: &'static LinkMap) -> Option<()> {
     if is_on(Switch::StartMuted) {
         mute::<true, true>();
     } else if !is_on(Switch::StartUnmuted) && calls_any(STARTS) && calls_any(STOPS) {
-        note(format_args!(
-            "Skipped: calls before the program's first start_trace, as it starts and stops the trace itself. --init-enabled on keeps them."
-        ));
+        note(
+            NoteKind::Skipped,
+            format_args!(
+                "calls before the program's first start_trace, as it starts and stops the trace itself. --init-enabled on keeps them."
+            ),
+        );
         mute::<true, true>();
     }
     when_relocated(library, fill_table)

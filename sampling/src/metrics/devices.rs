@@ -3,7 +3,7 @@
 
 use super::{Latest, megabytes};
 use crate::{Observation, memory_maps, now};
-use omnitrace_events::{Name, Reading};
+use omnitrace_events::{Name, Owner, Reading, Role};
 use omnitrace_gpu_devices::{Metric, Search, Sensors, Vendor};
 use rustix::time::{ClockId, clock_gettime};
 use std::sync::{Arc, Condvar, Mutex};
@@ -97,8 +97,11 @@ impl Track {
             Metric::ShaderMegahertz => ("Clock", "device_clock", "MHz"),
             Metric::MemoryMegahertz => ("Memory Clock", "device_clock", "MHz"),
         };
-        let name =
-            Name::new(category, &format!("GPU {what} [{}] (S) {}", sensors.device.number, sensors.device.address));
+        let name = Name::with_role(
+            category,
+            &format!("GPU {what} [{}] (S) {}", sensors.device.number, sensors.device.address),
+            Role::SampledCounter,
+        );
         Self { name, unit, metric, latest: Latest::default() }
     }
 
@@ -106,7 +109,7 @@ impl Track {
         let value = sensors.read(self.metric)?;
         let value = if self.metric == Metric::UsedBytes { megabytes(value as u64) } else { value };
         let (_, unit, value) = self.latest.changes([("", self.unit, Some(value))]).next()?;
-        Some(Observation::Reading(Reading { pid: None, name: self.name, unit, time: now(), value }))
+        Some(Observation::Reading(Reading { owner: Owner::Machine, name: self.name, unit, time: now(), value }))
     }
 }
 

@@ -10,7 +10,7 @@ pub use machine::Machine;
 pub use process::{ProcessMetrics, ThreadMetrics};
 
 use crate::Observation;
-use omnitrace_events::{Name, Nanos, Reading, category};
+use omnitrace_events::{Name, Nanos, Owner, Reading, Role, category};
 
 /// The latest value of each of a group of tracks, so that only changes are reported.
 struct Latest<const N: usize>([Option<f64>; N]);
@@ -35,7 +35,8 @@ impl<const N: usize> Latest<N> {
 }
 
 fn reading(pid: Option<u32>, time: Nanos, (name, unit, value): (&str, &'static str, f64)) -> Observation {
-    Observation::Reading(Reading { pid, name: Name::new(category::METRIC, name), unit, time, value })
+    let name = Name::with_role(category::METRIC, name, Role::SampledCounter);
+    Observation::Reading(Reading { owner: pid.map_or(Owner::Machine, Owner::Process), name, unit, time, value })
 }
 
 fn megabytes(bytes: u64) -> f64 {

@@ -4,7 +4,7 @@ use crate::recording::tally;
 use crate::running::{Dialogue, Printed, record, run, traced};
 use crate::{Table, median};
 use anyhow::Result;
-use omnitrace_events::gpu::Chore;
+use omnitrace_events::gpu::BuiltInOperation;
 
 const PYTHON: &str = "python3 workloads.py";
 const LAUNCHES: f64 = 50_000.0;
@@ -46,7 +46,7 @@ pub fn training(table: &mut Table) -> Result<()> {
         our_counts == their_counts,
         format!("{ours}, and {theirs}"),
     );
-    let fills = recording.work().filter(|work| work.name == Chore::Fill.name()).count();
+    let fills = recording.work().filter(|work| work.name == BuiltInOperation::Fill.text()).count();
     let ours = [recording.work().count() - recording.kernels().count() - fills, fills];
     let theirs = ["gpu_memcpy", "gpu_memset"].map(|kind| profiled.all(kind).iter().sum::<f64>() as usize);
     table.check("The same copies and fills", ours == theirs, format!("{ours:?} and {theirs:?}"));

@@ -1,6 +1,6 @@
 //! A whole trace in memory, through our own reader.
 
-use omnitrace_events::{Event, Fact, Name, Reading, Track, Turn, Value, detailed, gpu};
+use omnitrace_events::{Event, Fact, Name, Reading, Role, Track, Turn, Value, detailed};
 use omnitrace_perfetto::Scope;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
@@ -9,6 +9,7 @@ pub struct Slice {
     pub track: Track,
     pub name: &'static str,
     pub category: &'static str,
+    pub role: Role,
     pub begin: i64,
     pub end: i64,
     facts: Vec<Fact>,
@@ -49,9 +50,17 @@ impl Recording {
                 for (edge, details) in detailed(edges, details) {
                     let (time, facts) = (edge.time.0 as i64, details.iter().map(|detail| detail.fact));
                     if edge.turn == Turn::Begin {
-                        let (name, category) = (Name::text(edge.name), edge.name.category());
+                        let (name, category, role) = (Name::text(edge.name), edge.name.category(), edge.name.role());
                         open.push(slices.len());
-                        slices.push(Slice { track, name, category, begin: time, end: time, facts: facts.collect() });
+                        slices.push(Slice {
+                            track,
+                            name,
+                            category,
+                            role,
+                            begin: time,
+                            end: time,
+                            facts: facts.collect(),
+                        });
                     } else if let Some(index) = open.pop() {
                         slices[index].end = time;
                         slices[index].facts.extend(facts);
@@ -60,7 +69,7 @@ impl Recording {
             }
             Event::Reading(reading) => recording.readings.push(reading),
             Event::Sample(sample) => _ = recording.sampled_processes.insert(sample.task.pid),
-            Event::Note { text, .. } => recording.notes.push(text.to_owned()),
+            Event::Note { note, .. } => recording.notes.push(note.to_string()),
             _ => {}
         };
         omnitrace_perfetto::read(std::fs::File::open(path)?, Scope::Everything, &mut take)?;
@@ -82,7 +91,7 @@ impl Recording {
     }
 
     pub fn kernels(&self) -> impl Iterator<Item = &Slice> + Clone {
-        self.work().filter(|slice| gpu::is_kernel(slice.name))
+        self.work().filter(|slice| slice.role == Role::GpuKernel)
     }
 
     pub fn kernels_called(&self, start: &str) -> Vec<&Slice> {

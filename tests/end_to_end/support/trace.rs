@@ -73,7 +73,9 @@ impl Trace {
 
     pub fn notes(&self) -> String {
         let mut notes = String::new();
-        self.replay(|event| notes.extend(if let Event::Note { text, .. } = event { Some(text) } else { None }));
+        self.replay(|event| {
+            notes.extend(if let Event::Note { note, .. } = event { Some(note.to_string()) } else { None })
+        });
         notes
     }
 

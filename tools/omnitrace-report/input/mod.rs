@@ -9,8 +9,7 @@ mod window;
 use crate::output::say;
 use anyhow::Result;
 pub use names::NameFilter;
-use omnitrace_analysis::NoteKind;
-use omnitrace_events::{Event, Nanos, Sink};
+use omnitrace_events::{Event, Nanos, Note, Sink};
 use omnitrace_merge::{Run, find_run};
 use omnitrace_perfetto::{Ending, Scope};
 use omnitrace_settings::Settings;
@@ -100,15 +99,15 @@ impl<'a> Input<'a> {
             }
             window => (window, "Only a window was asked for"),
         };
-        let text = window
-            .as_ref()
-            .map(|_| format!("{why}, so these figures are from the timeline and lack any calls that it lacks."));
+        let note = window.as_ref().map(|_| {
+            Note::remark(format!("{why}, so these figures are from the timeline and lack any calls that it lacks."))
+        });
         let ending = self.feed_through(
             window,
             if needs_threads && is_format_1 { Scope::Everything } else { Scope::Profile },
             sink,
         )?;
-        text.iter().for_each(|text| sink.accept(Event::Note { time: Nanos(0), text }));
+        note.iter().for_each(|note| sink.accept(Event::Note { time: Nanos(0), note }));
         Ok(ending)
     }
 
@@ -121,11 +120,11 @@ impl<'a> Input<'a> {
             None => scope,
         };
         let mut pass_on = |event: Event<'_>| {
-            if let Event::Note { text, .. } = event
+            if let Event::Note { note, .. } = event
                 && is_from_timeline
-                && NoteKind::of(text).is_some_and(NoteKind::is_timeline_gap)
+                && note.kind.is_timeline_gap()
             {
-                self.say_once(text);
+                self.say_once(&note.to_string());
             }
             match &mut window {
                 Some(window) => window.filter(event, sink),

@@ -60,7 +60,14 @@ impl Callers {
 
     fn row(&self, name: Name, Figures { sums, spread }: Figures) -> Row {
         let is_throttled = self.trees.throttled.contains(&name);
-        Row { name: name.text(), category: name.category(), sums, statistics: spread.statistics(), is_throttled }
+        Row {
+            name: name.text(),
+            category: name.category(),
+            role: name.role(),
+            sums,
+            statistics: spread.statistics(),
+            is_throttled,
+        }
     }
 
     fn table(&self, Callee { name, total_ns, callers }: Callee, layout: Layout) -> Table {

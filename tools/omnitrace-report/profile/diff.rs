@@ -4,10 +4,8 @@ use super::{Answer, write};
 use crate::input::Input;
 use crate::output::say;
 use anyhow::{Result, ensure};
-use omnitrace_analysis::{
-    CsvFile, FlatProfile, Layout, NoteKind, Row, Table, bounded, count, duration, text_field, titles,
-};
-use omnitrace_events::{Sums, category};
+use omnitrace_analysis::{CsvFile, FlatProfile, Layout, Row, Table, bounded, count, duration, text_field, titles};
+use omnitrace_events::{Note, NoteKind, Sums, category};
 use omnitrace_perfetto::Ending;
 use omnitrace_settings::Settings;
 use std::cmp::Reverse;
@@ -81,9 +79,7 @@ struct Changes(Vec<(Verdict, Change)>);
 fn rows_of(input: &Input) -> Result<Vec<Row>> {
     let (mut profile, path) = (FlatProfile::default(), input.path().display());
     let ending = input.feed_profile(&mut profile)?;
-    let notes = |is_meant: fn(NoteKind) -> bool| {
-        profile.notes.iter().filter(move |note| NoteKind::of(note).is_some_and(is_meant))
-    };
+    let notes = |is_meant: fn(NoteKind) -> bool| profile.notes.iter().filter(move |note| is_meant(note.kind));
     let why = notes(NoteKind::is_incomplete_run).next().map(|note| format!(". {note}"));
     ensure!(
         ending == Ending::Whole && why.is_none(),
@@ -107,23 +103,22 @@ pub fn report(baseline: &Path, input: &Input, settings: &Settings) -> Result<()>
     let least_ns = settings.least_change.map_or(longest_ns / 100, |seconds| seconds.0.as_nanos() as u64);
     let mut by_name = BTreeMap::<_, [Side; 2]>::new();
     for (side, rows) in runs.into_iter().enumerate() {
-        for Row { category, name, sums, is_throttled, .. } in rows {
-            by_name.entry((category, name)).or_default()[side] = Side { sums, is_throttled };
+        for Row { category, name, role, sums, is_throttled, .. } in rows {
+            by_name.entry((category, name, role)).or_default()[side] = Side { sums, is_throttled };
         }
     }
     let threshold = settings.threshold.0;
-    let changes = by_name.into_iter().map(|((category, name), sides)| Change { category, name, sides });
+    let changes = by_name.into_iter().map(|((category, name, _), sides)| Change { category, name, sides });
     let mut changes: Vec<_> = changes.map(|change| (change.verdict(threshold, least_ns), change)).collect();
     changes.sort_by_key(|(_, change)| (change.category, Reverse(change.size_ns())));
 
     let verdicts = [Verdict::Slower, Verdict::Faster, Verdict::Same, Verdict::Unknown];
     let [slower, faster, same, unknown] = verdicts.map(|wanted| changes.iter().filter(|(it, _)| *it == wanted).count());
     let limits = format!("more than {threshold}% and at least {}", duration(least_ns));
-    let mut notes = vec![format!("{slower} slower and {faster} faster by {limits}; {same} the same.")];
-    notes.extend(
-        (unknown > 0)
-            .then(|| format!("Throttled: {unknown} could not be judged. Record with --exact to compare them.")),
-    );
+    let mut notes = vec![Note::remark(format!("{slower} slower and {faster} faster by {limits}; {same} the same."))];
+    notes.extend((unknown > 0).then(|| {
+        Note::new(NoteKind::Throttled, format!("{unknown} could not be judged. Record with --exact to compare them."))
+    }));
     let title = format!("Total time from {} to {}", baseline.path().display(), input.path().display());
     let written = write(&Changes(changes), &title, &notes, settings);
     if slower > 0 {

@@ -50,12 +50,12 @@ pub fn report(input: &Input, settings: &Settings) -> Result<()> {
         profile
             .rows()
             .into_iter()
-            .for_each(|row| by_name.entry((row.category, row.name)).or_default().push((place, row)));
+            .for_each(|row| by_name.entry((row.category, row.name, row.role)).or_default().push((place, row)));
     }
-    by_name.retain(|(category, name), _| names.keeps(Name::new(category, name)));
+    by_name.retain(|(category, name, _), _| names.keeps(Name::new(category, name)));
     let has_ranks = profiles.parts.keys().any(|place| place.rank != Some(0));
     let mut rows = Vec::new();
-    for ((category, name), found) in by_name {
+    for ((category, name, role), found) in by_name {
         let times = || found.iter().map(|(_, row)| row.sums.self_ns);
         let Some((place, most)) = found.iter().rev().max_by_key(|(_, row)| row.sums.self_ns) else { continue };
         let numbers = place.rank.filter(|_| has_ranks).into_iter().chain(place.thread);
@@ -66,7 +66,7 @@ pub fn report(input: &Input, settings: &Settings) -> Result<()> {
             mean_ns: times().fold(0, u64::saturating_add) / count as u64,
             max_ns: most.sums.self_ns,
             slowest: numbers.map(|number| number.to_string()).collect::<Vec<_>>().join(":"),
-            is_throttled: profiles.throttled.contains(&Name::new(category, name)),
+            is_throttled: profiles.throttled.contains(&Name::with_role(category, name, role)),
         });
     }
     rows.sort_by_key(|row| (row.category, Reverse(row.excess_ns())));

@@ -10,6 +10,7 @@ use crate::input::{Input, NameFilter};
 use crate::output;
 use anyhow::{Result, ensure};
 use omnitrace_analysis::{CsvFile, FlatProfile, Grouped, Grouping, Layout, Part, Place, printable};
+use omnitrace_events::Note;
 use omnitrace_settings::{ReportFormat, Settings, Split};
 use std::io::{self, Write};
 
@@ -81,7 +82,7 @@ fn write_paragraph(output: &mut dyn Write, text: &str, width: usize) -> io::Resu
     writeln!(output)
 }
 
-fn write(answer: &dyn Answer, title: &str, notes: &[String], settings: &Settings) -> Result<()> {
+fn write(answer: &dyn Answer, title: &str, notes: &[Note], settings: &Settings) -> Result<()> {
     output::write(settings, |output| {
         if settings.format == ReportFormat::Csv {
             return Ok(answer.write_csv(CsvFile::new(output), settings.statistics)?);
@@ -90,7 +91,7 @@ fn write(answer: &dyn Answer, title: &str, notes: &[String], settings: &Settings
         write_paragraph(output, title, width)?;
         answer.write_text(output, layout)?;
         writeln!(output)?;
-        Ok(notes.iter().try_for_each(|note| write_paragraph(output, note, width))?)
+        Ok(notes.iter().try_for_each(|note| write_paragraph(output, &note.to_string(), width))?)
     })
 }
 

@@ -4,7 +4,7 @@ use super::{Answer, grouping, paths, write, write_parts};
 use crate::input::{Input, NameFilter};
 use anyhow::Result;
 use omnitrace_analysis::{CallTree, CsvFile, Grouped, Layout, Part, Row, Table, TreeRow, duration};
-use omnitrace_events::{CallPath, Name, Sums, Total, category};
+use omnitrace_events::{CallPath, Name, Note, Role, Sums, Total, category};
 use omnitrace_settings::Settings;
 use std::cell::RefCell;
 use std::io::{self, Write};
@@ -19,8 +19,7 @@ pub struct Trees([CallTree; KINDS.len()]);
 impl Part for Trees {
     fn add(&mut self, total: &Total, _: Option<u32>) {
         let category = total.name.category();
-        let kind = usize::from(category::is_sampled(category))
-            + 2 * usize::from(category.starts_with(category::DEVICE_PREFIX));
+        let kind = usize::from(category::is_sampled(category)) + 2 * usize::from(total.name.role().is_on_gpu());
         if total.metric.is_none() {
             self.0[kind].add(total);
         }
@@ -43,12 +42,12 @@ pub fn read(input: &Input, settings: &Settings) -> Result<Grouped<Trees>> {
     let folded_ns =
         nodes.filter(|node| node.0 == CallPath::FOLDED).fold(0, |all, node| node.2.sums.self_ns.saturating_add(all));
     trees.notes.extend((folded_ns > 0).then(|| {
-        format!(
+        Note::remark(format!(
             "Folded: the call tree had no room for the paths of {} of calls. They are in {}, so the rows beside that \
              are lower bounds. The flat profile is exact.",
             duration(folded_ns),
             TreeRow::FOLDED
-        )
+        ))
     }));
     Ok(trees)
 }
@@ -88,6 +87,7 @@ impl Shown<'_> {
         Row {
             name: row.label(),
             category: row.name.map_or("", Name::category),
+            role: row.name.map_or(Role::Plain, Name::role),
             sums: Sums { calls: row.count(), total_ns: sums.inclusive_ns, ..sums },
             statistics: row.figures.spread.statistics(),
             is_throttled: row.name.is_some_and(|name| self.trees.throttled.contains(&name)),

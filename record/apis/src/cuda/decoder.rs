@@ -1,13 +1,11 @@
 use super::records::{COPY, FILL, Head, KERNEL, Kernel, PEER_COPY, Transfer};
 use super::{FLUSH_PERIOD_MS, Function, Report, contains};
-use crate::gpu::{Activity, Backend, Device, Operation, Resources, Work};
+use crate::gpu::{Activity, Device, Operation, Resources, Work, role_of_call};
 use crate::{Decoder, Message, Timeline};
-use omnitrace_events::gpu::Chore;
+use omnitrace_events::gpu::{BuiltInOperation, Runtime};
 use omnitrace_events::message::Phase;
-use omnitrace_events::{Name, Nanos, category, key};
+use omnitrace_events::{Name, Nanos, Note, NoteKind, category, key};
 use rustc_hash::FxHashMap;
-
-const BACKEND: Backend = Backend { runtime: "CUDA", category: "device_cuda" };
 
 #[derive(Clone, Copy)]
 struct Callee {
@@ -35,14 +33,14 @@ fn plain_name(name: &[u8]) -> &[u8] {
     name[start..].split(|&byte| byte == b'_').next().unwrap_or(name)
 }
 
-fn copy_chore(direction: u8) -> Chore {
+fn copy_operation(direction: u8) -> BuiltInOperation {
     // Arrays are in the device's memory.
     match direction {
-        1 | 3 => Chore::HostToDevice,
-        2 | 4 => Chore::DeviceToHost,
-        5..=8 | 10 => Chore::DeviceToDevice,
-        9 => Chore::HostToHost,
-        _ => Chore::Copy,
+        1 | 3 => BuiltInOperation::HostToDevice,
+        2 | 4 => BuiltInOperation::DeviceToHost,
+        5..=8 | 10 => BuiltInOperation::DeviceToDevice,
+        9 => BuiltInOperation::HostToHost,
+        _ => BuiltInOperation::Copy,
     }
 }
 
@@ -63,7 +61,8 @@ impl CudaDecoder {
             let category = if Function(message.operation).is_in_driver() { "cuda_driver" } else { "cuda_runtime" };
             let name = plain_name(message.payload);
             let gives_work = ["Launch", "Memcpy", "Memset"].iter().any(|word| contains(name, word));
-            self.callees.insert(message.operation, Callee { name: timeline.name(category, name), gives_work });
+            let name = timeline.name_with_role(category, name, role_of_call(name));
+            self.callees.insert(message.operation, Callee { name, gives_work });
         }
         let (callee, bytes) = (*self.callees.get(&message.operation)?, self.next_bytes.remove(&timeline.task().tid));
         let flow = callee.gives_work.then(|| {
@@ -92,9 +91,9 @@ impl CudaDecoder {
 
     fn add_record(&mut self, message: Message<'_>) -> Option<()> {
         let head: Head = message.read()?;
-        let transfer = |chore| {
+        let transfer = |operation| {
             let transfer: Transfer = message.read()?;
-            Some((transfer.place, transfer.correlation(), Operation::Other(chore, Some(head.bytes))))
+            Some((transfer.place, transfer.correlation(), Operation::Other(operation, Some(head.bytes))))
         };
         let (place, correlation, operation) = match head.kind {
             KERNEL => {
@@ -102,8 +101,8 @@ impl CudaDecoder {
                 let name = *self.symbols.get(&kernel.name)?;
                 (kernel.place, kernel.correlation, Operation::Kernel(name, resources(&kernel)))
             }
-            COPY | PEER_COPY => transfer(copy_chore(head.direction))?,
-            FILL => transfer(Chore::Fill)?,
+            COPY | PEER_COPY => transfer(copy_operation(head.direction))?,
+            FILL => transfer(BuiltInOperation::Fill)?,
             _ => return None,
         };
         if !head.has_times() {
@@ -113,7 +112,7 @@ impl CudaDecoder {
         let pci_address =
             self.pci_addresses.entry(place.device).or_insert_with(|| Name::new(category::TEXT, "unknown"));
         self.activity.add(Work {
-            backend: BACKEND,
+            runtime: Runtime::Cuda,
             device: Device { index: place.device, pci_address: *pci_address },
             queue: place.stream.into(),
             begin: Nanos(head.start),
@@ -133,9 +132,7 @@ impl CudaDecoder {
                     timeline.name(category::TEXT, format!("{domain:04x}:{bus:02x}:{device:02x}.0").as_bytes());
                 self.pci_addresses.insert(message.value as u32, address);
             }
-            Report::Symbol => {
-                _ = self.symbols.insert(message.value, timeline.symbol(BACKEND.category, message.payload))
-            }
+            Report::Symbol => _ = self.symbols.insert(message.value, timeline.kernel(Runtime::Cuda, message.payload)),
             Report::Record => self.add_record(message)?,
             Report::Dropped => self.dropped = self.dropped.saturating_add(message.value),
             Report::Flushed => self.flushed = timeline.time(),
@@ -162,21 +159,30 @@ impl Decoder for CudaDecoder {
         let pid = timeline.task().pid;
         if self.last_launch > self.flushed {
             let seconds = f64::from(FLUSH_PERIOD_MS) / 1e3;
-            timeline.note(format!(
-                "Lost: what the GPU did for process {pid} in about its last {seconds} s, as it ended before CUPTI's \
+            timeline.note(Note::new(
+                NoteKind::Lost,
+                format!(
+                    "what the GPU did for process {pid} in about its last {seconds} s, as it ended before CUPTI's \
                  last records could be fetched."
+                ),
             ));
         }
         if self.untimed > 0 {
-            timeline.note(format!(
-                "Lost: {} of the kernels, copies and fills of process {pid}, for which CUPTI has no times. They had not \
+            timeline.note(Note::new(
+                NoteKind::Lost,
+                format!(
+                    "{} of the kernels, copies and fills of process {pid}, for which CUPTI has no times. They had not \
                  ended when tracing did, or the GPU's memory was full.",
-                self.untimed
+                    self.untimed
+                ),
             ));
         }
         if self.dropped > 0 {
             let dropped = self.dropped;
-            timeline.note(format!("Lost: {dropped} GPU records of process {pid}, for which CUPTI had no room."));
+            timeline.note(Note::new(
+                NoteKind::Lost,
+                format!("{dropped} GPU records of process {pid}, for which CUPTI had no room."),
+            ));
         }
     }
 }

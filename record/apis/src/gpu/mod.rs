@@ -1,15 +1,17 @@
 //! What GPUs do, in terms that every vendor's back end shares.
 
 use crate::{FlowKind, Timeline};
-use omnitrace_events::{Fact, Name, Nanos, Recent, category, gpu, key};
+use omnitrace_events::gpu::{BuiltInOperation, Queue, Runtime};
+use omnitrace_events::{Fact, Name, Nanos, Recent, Role, key};
 use rustc_hash::FxHashMap;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Backend {
-    /// As in the lanes' names: `HIP`, `HSA` or `CUDA`.
-    pub runtime: &'static str,
-    /// It starts with [`category::DEVICE_PREFIX`].
-    pub category: &'static str,
+/// HIP and CUDA name their functions alike. Those with one of these words block, unless they also have `Async`.
+const BLOCKING_WORDS: [&str; 4] = ["Synchronize", "Memcpy", "Memset", "Free"];
+
+/// The role of one of HIP's or CUDA's functions. The libraries tell their names at run time, so no table lists them.
+pub fn role_of_call(name: &[u8]) -> Role {
+    let has = |word: &str| memchr::memmem::find(name, word.as_bytes()).is_some();
+    if BLOCKING_WORDS.into_iter().any(has) && !has("Async") { Role::GpuWait } else { Role::Plain }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -38,15 +40,15 @@ pub struct Resources {
 
 #[derive(Clone, Copy)]
 pub enum Operation {
-    /// The name is in the back end's category.
+    /// The name is from [`Timeline::kernel`].
     Kernel(Name, Resources),
     /// With its bytes, if it moves any.
-    Other(gpu::Chore, Option<u64>),
+    Other(BuiltInOperation, Option<u64>),
 }
 
 #[derive(Clone, Copy)]
 pub struct Work {
-    pub backend: Backend,
+    pub runtime: Runtime,
     pub device: Device,
     pub queue: u64,
     pub begin: Nanos,
@@ -85,7 +87,7 @@ pub struct Activity {
     /// By correlation: the thread and the time.
     launches: Recent<u64, (u32, Nanos), { 1 << 17 }>,
     backlog: Backlog<Work>,
-    lanes: FxHashMap<(Backend, Device, u64), Name>,
+    lanes: FxHashMap<Queue, Name>,
 }
 
 impl Activity {
@@ -106,14 +108,14 @@ impl Activity {
 
     /// For work that has been through a [`Backlog`].
     pub fn draw(&mut self, work: Work, timeline: &mut Timeline) {
-        let Work { backend, device, queue, begin, end, correlation, operation } = work;
-        let lane = *self.lanes.entry((backend, device, queue)).or_insert_with(|| {
-            let (runtime, index, address) = (backend.runtime, device.index, device.pci_address.text());
-            Name::new(category::TEXT, &gpu::lane_name(runtime, index, queue, address))
-        });
+        let Work { runtime, device, queue, begin, end, correlation, operation } = work;
+        let place = Queue { runtime, device: device.index, pci_address: device.pci_address, id: queue };
+        let lane = *self.lanes.entry(place).or_insert_with(|| place.lane());
         let name = match operation {
             Operation::Kernel(name, _) => name,
-            Operation::Other(chore, _) => timeline.name(backend.category, chore.name().as_bytes()),
+            Operation::Other(built_in, _) => {
+                timeline.name_with_role(runtime.category(), built_in.text().as_bytes(), built_in.role())
+            }
         };
         let launch = self.launches.get_mut(&correlation).copied();
         // The device's clock is only ever aligned approximately, but work cannot start before it is asked for.

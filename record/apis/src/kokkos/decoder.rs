@@ -1,7 +1,7 @@
 use super::Operation::{self, *};
 use crate::{Decoder, Message, Timeline};
 use omnitrace_events::message::Phase;
-use omnitrace_events::{Name, category, key};
+use omnitrace_events::{Name, Note, NoteKind, category, key};
 use rustc_hash::FxHashMap;
 use std::sync::OnceLock;
 
@@ -110,7 +110,10 @@ impl Decoder for KokkosDecoder {
         self.open.remove(&tid);
         if self.searcher.take_if(|searcher| *searcher == tid).is_some() {
             let why = "as it takes one tool and was given another, or was built without libdl";
-            timeline.note(format!("Skipped: Kokkos, {why}; see KOKKOS_TOOLS_LIBS and KOKKOS_PROFILE_LIBRARY."));
+            timeline.note(Note::new(
+                NoteKind::Skipped,
+                format!("Kokkos, {why}; see KOKKOS_TOOLS_LIBS and KOKKOS_PROFILE_LIBRARY."),
+            ));
         }
     }
 }

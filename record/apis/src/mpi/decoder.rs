@@ -16,7 +16,9 @@ const LONGEST_PREFACE: usize = 1 << 28;
 
 /// The usual and the large form of each function.
 static NAMES: LazyLock<Vec<[Name; 2]>> = LazyLock::new(|| {
-    let names = |function: &Function| ["", "_c"].map(|form| Name::new("mpi", &format!("MPI_{}{form}", function.name)));
+    let names = |function: &Function| {
+        ["", "_c"].map(|form| Name::with_role("mpi", &format!("MPI_{}{form}", function.name), function.role()))
+    };
     FUNCTIONS.iter().map(names).collect()
 });
 

@@ -1,7 +1,8 @@
 //! The traced functions. Those that only look something up in the process, such as `MPI_Comm_rank`, are left out: the
 //! Fortran bindings make such calls of their own, which could not be told from the program's.
 
-use super::{LARGE, Signature};
+use super::{Class, LARGE, Signature};
+use omnitrace_events::Role;
 use {Kind::*, Lineage::*, Pattern::*};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,6 +90,18 @@ impl Function {
     #[inline]
     pub fn is_poll(&self) -> bool {
         self.signature.flag.is_some() || self.name == "Testsome"
+    }
+
+    /// What its calls wait for.
+    pub fn role(&self) -> Role {
+        match self.kind {
+            Probe if self.is_poll() => Role::ProbePoll,
+            Probe => Role::Probe,
+            _ if self.is_poll() => Role::TestPoll,
+            _ if self.kind == Start || self.signature.makes(Class::Request) => Role::MpiStart,
+            _ if self.name == "Abort" => Role::Plain,
+            _ => Role::Mpi,
+        }
     }
 
     /// Whether its end has [`super::Volumes`].

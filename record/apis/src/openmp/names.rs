@@ -2,7 +2,7 @@
 
 use super::Construct;
 use crate::Timeline;
-use omnitrace_events::{LoadedAddress, Name, category};
+use omnitrace_events::{LoadedAddress, Name, Role, category};
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 
@@ -13,9 +13,25 @@ const OUTLINED: [&str; 7] =
     [" [clone ", "._omp_fn.", "..omp_par", ".omp_outlined", ".omp_task_entry", ".DIR.OMP.", "__omp_offloading_"];
 const RUNTIMES: [&str; 3] = ["libomp", "libiomp", "libgomp"];
 
+fn role(construct: Construct) -> Role {
+    use Construct::*;
+    match construct {
+        Parallel | Teams | Share | Loop | Sections | Single | Workshare | CreateTask => Role::Plain,
+        Task => Role::Task,
+        Taskloop | Taskwait | Taskgroup => Role::TaskWait,
+        Barrier => Role::Barrier,
+        SetLock | CriticalWait | OrderedWait => Role::Acquire,
+        UnsetLock => Role::ReleaseAtBegin,
+        Critical | Ordered => Role::ReleaseAtEnd,
+        Target | TargetEnterData | TargetExitData | TargetUpdate | TargetSubmit | TargetAllocate | TargetToDevice
+        | TargetFromDevice | TargetDelete => Role::GpuWait,
+    }
+}
+
 pub fn title(construct: Construct) -> Name {
-    static TITLES: LazyLock<Vec<Name>> =
-        LazyLock::new(|| Construct::ALL.iter().map(|(_, title)| Name::new(CATEGORY, title)).collect());
+    static TITLES: LazyLock<Vec<Name>> = LazyLock::new(|| {
+        Construct::ALL.iter().map(|&(construct, title)| Name::with_role(CATEGORY, title, role(construct))).collect()
+    });
     TITLES[construct as usize]
 }
 
@@ -76,7 +92,7 @@ impl Names {
                 (None, Some(line)) => format!("{title} :{line}"),
                 (None, None) => title.to_owned(),
             };
-            timeline.name(CATEGORY, text.as_bytes())
+            timeline.name_with_role(CATEGORY, text.as_bytes(), role(construct))
         });
         (*name, function)
     }

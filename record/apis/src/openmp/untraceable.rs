@@ -2,16 +2,17 @@
 
 use memchr::memmem;
 use omnitrace_elf::{Image, MappedFile};
+use omnitrace_events::{Note, NoteKind};
 use std::path::Path;
 
 const VENDORS: [(&str, &str); 4] =
     [("libnvomp", "NVIDIA's"), ("libpgmp", "PGI's"), ("libcraymp", "Cray's"), ("libxlsmp", "IBM's")];
 
 /// A sentence for the summary, if the file at `path` is or contains such a runtime.
-pub fn note_on_untraceable_runtime(path: &Path) -> Option<String> {
+pub fn note_on_untraceable_runtime(path: &Path) -> Option<Note> {
     let name = path.file_name()?.to_string_lossy();
     if let Some((_, vendor)) = VENDORS.iter().find(|(start, _)| name.starts_with(start)) {
-        return Some(format!("Skipped: OpenMP in {name}, as {vendor} runtime cannot be traced."));
+        return Some(Note::new(NoteKind::Skipped, format!("OpenMP in {name}, as {vendor} runtime cannot be traced.")));
     }
     let file = MappedFile::open(path).ok()?;
     let image = Image::parse(&file).ok()?;
@@ -30,5 +31,8 @@ pub fn note_on_untraceable_runtime(path: &Path) -> Option<String> {
     } else {
         return None;
     };
-    Some(format!("Skipped: OpenMP in {name}, which has {runtime} linked in statically; link the shared library."))
+    Some(Note::new(
+        NoteKind::Skipped,
+        format!("OpenMP in {name}, which has {runtime} linked in statically; link the shared library."),
+    ))
 }

@@ -1,7 +1,7 @@
 use super::user::{Kind, annotation_type};
 use super::{Action, Source};
 use crate::{Decoder, Message, Timeline};
-use omnitrace_events::{Fact, Facts, Name, NameTable, Value, category};
+use omnitrace_events::{Fact, Facts, Name, NameTable, Note, NoteKind, Value, category};
 use rustc_hash::FxHashMap;
 
 #[derive(Default)]
@@ -44,8 +44,9 @@ impl RegionDecoder {
         if facts.is_none() && !std::mem::replace(&mut self.has_noted_stray_pop, true) {
             let category = Source::LABELS[usize::from(source)].0;
             let which = name.map(|name| format!(" \"{}\"", name.text())).unwrap_or_default();
-            timeline.note(format!(
-                "Skipped: the end of a {category} region{which} that its thread had not begun, and any more like it."
+            timeline.note(Note::new(
+                NoteKind::Skipped,
+                format!("the end of a {category} region{which} that its thread had not begun, and any more like it."),
             ));
         }
     }

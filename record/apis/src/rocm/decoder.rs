@@ -3,19 +3,17 @@ use super::hip_arguments::{HipCall, Transfer};
 use super::kernels::{InFlight, Launch, Loaded};
 use super::operation::*;
 use super::{Record, command, hsa_calls};
-use crate::gpu::{Activity, Backend, Backlog, Operation, Work};
+use crate::gpu::{Activity, Backlog, Operation, Work};
 use crate::{Decoder, Message, Timeline};
-use omnitrace_events::gpu::Chore;
+use omnitrace_events::gpu::{BuiltInOperation, Runtime};
 use omnitrace_events::message::Phase;
-use omnitrace_events::{Name, Nanos, Recent, category, key};
+use omnitrace_events::{Name, Nanos, Note, NoteKind, Recent, category, key};
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 
-const HIP: Backend = Backend { runtime: "HIP", category: "device_hip" };
-const HSA: Backend = Backend { runtime: "HSA", category: "device_hsa" };
-
-static HSA_CALLS: LazyLock<Vec<Name>> =
-    LazyLock::new(|| hsa_calls::names().map(|name| Name::new("rocm_hsa", &name.to_string_lossy())).collect());
+static HSA_CALLS: LazyLock<Vec<Name>> = LazyLock::new(|| {
+    hsa_calls::names().map(|name| Name::with_role("rocm_hsa", &name.to_string_lossy(), hsa_calls::role(name))).collect()
+});
 static DISPATCH_NAME: LazyLock<Name> = LazyLock::new(|| Name::new("rocm_hsa", "HSA dispatch"));
 
 #[derive(Default)]
@@ -28,7 +26,7 @@ struct Thread {
 enum Ended {
     NamedKernel(Name),
     Dispatch,
-    Chore(Chore),
+    BuiltIn(BuiltInOperation),
 }
 
 #[derive(Default)]
@@ -50,21 +48,27 @@ pub struct RocmDecoder {
 /// So what the call asked for counts for more than the record.
 const UNSURE_OF_BYTES: [u32; 2] = [0x11f3, 0x11f4];
 
-fn hip_chore(kind: u32) -> Chore {
+fn hip_operation(kind: u32) -> BuiltInOperation {
     match kind {
         // Buffers, images and rectangles each have their own commands.
-        0x11f3 | 0x11f6 | 0x1201 => Chore::DeviceToHost,
-        0x11f4 | 0x11f7 | 0x1202 => Chore::HostToDevice,
-        0x11f5 | 0x11f8..=0x11fa | 0x1203 => Chore::DeviceToDevice,
-        0x1207 | 0x1208 => Chore::Fill,
-        command::MARKER => Chore::Barrier,
-        _ => Chore::Copy,
+        0x11f3 | 0x11f6 | 0x1201 => BuiltInOperation::DeviceToHost,
+        0x11f4 | 0x11f7 | 0x1202 => BuiltInOperation::HostToDevice,
+        0x11f5 | 0x11f8..=0x11fa | 0x1203 => BuiltInOperation::DeviceToDevice,
+        0x1207 | 0x1208 => BuiltInOperation::Fill,
+        command::MARKER => BuiltInOperation::Barrier,
+        _ => BuiltInOperation::Copy,
     }
 }
 
-fn sdk_chore(kind: u32) -> Chore {
-    let chores = [Chore::Copy, Chore::HostToHost, Chore::HostToDevice, Chore::DeviceToHost, Chore::DeviceToDevice];
-    chores.get(kind as usize).copied().unwrap_or(Chore::Copy)
+fn sdk_operation(kind: u32) -> BuiltInOperation {
+    let by_kind = [
+        BuiltInOperation::Copy,
+        BuiltInOperation::HostToHost,
+        BuiltInOperation::HostToDevice,
+        BuiltInOperation::DeviceToHost,
+        BuiltInOperation::DeviceToDevice,
+    ];
+    by_kind.get(kind as usize).copied().unwrap_or(BuiltInOperation::Copy)
 }
 
 impl RocmDecoder {
@@ -114,33 +118,35 @@ impl RocmDecoder {
 
     fn draw(&mut self, (correlation, record, ended): (u64, Record, Ended), timeline: &mut Timeline) -> Option<()> {
         let (loaded, processor) = (&self.loaded, self.devices.processor(record.node));
-        let (backend, operation) = match ended {
+        let (runtime, operation) = match ended {
             Ended::NamedKernel(name) => {
                 let found = self
                     .in_flight
-                    .take_named(correlation, name, loaded, |symbol| timeline.symbol(HIP.category, symbol));
+                    .take_named(correlation, name, loaded, |symbol| timeline.kernel(Runtime::Hip, symbol));
                 let resources = found.map(|(launch, _)| launch.resources(loaded.kernel(&launch), processor));
-                (HIP, Operation::Kernel(found.map_or(name, |(_, name)| name), resources.unwrap_or_default()))
+                (Runtime::Hip, Operation::Kernel(found.map_or(name, |(_, name)| name), resources.unwrap_or_default()))
             }
             Ended::Dispatch => {
                 // One without a packet was launched during a pause.
                 let launch = self.in_flight.take(correlation, |launch| launch.packet.kernel == record.subject)?;
-                let (backend, kernel) = (if launch.is_from_hip { HIP } else { HSA }, loaded.kernel(&launch));
-                let name = timeline.symbol(backend.category, kernel.map_or(b"[unknown kernel]", |it| &it.symbol));
-                (backend, Operation::Kernel(name, launch.resources(kernel, processor)))
+                let (runtime, kernel) =
+                    (if launch.is_from_hip { Runtime::Hip } else { Runtime::Hsa }, loaded.kernel(&launch));
+                let name = timeline.kernel(runtime, kernel.map_or(b"[unknown kernel]", |it| &it.symbol));
+                (runtime, Operation::Kernel(name, launch.resources(kernel, processor)))
             }
-            Ended::Chore(chore) => {
+            Ended::BuiltIn(built_in) => {
                 self.in_flight.forget_helpers(correlation, loaded);
-                let backend = if self.calls.is_empty() { HSA } else { HIP };
-                let is_copy = !matches!(chore, Chore::Fill | Chore::Barrier) && record.kind >= command::KERNEL;
+                let runtime = if self.calls.is_empty() { Runtime::Hsa } else { Runtime::Hip };
+                let is_copy = !matches!(built_in, BuiltInOperation::Fill | BuiltInOperation::Barrier)
+                    && record.kind >= command::KERNEL;
                 let asked = self.transfers.get_mut(&correlation).copied().filter(|_| is_copy).unwrap_or_default();
                 let told = Some(record.subject).filter(|&bytes| bytes != 0 && !UNSURE_OF_BYTES.contains(&record.kind));
-                (backend, Operation::Other(asked.direction.unwrap_or(chore), told.or(asked.bytes)))
+                (runtime, Operation::Other(asked.direction.unwrap_or(built_in), told.or(asked.bytes)))
             }
         };
-        let device = self.devices.describe(record.node, backend == HIP);
+        let device = self.devices.describe(record.node, runtime == Runtime::Hip);
         let (begin, end) = (Nanos(record.begin_ns), Nanos(record.end_ns));
-        self.activity.draw(Work { backend, device, queue: record.queue, begin, end, correlation, operation }, timeline);
+        self.activity.draw(Work { runtime, device, queue: record.queue, begin, end, correlation, operation }, timeline);
         Some(())
     }
 }
@@ -169,16 +175,16 @@ impl Decoder for RocmDecoder {
                 let launch = Launch { packet: message.read()?, time: timeline.time(), is_from_hip: caller != DISPATCH };
                 self.in_flight.add(correlation, launch, &self.loaded);
             }
-            RECORD_NAME => self.thread(timeline).record_name = Some(timeline.symbol(HIP.category, payload)),
+            RECORD_NAME => self.thread(timeline).record_name = Some(timeline.kernel(Runtime::Hip, payload)),
             HIP_RECORD | DISPATCH_RECORD | COPY_RECORD => {
                 let record: Record = message.read()?;
                 let ended = match (operation, record.kind) {
                     (DISPATCH_RECORD, _) => Ended::Dispatch,
-                    (COPY_RECORD, kind) => Ended::Chore(sdk_chore(kind)),
+                    (COPY_RECORD, kind) => Ended::BuiltIn(sdk_operation(kind)),
                     (_, command::KERNEL | command::GRAPH_KERNEL) => {
                         Ended::NamedKernel(self.thread(timeline).record_name.take()?)
                     }
-                    (_, kind) => Ended::Chore(hip_chore(kind)),
+                    (_, kind) => Ended::BuiltIn(hip_operation(kind)),
                 };
                 self.records.push((value, record, ended));
             }
@@ -196,9 +202,12 @@ impl Decoder for RocmDecoder {
     fn finish(&mut self, timeline: &mut Timeline) {
         let (count, pid) = (self.in_flight.count(&self.loaded), timeline.task().pid);
         if count > 0 {
-            timeline.note(format!(
-                "Lost: {count} of the kernels that process {pid} launched, as ROCm had not reported their ends by the \
+            timeline.note(Note::new(
+                NoteKind::Lost,
+                format!(
+                    "{count} of the kernels that process {pid} launched, as ROCm had not reported their ends by the \
                  time that it ended. ROCm does that when the program waits for the GPU."
+                ),
             ));
         }
     }

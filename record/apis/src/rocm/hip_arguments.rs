@@ -3,18 +3,19 @@
 use super::call_flag;
 use super::hip_calls::{self, Parameter};
 use crate::Timeline;
-use omnitrace_events::gpu::Chore;
+use crate::gpu::role_of_call;
+use omnitrace_events::gpu::BuiltInOperation;
 use omnitrace_events::{Facts, Name, category, key};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::LazyLock;
 
 /// By `hipMemcpyKind`, each with its spelling in the names of calls.
-const DIRECTIONS: [(Chore, &str); 4] = [
-    (Chore::HostToHost, "HtoH"),
-    (Chore::HostToDevice, "HtoD"),
-    (Chore::DeviceToHost, "DtoH"),
-    (Chore::DeviceToDevice, "DtoD"),
+const DIRECTIONS: [(BuiltInOperation, &str); 4] = [
+    (BuiltInOperation::HostToHost, "HtoH"),
+    (BuiltInOperation::HostToDevice, "HtoD"),
+    (BuiltInOperation::DeviceToHost, "DtoH"),
+    (BuiltInOperation::DeviceToDevice, "DtoD"),
 ];
 static KINDS: LazyLock<[Name; 5]> = LazyLock::new(|| {
     ["HostToHost", "HostToDevice", "DeviceToHost", "DeviceToDevice", "Default"].map(|it| Name::new(category::TEXT, it))
@@ -23,7 +24,7 @@ static KINDS: LazyLock<[Name; 5]> = LazyLock::new(|| {
 /// What a call asks to have copied.
 #[derive(Clone, Copy, Default)]
 pub struct Transfer {
-    pub direction: Option<Chore>,
+    pub direction: Option<BuiltInOperation>,
     /// `None` for several rows, which HIP may copy one by one.
     pub bytes: Option<u64>,
 }
@@ -48,7 +49,8 @@ impl HipCall {
             Transfer { direction: DIRECTIONS.iter().find(|it| rest.starts_with(it.1)).map(|it| it.0), bytes: None }
         });
         Self {
-            name: (flags & call_flag::HIDDEN == 0).then(|| timeline.name("rocm_hip", name)),
+            name: (flags & call_flag::HIDDEN == 0)
+                .then(|| timeline.name_with_role("rocm_hip", name, role_of_call(name))),
             layout: hip_calls::layout(hip_calls::parameters(name), flags & call_flag::FROM_SDK != 0).collect(),
             transfer,
         }

@@ -2,6 +2,7 @@
 //! return words.
 
 use core::ffi::CStr;
+use omnitrace_events::Role;
 
 pub const MOST_ARGUMENTS: usize = 12;
 
@@ -76,6 +77,20 @@ static C_STRINGS: [u8; NAMES.len()] = {
     }
     bytes
 };
+
+/// The functions that wait for a signal, which is how a GPU says that it is done.
+const WAITS: [&CStr; 6] = [
+    c"hsa_signal_wait_relaxed",
+    c"hsa_signal_wait_scacquire",
+    c"hsa_amd_signal_wait_all",
+    c"hsa_amd_signal_wait_any",
+    c"hsa_signal_group_wait_any_relaxed",
+    c"hsa_signal_group_wait_any_scacquire",
+];
+
+pub fn role(name: &CStr) -> Role {
+    if WAITS.contains(&name) { Role::GpuWait } else { Role::Plain }
+}
 
 pub fn names() -> impl Iterator<Item = &'static CStr> {
     let names = C_STRINGS.split_inclusive(|&byte| byte == 0).filter_map(|name| CStr::from_bytes_with_nul(name).ok());

@@ -132,5 +132,5 @@ pub struct SdkHost {
     pub begin_call: unsafe fn(u16, &dyn Fn() -> *const c_char, u64, *const u8) -> bool,
     pub is_on: fn(crate::Switch) -> bool,
     pub is_paused: fn() -> bool,
-    pub note: fn(&str),
+    pub note: fn(omnitrace_events::NoteKind, &str),
 }

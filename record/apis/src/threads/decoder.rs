@@ -1,14 +1,15 @@
 use super::{CREATE, LIFE, WAITS};
 use crate::{Decoder, FlowKind, Message, Switch, Timeline};
 use omnitrace_events::message::Phase;
-use omnitrace_events::{Fact, Name, key};
+use omnitrace_events::{Fact, Name, Role, key};
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 
 /// By operation.
 static NAMES: LazyLock<Vec<Name>> = LazyLock::new(|| {
-    let waits = WAITS.iter().map(|(name, _)| name.to_string_lossy());
-    waits.chain(["pthread_create".into(), "start_thread".into()]).map(|name| Name::new("pthread", &name)).collect()
+    let waits = WAITS.iter().map(|&(name, _, role)| (name, role));
+    let all = waits.chain([(c"pthread_create", Role::Plain), (c"start_thread", Role::Life)]);
+    all.map(|(name, role)| Name::with_role("pthread", &name.to_string_lossy(), role)).collect()
 });
 
 #[derive(Default)]

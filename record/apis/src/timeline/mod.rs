@@ -10,7 +10,10 @@ pub use promises::{Promise, Promises};
 
 use crate::{Api, Sender};
 use lanes::Lanes;
-use omnitrace_events::{Detail, Event, Facts, FrameInfo, LoadedAddress, Name, Nanos, Reading, Sink, Task};
+use omnitrace_events::gpu::Runtime;
+use omnitrace_events::{
+    Detail, Event, Facts, FrameInfo, LoadedAddress, Name, Nanos, Note, Owner, Reading, Role, Sink, Task,
+};
 use region_stacks::RegionStacks;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -48,7 +51,7 @@ pub struct Timeline {
     pub(crate) regions: RegionStacks,
     pub(crate) lanes: Lanes,
     readings: Vec<Reading>,
-    notes: Vec<String>,
+    notes: Vec<Note>,
     texts: Texts,
     locator: Locator,
     /// Random, so that no two processes have the same flows, whatever their hosts.
@@ -151,18 +154,18 @@ impl Timeline {
     }
 
     pub fn reading_at(&mut self, name: Name, unit: &'static str, time: Nanos, value: f64) {
-        self.readings.push(Reading { pid: Some(self.sender.task.pid), name, unit, time, value });
+        self.readings.push(Reading { owner: Owner::Process(self.sender.task.pid), name, unit, time, value });
     }
 
     /// A sentence for the summary.
-    pub fn note(&mut self, text: String) {
-        self.notes.push(text);
+    pub fn note(&mut self, note: Note) {
+        self.notes.push(note);
     }
 
-    /// One that may be called for again and again. The summary has each sentence once.
+    /// A remark that may be called for again and again. The summary has each sentence once.
     pub fn note_once(&mut self, text: &str) {
-        if !self.notes.iter().any(|known| known == text) {
-            self.note(text.into());
+        if !self.notes.iter().any(|known| known.text == text) {
+            self.note(Note::remark(text));
         }
     }
 
@@ -173,12 +176,21 @@ impl Timeline {
 
     /// A name that the program chose.
     pub fn name(&mut self, category: &'static str, text: &[u8]) -> Name {
-        self.texts.name(category, text, |text| String::from_utf8_lossy(text).into_owned(), &mut self.notes)
+        self.name_with_role(category, text, Role::Plain)
+    }
+
+    pub fn name_with_role(&mut self, category: &'static str, text: &[u8], role: Role) -> Name {
+        self.texts.name(category, role, text, |text| String::from_utf8_lossy(text).into_owned(), &mut self.notes)
     }
 
     /// The same for a symbol, which may be mangled.
     pub fn symbol(&mut self, category: &'static str, symbol: &[u8]) -> Name {
-        self.texts.name(category, symbol, omnitrace_elf::demangle, &mut self.notes)
+        self.texts.name(category, Role::Plain, symbol, omnitrace_elf::demangle, &mut self.notes)
+    }
+
+    /// The name of the GPU kernel with this symbol.
+    pub fn kernel(&mut self, runtime: Runtime, symbol: &[u8]) -> Name {
+        self.texts.name(runtime.category(), Role::GpuKernel, symbol, omnitrace_elf::demangle, &mut self.notes)
     }
 
     /// The function, and with debug information the line, at an address. It is slow, so keep the answer.
@@ -191,7 +203,7 @@ impl Timeline {
         self.promises.release(self.sender.task.pid, sink);
         self.lanes.send(self.sender.task.pid, sink);
         self.readings.drain(..).for_each(|reading| sink.accept(Event::Reading(reading)));
-        self.notes.drain(..).for_each(|text| sink.accept(Event::Note { time: self.time, text: &text }));
+        self.notes.drain(..).for_each(|note| sink.accept(Event::Note { time: self.time, note: &note }));
     }
 }
 

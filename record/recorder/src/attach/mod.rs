@@ -13,7 +13,7 @@ use crate::setup::{Runtime, Sampling};
 use crate::summary::say;
 use anyhow::{Context, Result, ensure};
 use omnitrace_elf::{Image, MappedFile};
-use omnitrace_events::attach;
+use omnitrace_events::{Note, attach};
 use omnitrace_sampling::now;
 use omnitrace_sampling::perf::Rings;
 use omnitrace_settings::Settings;
@@ -53,7 +53,7 @@ fn record(pid: u32, settings: &Settings, runtime: &Runtime, source: Option<PlanS
     let rings = if target.is_none() || sampling.needs_perf() { Ok(rings?) } else { rings };
     let mut session =
         Session::prepare(settings, program.file_name().unwrap_or_default(), None, sampling, service, source)?;
-    session.notes.extend(target.is_some().then(|| LATE_START.to_owned()));
+    session.notes.extend(target.is_some().then(|| Note::remark(LATE_START)));
     let recording = session.start(pid, start, rings, true)?;
 
     let patched = target.iter().try_for_each(|(target, address)| {

@@ -4,7 +4,7 @@ use crate::output::coverage::Block;
 use crate::plans::Registry;
 use omnitrace_events::plan::Function;
 use omnitrace_events::record::Tag;
-use omnitrace_events::{Name, category};
+use omnitrace_events::{Name, Role, category};
 use std::sync::Arc;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -82,7 +82,8 @@ impl Subjects {
         self.add(
             id,
             if function.flags & Function::BLOCK == 0 {
-                State::Timed(Name::new(category::HOST, &plan.name(&function)))
+                let name = plan.name(&function);
+                State::Timed(Name::with_role(category::HOST, &name, Role::of_function(&name)))
             } else {
                 State::Counted
             },

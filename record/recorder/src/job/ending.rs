@@ -4,6 +4,8 @@ use super::roster::{Attendance, Outcome, Roster, Seat};
 use crate::output::OutputFolder;
 use crate::summary::{Summary, counted, describe_ending, quoted, say};
 use omnitrace_analysis::{FlatProfile, bytes, count, printable};
+use omnitrace_events::{Note, NoteKind};
+use omnitrace_exports::profile_files;
 use omnitrace_merge::{Job, describe_ranks};
 use omnitrace_perfetto::Scope;
 use omnitrace_settings::Settings;
@@ -26,7 +28,8 @@ pub fn end_rank(seat: &Seat, outcome: &Outcome, profile: &FlatProfile, folder: &
         say(&format!("omnitrace: rank {number} {why}. If no summary follows: omnitrace-report --merge {folder}\n"));
     };
     if let Err(error) = seat.leave(outcome) {
-        let results = printable(&outcome.results.join(" "), usize::MAX);
+        let results = Vec::from_iter(outcome.results().map(|line| line.to_string()));
+        let results = printable(&results.join(" "), usize::MAX);
         say_how_to_merge(&format!("cannot tell the others that it has finished: {error}. {results}"));
     }
     let attendance = roster.attendance();
@@ -42,7 +45,7 @@ pub fn end_rank(seat: &Seat, outcome: &Outcome, profile: &FlatProfile, folder: &
 }
 
 /// For a recorder whose program has started jobs, and has ended. `results` are its own.
-pub fn end_jobs(rosters: &[Roster], folder: &OutputFolder, settings: &Settings, results: &[String]) {
+pub fn end_jobs(rosters: &[Roster], folder: &OutputFolder, settings: &Settings, results: &[Note]) {
     let start = Instant::now();
     for roster in rosters {
         let mut attendance = roster.attendance();
@@ -55,24 +58,28 @@ pub fn end_jobs(rosters: &[Roster], folder: &OutputFolder, settings: &Settings, 
 }
 
 /// What only some ranks have to say names them. How they ended is left out if all ended alike.
-fn results_of(outcomes: &[(u32, Outcome)]) -> Vec<String> {
+fn results_of(outcomes: &[(u32, Outcome)]) -> Vec<Note> {
     let (mut endings, mut results) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
     for (rank, outcome) in outcomes {
         outcome.status.iter().for_each(|&status| endings.entry(status).or_default().push(*rank));
-        outcome.results.iter().for_each(|line| results.entry(line).or_default().push(*rank));
+        outcome.results().for_each(|line| results.entry(line).or_default().push(*rank));
     }
     let do_differ = endings.len() > 1;
     let endings = endings.into_iter().filter(|_| do_differ).map(|(status, ranks)| {
-        format!("The program {} ({})", describe_ending(Some(ExitStatus::from_raw(status))), describe_ranks(ranks))
+        Note::remark(format!(
+            "The program {} ({})",
+            describe_ending(Some(ExitStatus::from_raw(status))),
+            describe_ranks(ranks)
+        ))
     });
     let results = results.into_iter().map(|(line, ranks)| match ranks.len() == outcomes.len() {
-        true => line.clone(),
-        false => format!("{line} ({})", describe_ranks(ranks)),
+        true => line,
+        false => line.applying_to(&describe_ranks(ranks)),
     });
     endings.chain(results).collect()
 }
 
-fn end_job(roster: &Roster, attendance: &Attendance, trace_folder: &Path, settings: &Settings, more: &[String]) {
+fn end_job(roster: &Roster, attendance: &Attendance, trace_folder: &Path, settings: &Settings, more: &[Note]) {
     if !roster.take_on_ending(attendance) {
         return;
     }
@@ -87,21 +94,21 @@ fn end_job(roster: &Roster, attendance: &Attendance, trace_folder: &Path, settin
     let (folder, merged, mut results) = (job.folder(), job.merged_path(), results_of(&outcomes));
     results.extend_from_slice(more);
     let ranks = counted(job.files.len() as u64, "rank", "ranks");
-    results.push(format!("Traces: {ranks} in {}", folder.display()));
+    results.push(Note::remark(format!("Traces: {ranks} in {}", folder.display())));
     let by_hand = format!("To merge them: omnitrace-report --merge {}", quoted(folder));
     let mut file_to_open = &job.files[0].path;
     let (budget, limit) = ((!settings.exact).then_some(settings.slice_budget.into()), settings.merge_timeout.0);
     match settings.combine_traces.then(|| job.merge(&merged, budget, Some(limit).filter(|limit| !limit.is_zero()))) {
-        None => results.push(by_hand),
-        Some(Err(error)) => results.push(format!("Error: {error:#}. {by_hand}")),
+        None => results.push(Note::remark(by_hand)),
+        Some(Err(error)) => results.push(Note::new(NoteKind::Error, format!("{error:#}. {by_hand}"))),
         Some(Ok(written)) => {
             let (size, slices) = (bytes(written.bytes), count(written.slices));
-            results.push(format!("Merged: {} ({size}, {slices} slices)", merged.display()));
+            results.push(Note::remark(format!("Merged: {} ({size}, {slices} slices)", merged.display())));
             results.extend(written.notes);
             file_to_open = &merged;
         }
     }
-    results.extend(crate::profile_files::write_for_job(&job, Some(&outcomes[0].1.program), settings));
+    results.extend(profile_files::write_for_job(&job, Some(&outcomes[0].1.program), settings));
     let all = || outcomes.iter().map(|(_, outcome)| outcome);
     let statuses = || all().filter_map(|outcome| outcome.status);
     let summary = Summary {

@@ -5,7 +5,7 @@ use super::handover::Handover;
 use super::place::Place;
 use crate::output::{OutputFolder, cannot_write};
 use anyhow::{Context, Result};
-use omnitrace_events::Rank;
+use omnitrace_events::{Note, NoteKind, Rank};
 use omnitrace_settings::Settings;
 use prost::Message;
 use std::collections::BTreeSet;
@@ -37,8 +37,32 @@ pub struct Outcome {
     pub processes: u64,
     #[prost(uint64, tag = "6")]
     pub threads: u64,
-    #[prost(string, repeated, tag = "7")]
-    pub results: Vec<String>,
+    #[prost(message, repeated, tag = "8")]
+    pub results: Vec<StoredNote>,
+}
+
+impl Outcome {
+    /// The lines that the rank's own summary would have ended with.
+    pub fn results(&self) -> impl Iterator<Item = Note> {
+        self.results.iter().map(|stored| {
+            let kind = u16::try_from(stored.kind).ok().and_then(NoteKind::from_code);
+            Note::new(kind.unwrap_or(NoteKind::Remark), &stored.text)
+        })
+    }
+}
+
+#[derive(Clone, Message)]
+pub struct StoredNote {
+    #[prost(uint32, tag = "1")]
+    kind: u32,
+    #[prost(string, tag = "2")]
+    text: String,
+}
+
+impl From<Note> for StoredNote {
+    fn from(Note { kind, text }: Note) -> Self {
+        Self { kind: kind.code().into(), text }
+    }
 }
 
 pub struct Roster(PathBuf);

@@ -16,8 +16,8 @@ use crate::session::{Ending, Session};
 use crate::setup::{self, Runtime, Sampling};
 use crate::summary::say;
 use anyhow::{Context, Result};
-use omnitrace_events::handshake;
 use omnitrace_events::job::{HANDOVER_VARIABLE, is_launching_program};
+use omnitrace_events::{Note, handshake};
 use omnitrace_sampling::now;
 use omnitrace_sampling::perf::Rings;
 use omnitrace_settings::Settings;
@@ -81,7 +81,7 @@ pub unsafe fn record(
     // A static program never tells the service of its file.
     session.notes.extend(notes_on_untraceable_apis(&program.path, true, switches));
     session.notes.extend(setup::rocm_note(settings));
-    session.notes.extend(program.gains_privileges().then(|| GAINS_PRIVILEGES.to_owned()));
+    session.notes.extend(program.gains_privileges().then(|| Note::remark(GAINS_PRIVILEGES)));
 
     let start = now();
     let pid = supervisor.launch(&mut command).map_err(|error| program.explain(error))?;

@@ -2,7 +2,7 @@
 
 use super::folder::{COVERAGE_JSON, COVERAGE_TEXT, OutputFolder};
 use omnitrace_analysis::printable;
-use omnitrace_events::LinkAddress;
+use omnitrace_events::{LinkAddress, Note};
 use rustc_hash::FxHashMap;
 use serde::{Serialize, Serializer};
 use serde_json::json;
@@ -66,7 +66,7 @@ fn write_json(blocks: &[Block], summary: &serde_json::Value, output: &mut impl W
 }
 
 /// Writes both files and returns the lines for the summary.
-pub fn write(mut blocks: Vec<Block>, folder: &OutputFolder) -> io::Result<Vec<String>> {
+pub fn write(mut blocks: Vec<Block>, folder: &OutputFolder) -> io::Result<Vec<Note>> {
     blocks.sort_by_key(|block| std::cmp::Reverse(block.count));
     let covered = blocks.partition_point(|block| block.count > 0);
     let code = covered as f64 / blocks.len() as f64;
@@ -78,5 +78,7 @@ pub fn write(mut blocks: Vec<Block>, folder: &OutputFolder) -> io::Result<Vec<St
     write_json(&blocks, &summary, &mut create(COVERAGE_JSON)?)?;
 
     let figures = [("code", code), ("module", modules), ("function", functions)];
-    Ok(figures.map(|(what, share)| format!("{:<17} :: {:6.2}%", format!("{what} coverage"), 100.0 * share)).into())
+    Ok(figures
+        .map(|(what, share)| Note::remark(format!("{:<17} :: {:6.2}%", format!("{what} coverage"), 100.0 * share)))
+        .into())
 }

@@ -1,8 +1,8 @@
 //! Where results go, and what becomes of an earlier run that is in their way.
 
-use crate::profile_files;
 use anyhow::{Context, Result, ensure};
 use omnitrace_events::Rank;
+use omnitrace_exports::profile_files;
 use omnitrace_merge::{MERGED, OVERVIEW};
 use omnitrace_settings::Settings;
 use std::collections::BTreeMap;
@@ -169,7 +169,7 @@ impl OutputFolder {
             .filter(exists)
             .chain(
                 self.is_first()
-                    .then(|| profile_files::existing(self, pid.filter(|_| self.rank.is_none())))
+                    .then(|| profile_files::existing(&self.shared_file(""), pid.filter(|_| self.rank.is_none())))
                     .into_iter()
                     .flatten(),
             )

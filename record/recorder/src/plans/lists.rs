@@ -3,7 +3,7 @@
 use super::{PlanSource, Registry};
 use crate::output::{LISTS, OutputFolder};
 use anyhow::Result;
-use omnitrace_events::FrameInfo;
+use omnitrace_events::{FrameInfo, Note, NoteKind};
 use omnitrace_instrument::{Entry, Inventory, List, ListFiles, ListFormat, Selection};
 use omnitrace_settings::{Format, Settings};
 use rustc_hash::FxHashSet;
@@ -66,7 +66,7 @@ impl Lister {
     }
 
     /// Adds the `hot` code that no list has to the excluded functions. Returns what to tell the user.
-    pub fn finish(self, hot: &[FrameInfo], registry: &Registry) -> Vec<String> {
+    pub fn finish(self, hot: &[FrameInfo], registry: &Registry) -> Vec<Note> {
         let plans = registry.all();
         drop(self.stop);
         let (mut files, listed, written) = self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
@@ -84,10 +84,11 @@ impl Lister {
         let names: BTreeSet<_> =
             libraries.filter_map(|entry| entry.module.rsplit('/').next()?.split(".so").next()).collect();
         let names = names.into_iter().collect::<Vec<_>>().join(" ");
-        let advice = (!names.is_empty())
-            .then(|| format!("Not timed: much of the run was in system libraries. To time them, add: -MI {names}"));
+        let advice = (!names.is_empty()).then(|| {
+            Note::remark(format!("Not timed: much of the run was in system libraries. To time them, add: -MI {names}"))
+        });
 
         let written = written.and_then(|()| files.add(&[Inventory { entries }], &[List::Excluded]));
-        advice.into_iter().chain(written.err().map(|error| format!("Error: {error:#}."))).collect()
+        advice.into_iter().chain(written.err().map(|error| Note::new(NoteKind::Error, format!("{error:#}.")))).collect()
     }
 }

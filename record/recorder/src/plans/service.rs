@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use bytemuck::Pod;
 use omnitrace_elf::{Image, MappedFile};
 use omnitrace_events::handshake::{ArenaOffer, Hello, Module, Outcome, PlanOffer};
-use omnitrace_events::{LoadedAddress, Nanos};
+use omnitrace_events::{LoadedAddress, Nanos, Note};
 use omnitrace_sampling::{ObserverHandle, Trampolines, memory_maps_up_to, now};
 use rustc_hash::FxHashMap;
 use rustix::io::IoSlice;
@@ -36,7 +36,7 @@ pub enum Report {
         pid: u32,
         time: Nanos,
     },
-    Note(String),
+    Note(Note),
 }
 
 /// A socket that processes can connect to. They wait until it is served.
@@ -136,7 +136,7 @@ fn offer(socket: &OwnedFd, message: impl Pod, file: BorrowedFd<'_>) -> Option<()
 
 impl Server {
     fn note(&self, text: String) {
-        (self.report)(Report::Note(text));
+        (self.report)(Report::Note(Note::remark(text)));
     }
 
     /// `None` if the process went away.
@@ -207,7 +207,8 @@ impl Server {
         let known = Arc::clone(self.files.lock().unwrap().entry(key).or_default());
         let load = || {
             let switches = self.memory.arena.header.switches.load(Relaxed);
-            notes_on_untraceable_apis(path, role == Role::Program, switches).for_each(|text| self.note(text));
+            notes_on_untraceable_apis(path, role == Role::Program, switches)
+                .for_each(|note| (self.report)(Report::Note(note)));
             self.load(pid, path, role)
                 .inspect_err(|error| self.note(format!("{} has no probes: {error:#}.", path.display())))
         };

@@ -4,6 +4,7 @@ use memchr::memmem;
 use omnitrace_apis::Switch;
 use omnitrace_apis::openmp::note_on_untraceable_runtime;
 use omnitrace_elf::{Image, MappedFile};
+use omnitrace_events::{Note, NoteKind};
 use std::path::Path;
 
 /// Both families name their start-up function in error messages, which stripping leaves. Those names are matched in
@@ -14,18 +15,21 @@ fn has_mpi(constants: &[u8]) -> bool {
         || before("mpi_init: ").any(|start| matches!(start, [.., b'o', b'm', b'p', b'i', b'_']))
 }
 
-fn note_on_mpi(program: &Path) -> Option<String> {
+fn note_on_mpi(program: &Path) -> Option<Note> {
     let file = MappedFile::open(program).ok()?;
     let image = Image::parse(&file).ok()?;
     let is_exported = image.dynamic_symbol("PMPI_Init").is_some_and(|address| address != 0);
     (is_exported || has_mpi(image.section(".rodata")?.bytes)).then_some(())?;
-    Some(format!(
-        "Skipped: the MPI calls of {}, which has MPI linked in statically; link it with the shared library.",
-        program.canonicalize().ok()?.display()
+    Some(Note::new(
+        NoteKind::Skipped,
+        format!(
+            "the MPI calls of {}, which has MPI linked in statically; link it with the shared library.",
+            program.canonicalize().ok()?.display()
+        ),
     ))
 }
 
-pub fn notes_on_untraceable_apis(path: &Path, is_program: bool, switches: u64) -> impl Iterator<Item = String> + use<> {
+pub fn notes_on_untraceable_apis(path: &Path, is_program: bool, switches: u64) -> impl Iterator<Item = Note> + use<> {
     let is_on = |switch: Switch| switches & switch.bit() != 0;
     let openmp = is_on(Switch::OpenMp).then(|| note_on_untraceable_runtime(path));
     [openmp, (is_program && is_on(Switch::Mpi)).then(|| note_on_mpi(path))].into_iter().flatten().flatten()

@@ -11,8 +11,8 @@ use crate::output::coverage::Block;
 use crate::plans::Report;
 use crate::process::is_running;
 use crate::sinks::Sinks;
-use omnitrace_analysis::{NoteKind, count, thread_counter};
-use omnitrace_events::{Event, Nanos, Reading, Sample, Sink, Task};
+use omnitrace_analysis::{count, thread_counter};
+use omnitrace_events::{Event, Nanos, Note, NoteKind, Owner, Reading, Sample, Sink, Task};
 use omnitrace_sampling::{Observation, now, until_shared_tick};
 use std::collections::BTreeSet;
 use std::sync::mpsc;
@@ -197,10 +197,10 @@ impl Pump {
                 }
                 Observation::ThreadReading { task, what, unit, time, value } if tasks.has_process(task.pid) => {
                     let name = thread_counter(what, tasks.number(task, sinks));
-                    sinks.accept(Event::Reading(Reading { pid: Some(task.pid), name, unit, time, value }));
+                    sinks.accept(Event::Reading(Reading { owner: Owner::Thread(task), name, unit, time, value }));
                 }
-                Observation::Note(text) => sinks.note(text),
-                Observation::Reading(reading) if reading.pid.is_none_or(|pid| tasks.has_process(pid)) => {
+                Observation::Note(text) => sinks.note(&Note::remark(text)),
+                Observation::Reading(reading) if reading.owner.pid().is_none_or(|pid| tasks.has_process(pid)) => {
                     sinks.accept(Event::Reading(reading))
                 }
                 Observation::Reading(_) | Observation::ThreadReading { .. } => {}
@@ -218,7 +218,7 @@ impl Pump {
                 self.drain.end_frames_before(Task::main_thread(pid), time, &mut self.sinks);
                 self.tasks.look_at_new_program(pid, &mut self.sinks);
             }
-            Report::Note(text) => self.sinks.note(&text),
+            Report::Note(note) => self.sinks.note(&note),
         }
     }
 
@@ -238,7 +238,7 @@ impl Pump {
             self.forget(task, time);
         }
         if self.has_timers && !self.has_any_joined {
-            self.sinks.note("There are no stack samples: timers cannot be put in a static or setuid program. Allow perf_event_open.");
+            self.sinks.note(&Note::remark("There are no stack samples: timers cannot be put in a static or setuid program. Allow perf_event_open."));
         }
         let losses = self.drain.losses();
         let unjoined: Vec<_> = self.tasks.unjoined.keys().take(5).map(String::as_str).collect();
@@ -246,7 +246,7 @@ impl Pump {
             "processes could not be given probes, only samples ({}): they are static or setuid, or lost LD_PRELOAD or OMNITRACE_RECORDER",
             unjoined.join(", ")
         );
-        for (label, amount, what) in [
+        for (kind, amount, what) in [
             (
                 NoteKind::Lost,
                 losses.records,
@@ -275,7 +275,7 @@ impl Pump {
             ),
         ] {
             if amount > 0 {
-                self.sinks.note(&format!("{label}: {} {what}.", count(amount)));
+                self.sinks.note(&Note::new(kind, format!("{} {what}.", count(amount))));
             }
         }
         Pumped {

@@ -4,13 +4,12 @@ use crate::drain::Doorbell;
 use crate::job::{self, Offer, Outcome, Seat};
 use crate::output::{OutputFolder, coverage, write_overview};
 use crate::plans::{Lister, Registry};
-use crate::profile_files;
 use crate::pump::{Message, Pumped};
 use crate::sinks::Written;
-use crate::summary::{Summary, is_loss, note_on_ending, say};
-use omnitrace_analysis::NoteKind::{Lost, NoProbes};
+use crate::summary::{Summary, note_on_ending, say};
 use omnitrace_analysis::{bytes, count};
-use omnitrace_events::Nanos;
+use omnitrace_events::{Nanos, Note, NoteKind};
+use omnitrace_exports::profile_files;
 use omnitrace_merge::OVERVIEW;
 use omnitrace_sampling::{Observer, now};
 use omnitrace_settings::Settings;
@@ -85,29 +84,41 @@ impl Recording<'_> {
         let mut results = lister.map(|lister| lister.finish(&written.hot_frames, &registry)).unwrap_or_default();
         if !blocks.is_empty() {
             let figures = coverage::write(blocks, &folder);
-            results.extend(figures.unwrap_or_else(|error| vec![format!("Error: cannot write the coverage: {error}.")]));
+            results.extend(figures.unwrap_or_else(|error| {
+                vec![Note::new(NoteKind::Error, format!("cannot write the coverage: {error}."))]
+            }));
         }
         let (path, slices) = (trace.display(), count(written.slices));
         results.extend(match &written.trace_bytes {
-            Ok(size) => self.seat.is_none().then(|| format!("Trace: {path} ({}, {slices} slices)", bytes(*size))),
-            Err(error) => {
-                Some(format!("{Lost}: the end of the trace, as writing failed: {error}. What came before is in {path}"))
+            Ok(size) => {
+                self.seat.is_none().then(|| Note::remark(format!("Trace: {path} ({}, {slices} slices)", bytes(*size))))
             }
+            Err(error) => Some(Note::new(
+                NoteKind::Lost,
+                format!("the end of the trace, as writing failed: {error}. What came before is in {path}"),
+            )),
         });
         let (elapsed_ns, profile) = (end.since(self.start), &written.profile);
         let jobs = self.offer.iter().flat_map(Offer::rosters).collect::<Vec<_>>();
         if !jobs.is_empty() {
-            let lines = profile.notes.iter().filter(|note| is_loss(note)).chain(&results);
-            let around: Vec<_> = lines.map(|line| format!("{line} (around the job)")).collect();
+            let lines = profile.notes.iter().filter(|note| note.kind.is_loss()).chain(&results);
+            let around: Vec<_> = lines.map(|line| line.applying_to("around the job")).collect();
             job::end_jobs(&jobs, &folder, settings, &around);
         } else if let Some(seat) = &self.seat {
             let (job, status) = (seat.rank.job, status.map(ExitStatus::into_raw));
+            let results = results.into_iter().map(Into::into).collect();
             let outcome = Outcome { job, program: name, status, elapsed_ns, processes, threads, results };
             job::end_rank(seat, &outcome, profile, &folder, settings);
         } else {
             let mut overview = None;
             if written.trace_bytes.is_ok() {
-                results.extend(profile_files::write_for_run(&trace, &folder, self.pid, &name, settings));
+                results.extend(profile_files::write_for_run(
+                    &trace,
+                    &folder.shared_file(""),
+                    self.pid,
+                    &name,
+                    settings,
+                ));
                 overview = fit_to_budget(&trace, &written, &folder, settings, &mut results);
             }
             let summary = Summary {
@@ -134,22 +145,25 @@ fn fit_to_budget(
     written: &Written,
     folder: &OutputFolder,
     settings: &Settings,
-    results: &mut Vec<String>,
+    results: &mut Vec<Note>,
 ) -> Option<PathBuf> {
     let budget = settings.slice_budget.into();
     let overview = (written.slices > budget && !settings.exact).then(|| folder.file(OVERVIEW))?;
     let (size, path) = (write_overview(trace, &overview, budget), overview.display());
     results.push(match &size {
-        Ok(size) => format!("That is more than a browser opens with ease, so there is also {path} ({})", bytes(*size)),
-        Err(error) => format!("Error: cannot write {path}: {error:#}."),
+        Ok(size) => Note::remark(format!(
+            "That is more than a browser opens with ease, so there is also {path} ({})",
+            bytes(*size)
+        )),
+        Err(error) => Note::new(NoteKind::Error, format!("cannot write {path}: {error:#}.")),
     });
     size.is_ok().then_some(overview)
 }
 
-fn describe_probes(registry: &Registry, lists: Option<&Path>) -> String {
+fn describe_probes(registry: &Registry, lists: Option<&Path>) -> Note {
     let plans = registry.all();
     if plans.is_empty() && lists.is_none() {
-        return format!("{NoProbes}, so no calls were timed; `omnitrace-instrument -- PROGRAM` times them.");
+        return Note::new(NoteKind::NoProbes, "so no calls were timed; `omnitrace-instrument -- PROGRAM` times them.");
     }
     let sum = |figure: fn(&omnitrace_events::plan::Header) -> u32| {
         count(plans.iter().map(|loaded| u64::from(figure(loaded.plan().header))).sum())
@@ -157,10 +171,10 @@ fn describe_probes(registry: &Registry, lists: Option<&Path>) -> String {
     let reasons = lists.map_or("`omnitrace-instrument` listed".into(), |folder| {
         format!("{} has", folder.join("excluded.txt").display())
     });
-    format!(
+    Note::remark(format!(
         "Probed: {} functions. Skipped: {} by the selection and {} as unsafe to patch; {reasons} the reasons.",
         sum(|header| header.probed),
         sum(|header| header.unselected),
         sum(|header| header.unsafe_to_probe),
-    )
+    ))
 }

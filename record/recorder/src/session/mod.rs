@@ -13,7 +13,7 @@ use crate::pump::{Message, Pump, Tasks};
 use crate::setup::Sampling;
 use crate::sinks::Sinks;
 use anyhow::{Context, Result, ensure};
-use omnitrace_events::{Event, Nanos, Sink, Task};
+use omnitrace_events::{Event, Nanos, Note, Sink, Task};
 use omnitrace_perfetto::TraceWriter;
 use omnitrace_sampling::Observer;
 use omnitrace_sampling::perf::Rings;
@@ -42,7 +42,7 @@ pub struct Session<'a> {
     service: Option<Service>,
     source: Option<PlanSource>,
     control: Option<Control>,
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
 }
 
 impl<'a> Session<'a> {
@@ -79,7 +79,7 @@ impl<'a> Session<'a> {
             trace,
             memory,
             clock: Clock::new(is_tsc),
-            notes: sampling.notes.clone(),
+            notes: sampling.notes.iter().map(Note::remark).collect(),
             sampling,
             service,
             source,
@@ -100,8 +100,8 @@ impl<'a> Session<'a> {
         let settings = self.settings;
         let has_timers = self.memory.arena.header.timer_period_ns.load(Relaxed) != 0;
         match &rings {
-            Ok(rings) => self.notes.extend_from_slice(&rings.notes),
-            Err(failure) => self.notes.extend(self.sampling.explain(failure, has_timers)),
+            Ok(rings) => self.notes.extend(rings.notes.iter().map(Note::remark)),
+            Err(failure) => self.notes.extend(self.sampling.explain(failure, has_timers).map(Note::remark)),
         }
         let (inbox, messages) = mpsc::sync_channel(INBOX_MESSAGES);
         let (doorbell, registry) = (Doorbell(self.memory), Arc::<Registry>::default());
@@ -138,7 +138,9 @@ impl<'a> Session<'a> {
             .flatten();
 
         let (file, trace, aside) = self.folder.name_trace(self.trace, settings.use_pid.then_some(pid))?;
-        self.notes.extend(aside.map(|aside| format!("An earlier run's files were moved to {}.", aside.display())));
+        self.notes.extend(
+            aside.map(|aside| Note::remark(format!("An earlier run's files were moved to {}.", aside.display()))),
+        );
         let mut sinks = Sinks::new(TraceWriter::new(file)?, &trace, settings, self.sampling.category(), start);
         sinks.accept(Event::Origin(job::origin(self.seat.as_ref().map(|seat| seat.rank))));
         self.notes.iter().for_each(|note| sinks.note(note));

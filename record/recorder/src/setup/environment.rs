@@ -1,6 +1,7 @@
 //! The variables that bring the runtime into a program.
 
 use omnitrace_apis::{Switch, names_another_tool};
+use omnitrace_events::{Note, NoteKind};
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::process::Command;
@@ -31,15 +32,16 @@ const TOOL_VARIABLES: &[(Switch, &str, &str)] = &[
 ];
 
 /// Names the runtime as the libraries' tool. Returns a note for each that the user has given to another.
-pub fn offer_as_tool(runtime: &Path, switches: u64, command: &mut Command) -> Vec<String> {
+pub fn offer_as_tool(runtime: &Path, switches: u64, command: &mut Command) -> Vec<Note> {
     let mut notes = Vec::new();
     for (_, name, what) in TOOL_VARIABLES.iter().filter(|(switch, ..)| switches & switch.bit() != 0) {
         match variable(command, name)
             .filter(|tool| !tool.is_empty() && Path::new(tool).file_name() != runtime.file_name())
         {
-            Some(_) => {
-                notes.push(format!("Skipped: {what}, as {name} gives them to another tool. Unset it to record them."))
-            }
+            Some(_) => notes.push(Note::new(
+                NoteKind::Skipped,
+                format!("{what}, as {name} gives them to another tool. Unset it to record them."),
+            )),
             None => _ = command.env(name, runtime),
         }
     }

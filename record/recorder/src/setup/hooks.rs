@@ -1,6 +1,7 @@
 //! Which of the runtime's hooks are wanted.
 
 use omnitrace_apis::{Switch, kokkos};
+use omnitrace_events::{Note, NoteKind};
 use omnitrace_gpu_devices::Vendor;
 use omnitrace_settings::{Component, RocmBackend, RocmDomain, Settings};
 
@@ -62,13 +63,15 @@ fn rocm_switches(settings: &Settings) -> impl Iterator<Item = (Switch, bool)> {
 }
 
 /// For what is asked of ROCm and cannot be recorded.
-pub fn rocm_note(settings: &Settings) -> Option<String> {
+pub fn rocm_note(settings: &Settings) -> Option<Note> {
     use RocmDomain::*;
     let lacking =
         [ScratchMemory, MemoryAllocation, PageMigration, KfdEvents, HsaFinalizeExtApi, RocdecodeApi, RocjpegApi];
     let asked = settings.rocm_domains.iter().filter(|domain| lacking.contains(domain));
     let words = Vec::from_iter(asked.map(|domain| domain.word()));
-    (!words.is_empty()).then(|| format!("Skipped: these ROCm domains, which are not supported: {}.", words.join(", ")))
+    (!words.is_empty()).then(|| {
+        Note::new(NoteKind::Skipped, format!("these ROCm domains, which are not supported: {}.", words.join(", ")))
+    })
 }
 
 /// Tells the decoders what the settings say about their slices' names.

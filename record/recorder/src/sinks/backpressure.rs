@@ -4,9 +4,8 @@
 //! too, so new slices, samples and readings are dropped, and counted, until it recovers.
 
 use super::flight::FlightRecorder;
-use omnitrace_analysis::NoteKind::Lost;
 use omnitrace_analysis::{CounterTracks, count};
-use omnitrace_events::{Batch, Detail, Edge, Event, Reading, Sink, Track, Turn, detailed};
+use omnitrace_events::{Batch, Detail, Edge, Event, Note, NoteKind, Reading, Sink, Track, Turn, detailed};
 use omnitrace_perfetto::TraceWriter;
 use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};
@@ -54,14 +53,17 @@ impl Backpressure {
     }
 
     /// What the user is to be told at the end.
-    pub fn losses(&self) -> Vec<String> {
+    pub fn losses(&self) -> Vec<Note> {
         let losses = [
             (self.dropped_slices, "slices are in the profile but"),
             (self.dropped_samples, "samples are in the profile but"),
             (self.dropped_readings, "counter values are"),
         ];
         let describe = |(amount, what)| {
-            format!("{Lost}: {} {what} not on the timeline, because the file system stalled.", count(amount))
+            Note::new(
+                NoteKind::Lost,
+                format!("{} {what} not on the timeline, because the file system stalled.", count(amount)),
+            )
         };
         losses.into_iter().filter(|&(amount, _)| amount > 0).map(describe).collect()
     }
@@ -130,7 +132,7 @@ impl Sink for Backpressure {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use omnitrace_events::{Name, Nanos, Sample, Task, category};
+    use omnitrace_events::{Name, Nanos, Owner, Sample, Task, category};
     use omnitrace_perfetto::{Scope, read};
     use std::io::{Cursor, Read};
 
@@ -144,7 +146,13 @@ mod tests {
         while timeline.dropped_samples < 100_000 {
             steps += 1;
             let time = Nanos(steps);
-            timeline.accept(Event::Reading(Reading { pid: None, name, unit: "", time, value: steps as f64 }));
+            timeline.accept(Event::Reading(Reading {
+                owner: Owner::Machine,
+                name,
+                unit: "",
+                time,
+                value: steps as f64,
+            }));
             timeline.accept(Event::Sample(Sample { task, time, weight_ns: 1, stack: &[], is_inferred: false }));
             assert!(timeline.writer.waiting_bytes() < 2_000_000);
         }

@@ -1,8 +1,9 @@
 //! Leaves out what the user did not want: whole categories, the slices' arguments, or the timeline.
 
 use crate::setup::metrics_end;
-use omnitrace_analysis::NoteKind::NoTimeline;
-use omnitrace_events::{Batch, Detail, Edge, Event, Fact, Name, NameTable, Nanos, category, detailed};
+use omnitrace_events::{
+    Batch, Detail, Edge, Event, Fact, Name, NameTable, Nanos, Note, NoteKind, Role, category, detailed,
+};
 use omnitrace_settings::Settings;
 use std::collections::BTreeSet;
 
@@ -39,7 +40,7 @@ pub struct Filter {
     disabled: Vec<String>,
     has_timeline: bool,
     has_arguments: bool,
-    /// Of the counters that are read in the background, whose names have `(S)`. Polling stops then, but perf's
+    /// Of the counters that are read in the background. Polling stops then, but perf's
     /// counters and the starts of windows do not.
     metrics_end: Nanos,
     is_wanted: NameTable<Option<bool>>,
@@ -88,7 +89,11 @@ impl Filter {
         (kept, kept_values): &'a mut (Batch, Vec<u64>),
     ) -> Option<Event<'a>> {
         match event {
-            Event::Reading(reading) if reading.time > self.metrics_end && reading.name.text().contains("(S)") => None,
+            Event::Reading(reading)
+                if reading.time > self.metrics_end && reading.name.role() == Role::SampledCounter =>
+            {
+                None
+            }
             _ if self.enabled.is_empty() && self.disabled.is_empty() => Some(event),
             Event::Slices { track, edges, details } => {
                 self.keep(edges, details, kept);
@@ -121,13 +126,13 @@ impl Filter {
     }
 
     /// What the user is to be told at the end: a category that held nothing may be misspelt.
-    pub fn notes(&self) -> Vec<String> {
+    pub fn notes(&self) -> Vec<Note> {
         let listed = self.enabled.iter().chain(&self.disabled).map(String::as_str);
         let idle: Vec<_> = listed.filter(|name| !self.seen.contains(name)).collect();
         let seen = Vec::from_iter(self.seen.iter().copied()).join(", ");
         let idle = (!idle.is_empty())
-            .then(|| format!("Nothing was in the category {}. This run had: {seen}.", idle.join(" or ")));
-        let off = (!self.has_timeline).then(|| format!("{NoTimeline}, so the trace holds only the profile."));
+            .then(|| Note::remark(format!("Nothing was in the category {}. This run had: {seen}.", idle.join(" or "))));
+        let off = (!self.has_timeline).then(|| Note::new(NoteKind::NoTimeline, "so the trace holds only the profile."));
         idle.into_iter().chain(off).collect()
     }
 }

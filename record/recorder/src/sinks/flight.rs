@@ -8,7 +8,8 @@ use super::backpressure::comes_before_a_stall;
 use anyhow::Result;
 use omnitrace_analysis::CounterTracks;
 use omnitrace_events::{
-    Batch, Edge, Event, Fact, Name, Nanos, Origin, Reading, RunningTotals, Sink, Task, Track, Turn,
+    Batch, Edge, Event, Fact, Name, Nanos, Note, Origin, Reading, RunningTotals, RunningTraffic, Sink, Task, Track,
+    Turn,
 };
 use omnitrace_perfetto::{Scope, TraceWriter, read};
 use rustc_hash::FxHashMap;
@@ -73,8 +74,9 @@ pub struct FlightRecorder {
     /// When the present file begins.
     seam: Nanos,
     totals: RunningTotals,
+    traffic: RunningTraffic,
     throttled: Vec<Name>,
-    notes: Vec<String>,
+    notes: Vec<Note>,
 }
 
 impl FlightRecorder {
@@ -107,7 +109,8 @@ impl FlightRecorder {
             Event::Reading(reading) => _ = self.readings.entry(&reading).insert_entry(reading),
             Event::Totals(totals) => totals.iter().for_each(|total| self.totals.add(total.task, total)),
             Event::Throttled { name, .. } => self.throttled.push(name),
-            Event::Note { text, .. } => self.notes.push(text.to_owned()),
+            Event::Traffic(traffic) => traffic.iter().for_each(|&peer| self.traffic.add(peer)),
+            Event::Note { note, .. } => self.notes.push(note.clone()),
             _ => {}
         }
     }
@@ -167,8 +170,9 @@ impl FlightRecorder {
             new.accept(Event::Reading(Reading { time: reading.time.max(seam), ..*reading }));
         }
         new.accept(Event::Totals(self.totals.as_slice()));
+        new.accept(Event::Traffic(&self.traffic.to_vec()));
         self.throttled.iter().for_each(|&name| new.accept(Event::Throttled { name, time: seam }));
-        self.notes.iter().for_each(|text| new.accept(Event::Note { time: seam, text }));
+        self.notes.iter().for_each(|note| new.accept(Event::Note { time: seam, note }));
         new.accept(Event::Flush);
         writer.accept(Event::End);
 
@@ -188,7 +192,10 @@ impl FlightRecorder {
         let mut writer = TraceWriter::new(File::create(&joined)?)?;
         read(File::open(earlier(&self.room.trace))?, Scope::Everything, &mut |event: Event<'_>| {
             // The last one has these too.
-            if !matches!(event, Event::Totals(_) | Event::Throttled { .. } | Event::Note { .. } | Event::End) {
+            if !matches!(
+                event,
+                Event::Totals(_) | Event::Traffic(_) | Event::Throttled { .. } | Event::Note { .. } | Event::End
+            ) {
                 writer.wait_for_room();
                 writer.accept(event);
             }

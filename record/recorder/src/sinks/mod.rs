@@ -8,9 +8,8 @@ mod volume;
 use backpressure::Backpressure;
 use filter::Filter;
 use flight::{FlightRecorder, Room};
-use omnitrace_analysis::NoteKind::{Forgotten, Paused, Thinned, Throttled};
 use omnitrace_analysis::{FlatProfile, Profiler, SampleSlices, Windows, count, duration};
-use omnitrace_events::{Event, Frame, FrameInfo, NameTable, Nanos, Sink};
+use omnitrace_events::{Event, Frame, FrameInfo, NameTable, Nanos, Note, NoteKind, Sink};
 use omnitrace_perfetto::TraceWriter;
 use omnitrace_settings::{FillPolicy, Settings};
 use rustc_hash::FxHashSet;
@@ -39,7 +38,7 @@ pub struct Sinks {
     profile: FlatProfile,
     /// One frame for each function that samples have had.
     sampled: NameTable<Option<Frame>>,
-    notes: FxHashSet<String>,
+    notes: FxHashSet<Note>,
 }
 
 pub struct Written {
@@ -76,8 +75,8 @@ impl Sinks {
         }
     }
 
-    pub fn note(&mut self, text: &str) {
-        self.accept(Event::Note { time: omnitrace_sampling::now(), text });
+    pub fn note(&mut self, note: &Note) {
+        self.accept(Event::Note { time: omnitrace_sampling::now(), note });
     }
 
     /// Sends everything up to `now` on its way to the disk.
@@ -109,10 +108,13 @@ impl Sinks {
         self.filter.notes().iter().for_each(|note| self.note(note));
         let throttled = self.profile.throttled_count() as u64;
         if throttled > 0 {
-            self.note(&format!(
-                "{Throttled}: {} functions were called so often that their probes were taken out. Their figures are lower \
+            self.note(&Note::new(
+                NoteKind::Throttled,
+                format!(
+                    "{} functions were called so often that their probes were taken out. Their figures are lower \
                  bounds, marked >, and the rest of their time is in their callers and the samples. --exact keeps them.",
-                count(throttled)
+                    count(throttled)
+                ),
             ));
         }
         if let Some((left_out, threshold_ns)) = self
@@ -122,28 +124,32 @@ impl Sinks {
             .filter(|&(left_out, _)| left_out > 0)
         {
             let (left_out, threshold) = (count(left_out), duration(threshold_ns));
-            self.note(&format!("{Thinned}: {left_out} calls shorter than {threshold} are in the profile but not on the timeline. --exact keeps them."));
+            self.note(&Note::new(NoteKind::Thinned, format!("{left_out} calls shorter than {threshold} are in the profile but not on the timeline. --exact keeps them.")));
         }
         if let Some(polls @ 1..) = self.volume.as_ref().map(|volume| volume.thinner.repeats_left_out) {
             let polls = count(polls);
-            self.note(&format!("{Thinned}: {polls} polls that found nothing are in the profile but not on the timeline. --exact keeps them."));
+            self.note(&Note::new(
+                NoteKind::Thinned,
+                format!(
+                    "{polls} polls that found nothing are in the profile but not on the timeline. --exact keeps them."
+                ),
+            ));
         }
         self.timeline.losses().iter().for_each(|note| self.note(note));
         if let Some(forgotten) = self.timeline.flight.as_ref().and_then(|flight| flight.forgotten_slices) {
-            self.note(&format!(
-                "{Forgotten}: the first {} slices are in the profile but have left the ring buffer.",
-                count(forgotten)
+            self.note(&Note::new(
+                NoteKind::Forgotten,
+                format!("the first {} slices are in the profile but have left the ring buffer.", count(forgotten)),
             ));
         }
         if let Some(windows) = &self.windows {
             let (count, covered) = (windows.count(), duration(windows.covered_ns(omnitrace_sampling::now())));
             self.note(&match count {
-                0 => format!("{Paused}: the recording was never started, so the trace is empty."),
-                _ => {
-                    format!(
-                        "{Paused}: only {covered} were recorded, in {count} window(s). The profile covers the same."
-                    )
-                }
+                0 => Note::new(NoteKind::Paused, "the recording was never started, so the trace is empty."),
+                _ => Note::new(
+                    NoteKind::Paused,
+                    format!("only {covered} were recorded, in {count} window(s). The profile covers the same."),
+                ),
             });
         }
         let totals = self.profiler.take_totals();
@@ -187,7 +193,7 @@ impl Sinks {
     }
 
     fn distribute(&mut self, event: Event<'_>) {
-        if matches!(event, Event::Note { text, .. } if !self.notes.insert(text.to_owned())) {
+        if matches!(event, Event::Note { note, .. } if !self.notes.insert(note.clone())) {
             return;
         }
         let (mut recorded, mut drawn) = Default::default();

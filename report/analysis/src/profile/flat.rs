@@ -1,7 +1,7 @@
 //! One row for each name.
 
 use super::{Figures, Part};
-use omnitrace_events::{Event, Name, Sink, Statistics, Sums, Total, category};
+use omnitrace_events::{Event, Name, Note, Role, Sink, Statistics, Sums, Total, category};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 pub struct Row {
     pub name: &'static str,
     pub category: &'static str,
+    pub role: Role,
     pub sums: Sums,
     pub statistics: Option<Statistics>,
     /// Its probes were taken out during the run, so its figures are lower bounds.
@@ -38,7 +39,7 @@ pub struct FlatProfile {
     /// The rows that [`Self::retain`] took out. They still count in the others' shares.
     pub(crate) hidden: Vec<Row>,
     pub throttled: FxHashSet<Name>,
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
 }
 
 impl Part for FlatProfile {
@@ -64,7 +65,7 @@ impl Sink for FlatProfile {
             Event::Origin(origin) => self.rank = origin.rank.map(|rank| rank.number),
             Event::Totals(totals) => totals.iter().for_each(|total| self.add(total, self.rank)),
             Event::Throttled { name, .. } => drop(self.throttled.insert(name)),
-            Event::Note { text, .. } => self.notes.push(text.to_owned()),
+            Event::Note { note, .. } => self.notes.push(note.clone()),
             _ => {}
         }
     }
@@ -81,7 +82,7 @@ impl FlatProfile {
 
     pub fn retain(&mut self, mut keeps: impl FnMut(Name) -> bool) {
         let mut rows = self.rows();
-        self.hidden.extend(rows.extract_if(.., |row| !keeps(Name::new(row.category, row.name))));
+        self.hidden.extend(rows.extract_if(.., |row| !keeps(Name::with_role(row.category, row.name, row.role))));
         self.figures.retain(|&name, _| keeps(name));
         self.gpus.retain(|&(.., device), _| keeps(Name::new(category::GPU_USE, device)));
         let kept: FxHashSet<_> = rows.iter().map(|row| row.name).collect();
@@ -94,13 +95,14 @@ impl FlatProfile {
         let row = |(name, figures): (&Name, &Figures)| Row {
             name: name.text(),
             category: name.category(),
+            role: name.role(),
             sums: figures.sums,
             statistics: figures.spread.statistics(),
             is_throttled: self.throttled.contains(name),
         };
         let mut rows: Vec<_> = self.figures.iter().map(row).collect();
         rows.sort_unstable_by_key(|row| {
-            (row.category, Reverse(row.sums.self_ns), Reverse(row.sums.total_ns), row.name)
+            (row.category, Reverse(row.sums.self_ns), Reverse(row.sums.total_ns), row.name, row.role)
         });
         rows
     }

@@ -1,6 +1,6 @@
 //! A profile for each rank or thread, or one for all.
 
-use omnitrace_events::{Event, Name, Sink, Task, Total};
+use omnitrace_events::{Event, Name, Note, Sink, Task, Total};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 
@@ -42,7 +42,7 @@ pub struct Grouped<P> {
     process_names: FxHashMap<u32, String>,
     pub parts: BTreeMap<Place, P>,
     pub throttled: FxHashSet<Name>,
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
 }
 
 impl<P: Part> Grouped<P> {
@@ -111,7 +111,7 @@ impl<P: Part> Sink for Grouped<P> {
                 }
             }
             Event::Throttled { name, .. } => _ = self.throttled.insert(name),
-            Event::Note { text, .. } => self.notes.push(text.to_owned()),
+            Event::Note { note, .. } => self.notes.push(note.clone()),
             _ => {}
         }
     }

@@ -1,6 +1,7 @@
 //! For how long each process kept each GPU busy, on any of its queues.
 
-use omnitrace_events::{CallPath, Edge, Name, Nanos, Spread, Sums, Task, Total, Track, Turn, category, gpu};
+use omnitrace_events::gpu::{BuiltInOperation, Queue};
+use omnitrace_events::{CallPath, Edge, Name, Nanos, Role, Spread, Sums, Task, Total, Track, Turn, category};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -86,10 +87,10 @@ impl GpuUsage {
         self.saw(track.task().pid, first.time..last.time);
         let Track::Lane { pid, name: lane, .. } = track else { return };
         let Process { devices, lanes, .. } = self.0.entry(pid).or_default();
-        let device = || Some((Name::new(category::GPU_USE, &gpu::device_of_lane(lane.text())?), Vec::new()));
+        let device = || Some((Name::new(category::GPU_USE, &Queue::of_lane(lane)?.device_title()), Vec::new()));
         let Some((device, begins)) = lanes.entry(track).or_insert_with(device) else { return };
         // A barrier only waits.
-        let barrier = Name::find(first.name.category(), gpu::Chore::Barrier.name());
+        let barrier = Name::find(first.name.category(), BuiltInOperation::Barrier.text(), Role::GpuBarrier);
         let device = devices.entry(*device).or_default();
         for edge in edges.iter().filter(|edge| Some(edge.name) != barrier) {
             match edge.turn {

@@ -100,7 +100,7 @@ impl Sink for Profiler {
             }
             Event::Counted { task, metric, amount, stack, .. } => self.add_sample(task, Some(metric), stack, amount),
             Event::Reading(reading) => {
-                reading.pid.into_iter().for_each(|pid| self.gpus.saw(pid, reading.time..reading.time))
+                reading.owner.pid().into_iter().for_each(|pid| self.gpus.saw(pid, reading.time..reading.time))
             }
             Event::ThreadEnd(task) => {
                 let Tracks { profiles, metrics } = &mut self.tracks;

@@ -1,6 +1,6 @@
 use super::nodes::{DEEPEST, FREE_NODES};
 use super::*;
-use omnitrace_events::{CallPath, RunningTotals, Spread, Sums, Turn};
+use omnitrace_events::{CallPath, Role, RunningTotals, Spread, Sums, Turn, gpu};
 use std::collections::BTreeMap;
 
 const TASK: Task = Task { pid: 1, tid: 1 };
@@ -123,9 +123,12 @@ fn a_gpu_is_busy_while_any_of_its_queues_works() {
         (1, 1, "a", 0, 10),
     ];
     for (device, queue, name, begin, end) in work {
-        let lane = omnitrace_events::gpu::lane_name("HIP", device, queue, "0000:03:00.0");
-        let track = Track::Lane { pid: 1, name: Name::new(category::TEXT, &lane), row: 0 };
-        let edge = |time, turn| Edge { time: Nanos(time), name: Name::new("device_hip", name), turn };
+        let pci_address = Name::new(category::TEXT, "0000:03:00.0");
+        let lane = gpu::Queue { runtime: gpu::Runtime::Hip, device, pci_address, id: queue }.lane();
+        let track = Track::Lane { pid: 1, name: lane, row: 0 };
+        let name =
+            Name::with_role("device_hip", name, if name == "Barrier" { Role::GpuBarrier } else { Role::GpuKernel });
+        let edge = |time, turn| Edge { time: Nanos(time), name, turn };
         profiler.accept(Event::Slices {
             track,
             edges: &[edge(begin, Turn::Begin), edge(end, Turn::End)],

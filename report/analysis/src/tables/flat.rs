@@ -3,7 +3,7 @@
 use super::{Layout, Table, bounded, percent};
 use crate::figures::{bytes, count, duration};
 use crate::{FlatProfile, GpuUse, Row};
-use omnitrace_events::{Statistics, category, gpu};
+use omnitrace_events::{Role, Statistics, category};
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
@@ -42,12 +42,8 @@ pub fn titles(category: &str) -> (String, &'static str) {
     (title.to_owned(), counted)
 }
 
-fn is_gpu_chore(row: &Row) -> bool {
-    row.category.starts_with(category::DEVICE_PREFIX) && !gpu::is_kernel(row.name)
-}
-
 fn table_of(row: &Row) -> (&'static str, bool) {
-    (row.category, is_gpu_chore(row))
+    (row.category, row.role.is_built_in_gpu_operation())
 }
 
 impl FlatProfile {
@@ -56,10 +52,15 @@ impl FlatProfile {
         let all = rows.iter().chain(self.hidden.iter().filter(|row| table_of(row) == table_of(first)));
         let all_ns = all.fold(0, |all, row| row.sums.self_ns.saturating_add(all));
         let (title, counted) = titles(first.category);
-        let title = if is_gpu_chore(first) { title.replace("kernel", "copy, fill or barrier") } else { title };
+        let title = if first.role.is_built_in_gpu_operation() {
+            title.replace("kernel", "copy, fill or barrier")
+        } else {
+            title
+        };
         let is_function = first.category == category::HOST || category::is_sampled(first.category);
-        let moved = |row: &Row| Some(self.metrics.get(BYTES)?.get(row.name).filter(|_| !is_function)?.total_ns);
-        let has_bytes = !is_gpu_chore(first) && rows.iter().any(|row| moved(row).is_some());
+        let moves_bytes = !is_function && first.role != Role::GpuKernel;
+        let moved = |row: &Row| Some(self.metrics.get(BYTES)?.get(row.name).filter(|_| moves_bytes)?.total_ns);
+        let has_bytes = !first.role.is_built_in_gpu_operation() && rows.iter().any(|row| moved(row).is_some());
         // Kernels and most APIs' calls have nothing inside them, so their mean says more than their self time.
         let has_self = is_function || rows.iter().any(|row| row.sums.self_ns != row.sums.total_ns);
         let statistics = if layout.has_statistics { STATISTICS_HEADINGS.len() } else { usize::from(!has_self) };
@@ -122,7 +123,7 @@ impl FlatProfile {
     pub fn write_laid_out(&self, output: &mut dyn Write, layout: Layout) -> io::Result<()> {
         let mut rows = self.rows();
         // It is no call but a thread's life, so its self time is all the code that has no probes.
-        rows.retain(|row| (row.category, row.name) != ("pthread", "start_thread"));
+        rows.retain(|row| row.role != Role::Life);
         rows.sort_by_key(table_of);
         let categories = rows.chunk_by(|a, b| table_of(a) == table_of(b));
         let tables = categories.map(|rows| self.category_table(rows, layout)).chain([self.gpu_table()]);

@@ -69,30 +69,29 @@ impl Counters {
 #[cfg(test)]
 mod tests {
     use crate::{Windows, thread_counter};
-    use omnitrace_events::{Event, Name, Nanos, Reading, Task, category};
+    use omnitrace_events::{Event, Name, Nanos, Owner, Reading, Task, category};
 
     #[test]
     fn each_window_starts_with_the_values_of_what_is_alive() {
         let [power, memory] = ["power", "memory"].map(|name| Name::new(category::METRIC, name));
         let (task, faults) = (Task { pid: 1, tid: 2 }, thread_counter("faults", 7));
-        let at = |time, pid, name, value| Event::Reading(Reading { pid, name, unit: "", time: Nanos(time), value });
+        let at = |time, owner, name, value| Event::Reading(Reading { owner, name, unit: "", time: Nanos(time), value });
         let (mut windows, mut kept) = (Windows::default(), Vec::new());
         for start in [10, 30, 50, 70] {
             windows.open(Nanos(start));
             windows.close(Nanos(start + 10));
         }
         for event in [
-            Event::Thread { task, number: 7, name: "" },
-            at(1, None, power, 187.0),
-            at(2, Some(1), memory, 1.0),
-            at(3, Some(1), faults, 9.0),
-            at(4, Some(1), memory, 2.0),
-            at(15, Some(1), memory, 3.0),
+            at(1, Owner::Machine, power, 187.0),
+            at(2, Owner::Process(1), memory, 1.0),
+            at(3, Owner::Thread(task), faults, 9.0),
+            at(4, Owner::Process(1), memory, 2.0),
+            at(15, Owner::Process(1), memory, 3.0),
             Event::ThreadEnd(task),
-            at(30, Some(1), memory, 4.0),
-            at(45, Some(1), memory, 5.0),
+            at(30, Owner::Process(1), memory, 4.0),
+            at(45, Owner::Process(1), memory, 5.0),
             Event::ProcessEnd(1),
-            at(65, Some(2), memory, 6.0),
+            at(65, Owner::Process(2), memory, 6.0),
             Event::End,
         ] {
             windows.filter(event, &mut |event: Event<'_>| {

@@ -193,7 +193,8 @@ impl Sink for Sqlite {
             Event::ThreadEnd(task) => Track::of_thread(task).iter().for_each(|track| drop(self.tracks.remove(track))),
             Event::Slices { track, edges, details } => self.slices(track, edges, details),
             Event::Sample(sample) => self.sample(sample),
-            Event::Reading(Reading { pid, name, unit, time, value }) => {
+            Event::Reading(Reading { owner, name, unit, time, value }) => {
+                let pid = owner.pid();
                 let name = tables.name(name);
                 tables.add(TableId::Readings, &[optional(pid), name, number(time.0), Real(value), Text(unit)]);
             }
@@ -209,7 +210,7 @@ impl Sink for Sqlite {
                 let name = tables.name(name);
                 tables.add(TableId::Throttled, &[name, number(time.0)]);
             }
-            Event::Note { time, text } => _ = tables.add(TableId::Notes, &[number(time.0), Text(text)]),
+            Event::Note { time, note } => _ = tables.add(TableId::Notes, &[number(time.0), Text(&note.to_string())]),
             _ => {}
         }
     }

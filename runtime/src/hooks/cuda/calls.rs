@@ -11,6 +11,7 @@ use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::Relaxed;
 use omnitrace_apis::cuda::{Function, Report, is_query, size_parameter};
 use omnitrace_apis::{Api, Switch};
+use omnitrace_events::NoteKind;
 
 pub type Callback = extern "C" fn(usize, u32, u32, *const ());
 
@@ -109,6 +110,6 @@ pub extern "C" fn on_callback(_: usize, domain: u32, id: u32, data: *const ()) {
     } else if (domain, id) == FATAL_ERROR {
         // SAFETY: in this domain that is what the data is.
         let message = str::from_utf8(unsafe { text((*data.cast::<Failure>()).message) }).unwrap_or_default();
-        note(format_args!("Lost: further CUDA calls and GPU work, as CUPTI gave up: {message}"));
+        note(NoteKind::Lost, format_args!("further CUDA calls and GPU work, as CUPTI gave up: {message}"));
     }
 }

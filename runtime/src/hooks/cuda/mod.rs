@@ -26,10 +26,11 @@ use imports::*;
 use omnitrace_apis::cuda::Report;
 use omnitrace_apis::cuda::records::KINDS;
 use omnitrace_apis::{Api, Switch};
+use omnitrace_events::NoteKind;
 use omnitrace_events::message::Phase;
 use rustix::time::ClockId;
 
-const SKIPPED: &str = "Skipped: CUDA calls and the GPU's work, as";
+const SKIPPED: &str = "CUDA calls and the GPU's work, as";
 /// As `cuptiGetVersion` numbers those of CUDA 12 and 13.
 const KNOWN_VERSIONS: core::ops::Range<u32> = 18..140_000;
 
@@ -56,15 +57,18 @@ fn check(result: u32) -> Option<()> {
     const MULTIPLE_SUBSCRIBERS: u32 = 39;
     match result {
         0 => return Some(()),
-        MULTIPLE_SUBSCRIBERS => note(format_args!("{SKIPPED} another profiler or a debugger holds CUPTI.")),
+        MULTIPLE_SUBSCRIBERS => {
+            note(NoteKind::Skipped, format_args!("{SKIPPED} another profiler or a debugger holds CUPTI."))
+        }
         _ => {
             let mut name = core::ptr::null();
             DESCRIBE.get()?(result, &mut name);
             // SAFETY: it is null or one of CUPTI's constants.
             let name = str::from_utf8(unsafe { text(name) }).unwrap_or_default();
-            note(format_args!(
-                "{SKIPPED} CUPTI failed with {name} ({result}); check that it suits the driver and GPU."
-            ));
+            note(
+                NoteKind::Skipped,
+                format_args!("{SKIPPED} CUPTI failed with {name} ({result}); check that it suits the driver and GPU."),
+            );
         }
     }
     None
@@ -72,10 +76,13 @@ fn check(result: u32) -> Option<()> {
 
 fn subscribe() -> Option<()> {
     let Some(cupti) = search::open_cupti() else {
-        note(format_args!(
-            "{SKIPPED} there is no libcupti.so.12 or libcupti.so.13 that suits the driver; put its folder in \
+        note(
+            NoteKind::Skipped,
+            format_args!(
+                "{SKIPPED} there is no libcupti.so.12 or libcupti.so.13 that suits the driver; put its folder in \
              LD_LIBRARY_PATH, or set CUDA_HOME."
-        ));
+            ),
+        );
         return None;
     };
     let (mut version, mut subscriber) = (0, 0);
@@ -83,7 +90,10 @@ fn subscribe() -> Option<()> {
         check(VERSION.get()?(&mut version))?;
     }
     if !KNOWN_VERSIONS.contains(&version) {
-        note(format_args!("{SKIPPED} the program's CUPTI (version {version}) is not that of CUDA 12 or 13."));
+        note(
+            NoteKind::Skipped,
+            format_args!("{SKIPPED} the program's CUPTI (version {version}) is not that of CUDA 12 or 13."),
+        );
         return None;
     }
     check(SUBSCRIBE.get()?(&mut subscriber, calls::on_callback, 0))?;
@@ -99,7 +109,7 @@ fn start() -> Option<()> {
     launches::start(SUBSCRIBER.load(Relaxed));
     AT_EXIT.get()?(flusher::stop, 0, 0);
     flusher::start().or_else(|| {
-        note(format_args!("{SKIPPED} no thread could be started to fetch them; raise `ulimit -u`."));
+        note(NoteKind::Skipped, format_args!("{SKIPPED} no thread could be started to fetch them; raise `ulimit -u`."));
         None
     })
 }
@@ -122,7 +132,7 @@ extern "C" fn inject() -> i32 {
                 let has_started = subscribe().is_some() && start().or_else(|| let_go().and(None)).is_some();
                 HOLDER.store(if has_started { US } else { PROGRAM }, SeqCst);
             }
-            Err(PROGRAM) => note(format_args!("{SKIPPED} a profiler in the program holds CUPTI.")),
+            Err(PROGRAM) => note(NoteKind::Skipped, format_args!("{SKIPPED} a profiler in the program holds CUPTI.")),
             Err(_) => {}
         }
     }
@@ -134,10 +144,13 @@ pub fn bind_rivals(cupti: &'static LinkMap) -> Option<()> {
     fn give_way(call: &Call) -> usize {
         if HOLDER.compare_exchange(US, STARTING, SeqCst, SeqCst).is_ok() {
             let_go();
-            note(format_args!(
-                "Skipped: CUDA calls and the GPU's work from when a profiler in the program asked for CUPTI, which \
+            note(
+                NoteKind::Skipped,
+                format_args!(
+                    "CUDA calls and the GPU's work from when a profiler in the program asked for CUPTI, which \
                  serves one at a time."
-            ));
+                ),
+            );
             HOLDER.store(PROGRAM, SeqCst);
         }
         let _ = HOLDER.compare_exchange(NOBODY, PROGRAM, SeqCst, SeqCst);

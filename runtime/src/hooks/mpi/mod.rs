@@ -23,6 +23,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use lists::List;
 use omnitrace_apis::mpi::{Address, Birth, FUNCTIONS, Function, Kind, LARGE, Lineage, Outcome, Volumes};
 use omnitrace_apis::{Api, Switch};
+use omnitrace_events::NoteKind;
 
 pub fn bind(file: &'static LinkMap) -> Option<()> {
     // SAFETY: the loader's names are C strings.
@@ -35,7 +36,10 @@ pub fn bind(file: &'static LinkMap) -> Option<()> {
     } else if find(file, Mpich::MARKER).is_some() {
         bind_as::<Mpich>(file)
     } else {
-        note(format_args!("Skipped: calls of the MPI in {path}, which has neither Open MPI's ABI nor MPICH's."));
+        note(
+            NoteKind::Skipped,
+            format_args!("calls of the MPI in {path}, which has neither Open MPI's ABI nor MPICH's."),
+        );
         Some(())
     }
 }

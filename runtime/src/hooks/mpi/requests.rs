@@ -8,6 +8,7 @@ use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering::Relaxed;
 use omnitrace_apis::Api;
 use omnitrace_apis::mpi::{Class, Outcome};
+use omnitrace_events::NoteKind;
 
 /// A copy of its handle, which the library overwrites, and room for its status.
 const WORDS_PER_REQUEST: usize = 1 + size_of::<Status>() / 8;
@@ -39,7 +40,7 @@ pub fn complete<A: Abi>(arguments: Arguments<'_, A>) -> usize {
     let mut on_stack = MaybeUninit::<[usize; WORDS_PER_REQUEST * REQUESTS_ON_STACK]>::uninit();
     let scratch = match (count > REQUESTS_ON_STACK).then(|| Scratch::take(WORDS_PER_REQUEST * count)) {
         Some(None) => {
-            note(format_args!("Lost: MPI waits for many requests, as the process ran out of address space."));
+            note(NoteKind::Lost, format_args!("MPI waits for many requests, as the process ran out of address space."));
             return arguments.forward();
         }
         scratch => scratch.flatten(),

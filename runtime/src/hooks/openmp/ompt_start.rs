@@ -9,6 +9,7 @@ use core::ffi::{CStr, c_char};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 use omnitrace_apis::{Switch, names_another_tool};
+use omnitrace_events::NoteKind;
 
 type Lookup = extern "C" fn(*const c_char) -> Option<extern "C" fn(u32, usize) -> u32>;
 type StartTool = Option<extern "C" fn(u32, *const c_char) -> *const Tool>;
@@ -40,11 +41,14 @@ pub fn bind(library: &'static LinkMap) -> Option<()> {
     let Some(name) = path.rsplit('/').next().filter(|name| !name.is_empty()) else { return Some(()) };
     let is_tool = |file| find(file, c"ompt_start_tool").is_some() && find(file, c"__kmpc_fork_call").is_none();
     if find(library, c"ompt_start_tool").is_none() {
-        note(format_args!("Skipped: OpenMP in {name}, which was built without OMPT."));
+        note(NoteKind::Skipped, format_args!("OpenMP in {name}, which was built without OMPT."));
     } else if variable("OMP_TOOL").is_some_and(|value| value.eq_ignore_ascii_case(b"disabled")) {
-        note(format_args!("Skipped: OpenMP in {name}, as OMP_TOOL=disabled."));
+        note(NoteKind::Skipped, format_args!("OpenMP in {name}, as OMP_TOOL=disabled."));
     } else if loaded_files().take_while(|file| !is_ours(file)).any(is_tool) {
-        note(format_args!("Skipped: OpenMP in {name}, unless the tool that is linked in or preloaded declines it."));
+        note(
+            NoteKind::Skipped,
+            format_args!("OpenMP in {name}, unless the tool that is linked in or preloaded declines it."),
+        );
     }
     WANTS_ARCHER.store(loaded_files().any(|file| find(file, c"__tsan_init").is_some()), Relaxed);
     CODE[0].store(library.bias, Relaxed);
@@ -108,7 +112,7 @@ extern "C" fn ompt_start_tool(version: u32, runtime: *const c_char) -> *const To
     } else {
         return &TOOL;
     };
-    note(format_args!("Skipped: OpenMP, as its runtime takes one tool and {why}."));
+    note(NoteKind::Skipped, format_args!("OpenMP, as its runtime takes one tool and {why}."));
     other
 }
 
@@ -123,9 +127,12 @@ extern "C" fn initialise(lookup: Lookup) -> i32 {
 
 extern "C" fn finalise() {
     if HAS_OFFLOADING.load(Relaxed) && !HEARS_OFFLOADING.load(Relaxed) {
-        note(format_args!(
-            "Skipped: OpenMP's target regions, as libomptarget reported none. It takes LLVM 17 or later, \
+        note(
+            NoteKind::Skipped,
+            format_args!(
+                "OpenMP's target regions, as libomptarget reported none. It takes LLVM 17 or later, \
              and the folder of libomp.so on LD_LIBRARY_PATH."
-        ));
+            ),
+        );
     }
 }

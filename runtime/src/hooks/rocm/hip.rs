@@ -13,6 +13,7 @@ use core::sync::atomic::{AtomicBool, AtomicUsize};
 use omnitrace_apis::rocm::operation::{FUNCTION_NAME, HIP_RECORD, RECORD_NAME};
 use omnitrace_apis::rocm::{CALLS_IN_TABLE, COPIES_OF_HIP, Record, command};
 use omnitrace_apis::{Api, Switch};
+use omnitrace_events::NoteKind;
 
 pub const MARKER: &CStr = c"hipRegisterTracerCallback";
 /// For a release from before the hook.
@@ -150,10 +151,13 @@ fn start(library: &'static LinkMap) {
     }
     let started = if is_on(Switch::WithoutRocprofiler) { Err("--rocm-backend rules it out") } else { sdk::start() };
     if let Err(reason) = started {
-        note(format_args!(
-            "Skipped: HIP's calls and copies, as this HIP is not one from ROCm 6.0 to 7.2 and rocprofiler-sdk cannot \
+        note(
+            NoteKind::Skipped,
+            format_args!(
+                "HIP's calls and copies, as this HIP is not one from ROCm 6.0 to 7.2 and rocprofiler-sdk cannot \
              stand in: {reason}. Its kernels are recorded as HSA's."
-        ));
+            ),
+        );
     }
 }
 
@@ -173,10 +177,13 @@ fn give_way(call: &Call) -> usize {
     // SAFETY: it has one argument.
     let result = unsafe { call.forward(1) };
     if !is_leaving && COPIES[copy].is_ours.swap(false, Relaxed) {
-        note(format_args!(
-            "Skipped: HIP's calls, kernels and copies while another profiler in the program, such as roctracer or \
+        note(
+            NoteKind::Skipped,
+            format_args!(
+                "HIP's calls, kernels and copies while another profiler in the program, such as roctracer or \
              PyTorch's, had HIP's only hook. Turn that profiler off to record them."
-        ));
+            ),
+        );
     } else if is_leaving && COPIES[copy].is_known.load(Relaxed) && !sdk::has_started() {
         take_hook(copy);
     }

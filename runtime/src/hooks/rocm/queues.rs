@@ -15,6 +15,7 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use omnitrace_apis::Api;
 use omnitrace_apis::rocm::operation::{DISPATCH, PACKET};
+use omnitrace_events::NoteKind;
 use rustix::mm::{self, MapFlags, ProtFlags};
 
 type Writer = extern "C" fn(*const WholePacket, usize);
@@ -126,10 +127,13 @@ pub fn create(call: &Call) -> usize {
         let is_wanted = !hip::is_traced_hip(call.return_address()) && !sdk::has_started();
         let Some(node) = is_wanted.then(|| gpu_node(agent as u64)).flatten() else { return forward::<8>(call) };
         let Some(extensions) = EXTENSIONS.load(Acquire).as_ref() else {
-            note(format_args!(
-                "Skipped: kernels that are dispatched straight through HSA, as another profiler has started \
+            note(
+                NoteKind::Skipped,
+                format_args!(
+                    "kernels that are dispatched straight through HSA, as another profiler has started \
                  rocprofiler-sdk, or as this HSA's tables are unknown. --rocm-backend sdk may record them."
-            ));
+                ),
+            );
             return forward::<8>(call);
         };
         as_call(call, || {
@@ -154,7 +158,10 @@ pub fn create(call: &Call) -> usize {
 
 /// Gives success, as the program does have its queue.
 fn note_skipped_queue() -> usize {
-    note(format_args!("Skipped: the kernels of an HSA queue that is cooperative, or could not be intercepted."));
+    note(
+        NoteKind::Skipped,
+        format_args!("the kernels of an HSA queue that is cooperative, or could not be intercepted."),
+    );
     0
 }
 

@@ -14,6 +14,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr};
 use omnitrace_apis::rocm::{SDK_HOST_SYMBOL, SDK_TOOL_FILE, SdkHost};
 use omnitrace_apis::{Api, Switch};
+use omnitrace_events::NoteKind;
 
 /// Of rocprofiler-register, through which the libraries reach the SDK.
 pub const MARKER: &CStr = c"rocprofiler_register_library_api_table";
@@ -27,7 +28,7 @@ static HOST: SdkHost = SdkHost {
     begin_call,
     is_on,
     is_paused: pausing::is_paused,
-    note: |text| note(format_args!("{text}")),
+    note: |kind, text| note(kind, format_args!("{text}")),
 };
 
 pub fn bind(register: &'static LinkMap) -> Option<()> {
@@ -44,7 +45,10 @@ pub fn start_if_chosen() -> bool {
     if is_on(Switch::WithRocprofiler)
         && let Err(reason) = start()
     {
-        note(format_args!("Skipped: rocprofiler-sdk, as {reason}. The hooks of HIP and HSA stand in for it."));
+        note(
+            NoteKind::Skipped,
+            format_args!("rocprofiler-sdk, as {reason}. The hooks of HIP and HSA stand in for it."),
+        );
     }
     has_started()
 }

@@ -11,9 +11,8 @@ mod sheet;
 mod text;
 mod timeline;
 
-use crate::output::OutputFolder;
 use anyhow::{Context, Result};
-use omnitrace_events::Sink;
+use omnitrace_events::{Note, NoteKind, Sink};
 use omnitrace_merge::{Job, MERGED};
 use omnitrace_perfetto::Scope;
 use omnitrace_settings::Settings;
@@ -27,7 +26,7 @@ use std::path::{Path, PathBuf};
 const METADATA: &str = "metadata";
 
 /// Sends the run's events.
-pub type Reader<'a> = &'a dyn Fn(Scope, &mut dyn Sink) -> Result<()>;
+type Reader<'a> = &'a dyn Fn(Scope, &mut dyn Sink) -> Result<()>;
 
 /// How a run's files are named.
 struct Naming {
@@ -37,8 +36,8 @@ struct Naming {
 }
 
 impl Naming {
-    fn of_run(folder: &OutputFolder, pid: Option<u32>) -> Self {
-        Self { start: folder.shared_file("").into(), pid }
+    fn of_run(start: &Path, pid: Option<u32>) -> Self {
+        Self { start: start.into(), pid }
     }
 
     /// They go with the merged trace.
@@ -70,19 +69,19 @@ struct ProfileFiles<'a> {
     naming: Naming,
 }
 
-/// Those that an earlier run has left in the way.
-pub fn existing(folder: &OutputFolder, pid: Option<u32>) -> Vec<PathBuf> {
-    Naming::of_run(folder, pid).existing()
+/// The files that an earlier run has left in the way. Their paths begin with `start`: the folder and the prefix.
+pub fn existing(start: &Path, pid: Option<u32>) -> Vec<PathBuf> {
+    Naming::of_run(start, pid).existing()
 }
 
-/// Returns the lines for the summary, as do the next two.
-pub fn write_for_run(trace: &Path, folder: &OutputFolder, pid: u32, program: &str, settings: &Settings) -> Vec<String> {
+/// `start` is as for [`existing`]. Returns the lines for the summary, as do the next two functions.
+pub fn write_for_run(trace: &Path, start: &Path, pid: u32, program: &str, settings: &Settings) -> Vec<Note> {
     let read: Reader = &|scope, sink| omnitrace_perfetto::read(File::open(trace)?, scope, sink).map(drop);
-    let naming = Naming::of_run(folder, settings.use_pid.then_some(pid));
+    let naming = Naming::of_run(start, settings.use_pid.then_some(pid));
     ProfileFiles { settings, program: Some(program), read, naming }.write()
 }
 
-pub fn write_for_job(job: &Job, program: Option<&str>, settings: &Settings) -> Vec<String> {
+pub fn write_for_job(job: &Job, program: Option<&str>, settings: &Settings) -> Vec<Note> {
     let read: Reader = &|scope, sink| {
         job.read(scope, sink);
         Ok(())
@@ -91,7 +90,7 @@ pub fn write_for_job(job: &Job, program: Option<&str>, settings: &Settings) -> V
 }
 
 /// For a job that is merged by hand, unless it has got them by its own settings.
-pub fn write_missing_profile_files(job: &Job) -> Vec<String> {
+pub fn write_missing(job: &Job) -> Vec<Note> {
     if Naming::of_job(job).existing().is_empty() { write_for_job(job, None, &Settings::default()) } else { Vec::new() }
 }
 
@@ -128,7 +127,7 @@ impl ProfileFiles<'_> {
         Ok(())
     }
 
-    fn write_all(&self, results: &mut Vec<String>) -> Result<()> {
+    fn write_all(&self, results: &mut Vec<Note>) -> Result<()> {
         let mut written = Vec::new();
         if self.settings.profile {
             for sheet in sheet::read(self.read, self.settings, results)? {
@@ -142,7 +141,7 @@ impl ProfileFiles<'_> {
                     Some(Ok(diff)) => {
                         self.write_sheet(&diff, &format!("{}.diff", sheet.component.name), &mut written)?
                     }
-                    Some(Err(error)) => results.push(format!("Error: {error:#}.")),
+                    Some(Err(error)) => results.push(Note::new(NoteKind::Error, format!("{error:#}."))),
                     None => {}
                 }
             }
@@ -152,16 +151,16 @@ impl ProfileFiles<'_> {
             self.create(METADATA, "json", describe)?;
         }
         results.extend(written.split_first().map(|(first, rest)| match rest.len() {
-            0 => format!("Profile: {}", first.display()),
-            more => format!("Profiles: {} and {more} more", first.display()),
+            0 => Note::remark(format!("Profile: {}", first.display())),
+            more => Note::remark(format!("Profiles: {} and {more} more", first.display())),
         }));
         Ok(())
     }
 
-    fn write(&self) -> Vec<String> {
+    fn write(&self) -> Vec<Note> {
         let mut results = Vec::new();
         let outcome = self.write_all(&mut results);
-        results.extend(outcome.err().map(|error| format!("Error: {error:#}.")));
+        results.extend(outcome.err().map(|error| Note::new(NoteKind::Error, format!("{error:#}."))));
         results
     }
 }

@@ -4,8 +4,8 @@ use super::Reader;
 use super::components::{Component, Source};
 use super::timeline;
 use anyhow::Result;
-use omnitrace_analysis::{CallTree, Grouped, Grouping, NoteKind, Part, Place, TreeRow, count};
-use omnitrace_events::{CallPath, Event, Name, Sink, Sums, Total};
+use omnitrace_analysis::{CallTree, Grouped, Grouping, Part, Place, TreeRow, count};
+use omnitrace_events::{CallPath, Event, Name, Note, Sink, Sums, Total};
 use omnitrace_perfetto::Scope;
 use omnitrace_settings::Settings;
 use rustc_hash::FxHashSet;
@@ -100,7 +100,7 @@ fn numbers<'a>(places: impl Iterator<Item = &'a Place>) -> BTreeMap<Place, u32> 
 }
 
 /// Threads and then ranks are collapsed if there would be too many rows otherwise, of which `results` is told.
-fn read_trees(read: Reader, settings: &Settings, results: &mut Vec<String>) -> Result<(Grouped<Trees>, Grouping)> {
+fn read_trees(read: Reader, settings: &Settings, results: &mut Vec<Note>) -> Result<(Grouped<Trees>, Grouping)> {
     let asked = Grouping { by_rank: !settings.collapse_processes, by_thread: !settings.collapse_threads };
     let mut grouping = asked;
     loop {
@@ -117,10 +117,10 @@ fn read_trees(read: Reader, settings: &Settings, results: &mut Vec<String>) -> R
         if rows <= MOST_ROWS || is_coarsest {
             results.extend((grouping != asked).then(|| {
                 let what = if grouping.by_rank == asked.by_rank { "threads" } else { "threads and ranks" };
-                format!(
+                Note::remark(format!(
                     "Collapsed: the profile files add the {what} up, to stay near {} rows.",
                     count(MOST_ROWS as u64)
-                )
+                ))
             }));
             return Ok((trees, grouping));
         }
@@ -128,7 +128,7 @@ fn read_trees(read: Reader, settings: &Settings, results: &mut Vec<String>) -> R
     }
 }
 
-pub fn read(read: Reader, settings: &Settings, results: &mut Vec<String>) -> Result<Vec<Sheet>> {
+pub fn read(read: Reader, settings: &Settings, results: &mut Vec<Note>) -> Result<Vec<Sheet>> {
     let (trees, grouping) = read_trees(read, settings, results)?;
     let (numbers, mut notes) = (numbers(trees.parts.keys()), Vec::new());
     let most_rows = if settings.profile_rows == 0 { usize::MAX } else { settings.profile_rows as usize };
@@ -142,14 +142,14 @@ pub fn read(read: Reader, settings: &Settings, results: &mut Vec<String>) -> Res
     if settings.timeline_profile {
         sources.extend(timeline::read(read, grouping, settings.flat_profile, &mut notes)?);
         results.extend(notes.iter().cloned());
-        notes.extend(trees.notes.iter().filter(|note| NoteKind::of(note).is_some_and(NoteKind::is_thinning)).cloned());
+        notes.extend(trees.notes.iter().filter(|note| note.kind.is_thinning()).cloned());
     }
     let mut sheets = Vec::new();
     for (source, rows) in sources {
         let threads = threads(rows, &numbers, settings);
         let names = || threads.iter().flat_map(|thread| &thread.rows).map(|row| row.name);
         let throttled: FxHashSet<_> = names().flatten().filter(|name| trees.throttled.contains(name)).collect();
-        let mut notes = notes.clone();
+        let mut notes = Vec::from_iter(notes.iter().map(Note::to_string));
         notes.extend(names().any(|name| name.is_none()).then(|| {
             format!(
                 "Folded: {} has the calls whose paths found no room, in the call tree or within --profile-rows.",

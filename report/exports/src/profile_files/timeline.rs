@@ -5,7 +5,7 @@ use super::components::Source;
 use super::sheet::{MOST_ROWS, Trees};
 use anyhow::Result;
 use omnitrace_analysis::{Figures, Grouped, Grouping, Place, TreeRow, count};
-use omnitrace_events::{Edge, Event, Nanos, Sink, Spread, Sums, Track, Turn};
+use omnitrace_events::{Edge, Event, Nanos, Note, NoteKind, Sink, Spread, Sums, Track, Turn};
 use omnitrace_perfetto::Scope;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -48,7 +48,7 @@ impl Calls {
 
 type Rows = BTreeMap<Source, BTreeMap<Place, Vec<TreeRow>>>;
 
-pub fn read(read: Reader, grouping: Grouping, is_flat: bool, notes: &mut Vec<String>) -> Result<Rows> {
+pub fn read(read: Reader, grouping: Grouping, is_flat: bool, notes: &mut Vec<Note>) -> Result<Rows> {
     let (mut places, mut tracks) = (Grouped::<Trees>::new(grouping), FxHashMap::<_, (Place, Calls)>::default());
     let (mut kept, mut left_out) = (0, 0);
     read(Scope::Everything, &mut |event: Event<'_>| match event {
@@ -67,7 +67,10 @@ pub fn read(read: Reader, grouping: Grouping, is_flat: bool, notes: &mut Vec<Str
     })?;
     notes.extend((left_out > 0).then(|| {
         let (kept, left_out) = (count(kept as u64), count(left_out));
-        format!("Lost: the timeline profile has {kept} calls and no room for {left_out} more. The trace has them.")
+        Note::new(
+            NoteKind::Lost,
+            format!("the timeline profile has {kept} calls and no room for {left_out} more. The trace has them."),
+        )
     }));
     let (mut tracks, mut rows) = (Vec::from_iter(tracks), Rows::new());
     tracks.sort_unstable_by_key(|(track, _)| *track);
