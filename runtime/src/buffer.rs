@@ -27,17 +27,9 @@ pub struct ThreadState {
     pub cursor: AtomicU64,
     stream: AtomicU32,
     tid: AtomicU32,
-    pub openmp: hooks::OpenMpThread,
     pub unwind_record: Cell<unwinding::Record>,
-    pub mpi_call: crate::hooks::OuterCall,
-    /// What HIP is writing to a GPU's queue.
-    pub reserved_packets: Cell<usize>,
-    pub muting: Cell<hooks::Muting>,
-    /// It is passing a region on to another tool, from which that must not come back.
-    pub is_forwarding: Cell<bool>,
-    /// The correlation of its latest call of the CUDA runtime.
-    pub cuda_call: Cell<u32>,
-    pub cuda_launch: Cell<hooks::CudaLaunch>,
+    /// The hooks' own state. It is in this block so that a hook finds it and the cursor from one address.
+    pub hooks: hooks::ThreadState,
 }
 
 impl ThreadState {

@@ -12,6 +12,7 @@ pub mod mpi;
 pub mod openmp;
 pub mod regions;
 pub mod rocm;
+mod switches;
 pub mod threads;
 
 #[cfg(feature = "std")]
@@ -21,6 +22,7 @@ pub mod gpu;
 #[cfg(feature = "std")]
 mod timeline;
 
+pub use switches::{Switch, Switches};
 #[cfg(feature = "std")]
 pub use {decoding::*, timeline::*};
 
@@ -38,57 +40,6 @@ pub enum Api {
     Cuda,
     /// HIP and HSA.
     Rocm,
-}
-
-/// What the user can turn on and off. The arena's header has a bit for each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Switch {
-    Mpi,
-    OpenMp,
-    Kokkos,
-    KokkosDeepCopies,
-    Threads,
-    Joins,
-    Barriers,
-    ConditionWaits,
-    MutexLocks,
-    ReadWriteLocks,
-    SpinLocks,
-    /// Those of ITT, LIKWID and Caliper.
-    Markers,
-    StartMuted,
-    /// With neither, it depends on whether the program both starts and stops the trace.
-    StartUnmuted,
-    ToRoctx,
-    ToNvtx,
-    ToIttTasks,
-    ToIttFrames,
-    ToLikwid,
-    ToCaliper,
-    ToTau,
-    ToCrayPat,
-    /// RCCL and NCCL.
-    Collectives,
-    Roctx,
-    Cuda,
-    CudaQueries,
-    Nvtx,
-    HipCalls,
-    /// And barriers.
-    HipKernels,
-    /// And fills.
-    HipCopies,
-    HsaCalls,
-    HsaKernels,
-    WithRocprofiler,
-    /// With neither, rocprofiler-sdk only stands in for hooks of an unknown version.
-    WithoutRocprofiler,
-}
-
-impl Switch {
-    pub const fn bit(self) -> u64 {
-        1 << self as u32
-    }
 }
 
 /// Whether a list of libraries, as in `OMP_TOOL_LIBRARIES`, has any but our runtime and Omnitrace's own.

@@ -8,7 +8,7 @@ use crate::x86_64::probe::thread_state;
 use core::ffi::{CStr, c_char};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
-use omnitrace_apis::Switch;
+use omnitrace_apis::{Switch, Switches};
 use omnitrace_events::NoteKind;
 
 /// What a tool's two functions take.
@@ -55,12 +55,12 @@ const TOOLS: [Tool; 8] = [
         libraries: &[] },
 ];
 
-const WANTED: u64 = {
-    let (mut bits, mut index) = (0, 0);
+const ALL_TOOLS: Switches = {
+    let (mut switches, mut index) = (Switches::NONE, 0);
     while index < TOOLS.len() {
-        (bits, index) = (bits | TOOLS[index].switch.bit(), index + 1);
+        (switches, index) = (switches.with(TOOLS[index].switch), index + 1);
     }
-    bits
+    switches
 };
 
 /// By tool. They stay zero for one that is not wanted or not there.
@@ -175,14 +175,14 @@ fn connect_once() {
 
 #[inline]
 pub fn forward(name: &CStr, is_begin: bool) {
-    if super::switches() & WANTED != 0 {
+    if super::switches().has_any_of(ALL_TOOLS) {
         forward_to_each(name, is_begin);
     }
 }
 
 #[inline(never)]
 fn forward_to_each(name: &CStr, is_begin: bool) {
-    if thread_state().is_forwarding.replace(true) {
+    if thread_state().hooks.is_forwarding.replace(true) {
         return;
     }
     connect_once();
@@ -207,5 +207,5 @@ fn forward_to_each(name: &CStr, is_begin: bool) {
             call(function, arguments);
         }
     }
-    thread_state().is_forwarding.set(false);
+    thread_state().hooks.is_forwarding.set(false);
 }

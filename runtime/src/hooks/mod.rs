@@ -18,23 +18,21 @@ mod regions;
 mod rocm;
 mod roctx;
 mod sending;
+mod thread_state;
 mod threads;
 mod user;
 
-pub use cuda::Launch as CudaLaunch;
-pub use mpi::OuterCall;
-pub use openmp::OpenMpThread;
 pub use sending::{begin, end, note, send};
+pub use thread_state::ThreadState;
 pub use threads::begin_thread;
-pub use user::{Muting, is_muted};
+pub use user::is_muted;
 
 use crate::binding::{self, find};
 use crate::loader::LinkMap;
 use crate::x86_64::imports;
 use crate::{shared_memory, timers};
 use core::ffi::{CStr, c_char};
-use core::sync::atomic::Ordering::Relaxed;
-use omnitrace_apis::Switch;
+use omnitrace_apis::{Switch, Switches};
 use omnitrace_events::NoteKind;
 
 /// The libraries that have hooks.
@@ -72,12 +70,12 @@ const LIBRARIES: &[Library] = &[
     Library { title: "_exit", marker: c"gnu_get_libc_version", bind: exits::bind },
 ];
 
-fn switches() -> u64 {
-    shared_memory::arena().map_or(0, |arena| arena.header.switches.load(Relaxed))
+fn switches() -> Switches {
+    shared_memory::arena().map_or(Switches::NONE, |arena| Switches::load(arena.header))
 }
 
 pub fn is_on(switch: Switch) -> bool {
-    switches() & switch.bit() != 0
+    switches().has(switch)
 }
 
 /// Unlike [`crate::loader::variable`], it sees what the program has set itself. It is empty if there is none.

@@ -10,7 +10,7 @@ use omnitrace_events::message::Phase;
 /// `range` is the id of a range that starts or stops, or the scope of a push or a pop.
 #[inline(always)]
 pub fn annotate(source: Source, action: Action, range: u64, name: &[u8]) {
-    if thread_state().is_forwarding.get() {
+    if thread_state().hooks.is_forwarding.get() {
         return;
     }
     let phase = match action {

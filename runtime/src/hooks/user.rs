@@ -41,15 +41,15 @@ pub enum Muting {
 }
 
 fn set_muted(is_muted: bool) {
-    thread_state().muting.set(if is_muted { Muting::On } else { Muting::Off });
+    thread_state().hooks.muting.set(if is_muted { Muting::On } else { Muting::Off });
 }
 
 /// Whether the recorder is to ignore this thread's functions. The first answer stands until the thread changes it.
 pub fn is_muted() -> bool {
-    if thread_state().muting.get() == Muting::Undecided {
+    if thread_state().hooks.muting.get() == Muting::Undecided {
         set_muted(ARE_NEW_THREADS_MUTED.load(Relaxed));
     }
-    thread_state().muting.get() == Muting::On
+    thread_state().hooks.muting.get() == Muting::On
 }
 
 #[repr(C)]

@@ -76,7 +76,7 @@ pub fn begin_call<'a>(function: Function, correlation: u32, name: impl FnOnce() 
 }
 
 fn on_call(function: Function, call: &CallData) {
-    let runtime_call = &thread_state().cuda_call;
+    let runtime_call = &thread_state().hooks.cuda_call;
     if !function.is_in_driver() {
         runtime_call.set(call.correlation);
     } else if runtime_call.get() == call.correlation {

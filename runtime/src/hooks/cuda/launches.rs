@@ -54,7 +54,7 @@ pub fn stop() {
 }
 
 fn launch(call: &Call) -> usize {
-    let state = &thread_state().cuda_launch;
+    let state = &thread_state().hooks.cuda_launch;
     let outer = state.replace(Launch::Entered);
     // SAFETY: each of its two `dim3`s takes two registers, so its six arguments are eight words.
     let result = unsafe { call.forward(8) };
@@ -72,7 +72,7 @@ fn launch(call: &Call) -> usize {
 /// For each call that the driver enters. Says whether that is the wrapped function's launch, which has then begun.
 #[inline]
 pub fn claims(function: Function, correlation: u32) -> bool {
-    let state = &thread_state().cuda_launch;
+    let state = &thread_state().hooks.cuda_launch;
     let is_ours = function == IN_DRIVER && state.get() == Launch::Entered && IS_IN_USE.load(Relaxed);
     if is_ours {
         state.set(Launch::Begun);

@@ -126,7 +126,7 @@ const fn row_of(name: &str) -> u16 {
 
 #[inline(always)]
 fn around<A: Abi>(call: &Call, row: u16) -> usize {
-    let outer = &thread_state().mpi_call;
+    let outer = &thread_state().hooks.mpi_call;
     // SAFETY: the call is one of this function, in a library with this ABI.
     let arguments = unsafe { Arguments::<A>::new(call, row) };
     if !process::is_recording() || !outer.enter(call) {

@@ -31,7 +31,7 @@ pub struct OpenMpThread {
 }
 
 fn this_thread() -> &'static OpenMpThread {
-    &thread_state().openmp
+    &thread_state().hooks.openmp
 }
 
 #[inline(always)]

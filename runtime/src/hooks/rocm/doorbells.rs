@@ -17,18 +17,18 @@ const COUNT_BITS: u32 = 16;
 pub fn reserve(call: &Call) -> usize {
     let [queue, count, ..] = call.arguments();
     if hip::is_traced_hip(call.return_address()) {
-        thread_state().reserved_packets.set(queue << COUNT_BITS | count.min((1 << COUNT_BITS) - 1));
+        thread_state().hooks.reserved_packets.set(queue << COUNT_BITS | count.min((1 << COUNT_BITS) - 1));
     }
     forward::<2>(call)
 }
 
 pub fn ring(call: &Call) -> usize {
-    let ([signal, last, ..], reserved) = (call.arguments(), thread_state().reserved_packets.get());
+    let ([signal, last, ..], reserved) = (call.arguments(), thread_state().hooks.reserved_packets.get());
     // SAFETY: HIP rings for what it has reserved before it lets go of the queue.
     if let Some(queue) = unsafe { ((reserved >> COUNT_BITS) as *const QueueHeader).as_ref() }
         && queue.doorbell == signal as u64
     {
-        thread_state().reserved_packets.set(0);
+        thread_state().hooks.reserved_packets.set(0);
         let count = if pausing::is_paused() { 0 } else { reserved % (1 << COUNT_BITS) };
         for back in (0..count).rev() {
             // SAFETY: the queue's size is a power of two.
