@@ -27,40 +27,46 @@ impl Track {
 /// Counts what each scale would keep.
 pub struct CounterCensus {
     tracks: CounterTracks<Track>,
-    /// The readings by the scale from which on they replace the one before.
-    replacing: [u64; SCALES + 1],
-    pub readings: u64,
+    /// The readings by the scale from which on they replace the one before. The last are those that start a track.
+    counts: [u64; SCALES + 2],
 }
 
 impl Default for CounterCensus {
     fn default() -> Self {
-        Self { tracks: CounterTracks::default(), replacing: [0; SCALES + 1], readings: 0 }
+        Self { tracks: CounterTracks::default(), counts: [0; SCALES + 2] }
     }
 }
 
 impl Sink for CounterCensus {
     fn accept(&mut self, event: Event<'_>) {
         let Event::Reading(reading) = event else { return drop(self.tracks.take_ended(event)) };
-        self.readings += 1;
+        let mut scale = SCALES + 1;
         let replace = |track: &mut Track| {
-            self.replacing[track.shared_scale(reading.time)] += 1;
+            scale = track.shared_scale(reading.time);
             track.latest = reading;
         };
         self.tracks.entry(&reading).and_modify(replace).or_insert(Track::new(reading));
+        self.counts[scale] += 1;
     }
 }
 
 impl CounterCensus {
-    pub fn add(&mut self, other: &Self) {
-        self.replacing.iter_mut().zip(other.replacing).for_each(|(ours, theirs)| *ours += theirs);
-        self.readings += other.readings;
+    pub fn numbers(&self) -> [u64; SCALES + 2] {
+        self.counts
     }
 
-    /// With the shortest buckets that keep to the budget, or else to one reading for each track.
-    pub fn fit(&self, budget: u64) -> CounterThinner {
-        let kept = |scale: usize| self.readings - self.replacing[..=scale].iter().sum::<u64>();
-        let scale = (0..SCALES).find(|&scale| kept(scale) <= budget.max(kept(SCALES))).unwrap_or(SCALES - 1);
-        CounterThinner { tracks: CounterTracks::default(), scale, left_out: 0 }
+    pub fn add(&mut self, numbers: &[u64; SCALES + 2]) {
+        self.counts.iter_mut().zip(numbers).for_each(|(ours, theirs)| *ours += theirs);
+    }
+
+    pub fn readings(&self) -> u64 {
+        self.counts.iter().sum()
+    }
+
+    /// That of the shortest buckets that keep to the budget, or else to one reading for each track.
+    pub fn scale_for(&self, budget: u64) -> usize {
+        let kept = |scale: usize| self.counts[scale + 1..].iter().sum::<u64>();
+        (0..SCALES).find(|&scale| kept(scale) <= budget.max(kept(SCALES))).unwrap_or(SCALES - 1)
     }
 }
 
@@ -71,8 +77,8 @@ pub struct CounterThinner {
 }
 
 impl CounterThinner {
-    pub fn bucket_ns(&self) -> u64 {
-        1 << self.scale
+    pub fn new(scale: usize) -> Self {
+        Self { tracks: CounterTracks::default(), scale, left_out: 0 }
     }
 
     pub fn thin(&mut self, reading: Reading, sink: &mut dyn Sink) {
@@ -91,6 +97,11 @@ impl CounterThinner {
         if reading.time >= track.latest.time {
             track.latest = reading;
         }
+    }
+
+    /// Sends the readings that are held back.
+    pub fn finish(&mut self, sink: &mut dyn Sink) {
+        self.tracks.take_all().into_iter().for_each(|track| sink.accept(Event::Reading(track.latest)));
     }
 
     /// To be called before `event` goes to the sink.

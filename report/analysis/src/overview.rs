@@ -1,97 +1,109 @@
-//! Fits a trace to what a browser can open, with even detail from start to end.
+//! Fits a trace to what a browser can open: it keeps the longest slices, and all that begin within windows of full detail.
 //!
-//! It takes two readings of the trace: a [`Census`] counts what there is, and the [`Overview`] that it yields filters.
+//! It takes two readings of the trace: a [`crate::Census`] counts what there is and chooses a [`Fit`], by which the
+//! [`Overview`] filters.
 
-use crate::counter_thinning::{CounterCensus, CounterThinner};
+use crate::counter_thinning::CounterThinner;
 use crate::figures::{count, duration};
 use crate::thinning::Thinner;
-use omnitrace_events::{Event, Nanos, Note, NoteKind, Sample, Sink, Task};
+use omnitrace_events::{DetailWindows, Edge, Event, Nanos, Note, NoteKind, Origin, Sample, Sink, Task};
 use rustc_hash::FxHashMap;
+use std::ops::Range;
 
-pub struct Census {
-    thinner: Thinner,
-    samples: u64,
-    counters: CounterCensus,
+/// Finds the windows of times that mostly lie close together.
+#[derive(Default)]
+pub(crate) struct WindowCursor {
+    windows: DetailWindows,
+    /// From the start of the window that was last found to that of the next.
+    current: Range<Nanos>,
 }
 
-impl Default for Census {
-    fn default() -> Self {
-        let mut thinner = Thinner::new(|_| true);
-        thinner.threshold_ns = u64::MAX;
-        Self { thinner, samples: 0, counters: CounterCensus::default() }
+impl WindowCursor {
+    pub fn new(origin: Origin) -> Self {
+        Self { windows: DetailWindows { wall_offset_ns: origin.wall_offset_ns }, current: Range::default() }
     }
-}
 
-impl Sink for Census {
-    fn accept(&mut self, event: Event<'_>) {
-        match event {
-            Event::Slices { track, edges, details } => self.thinner.thin(track, edges, details, &mut |_: Event<'_>| {}),
-            Event::Sample(_) => self.samples += 1,
-            _ => {
-                self.counters.accept(event);
-                self.thinner.end_tracks(event);
-            }
+    /// The start of the latest window at `time`, or zero if the clock began later.
+    #[inline]
+    pub fn start_before(&mut self, time: Nanos) -> Nanos {
+        if !self.current.contains(&time) {
+            let window = self.windows.latest(time);
+            let start = Some(self.windows.start(window)).filter(|&start| start <= time);
+            self.current = start.unwrap_or_default()..self.windows.start(window + 1);
         }
+        self.current.start
     }
 }
 
-impl Census {
-    /// For a trace that is to have the events of both.
-    pub fn add(&mut self, other: &Self) {
-        self.thinner.durations.add_all(&other.thinner.durations);
-        self.thinner.repeats_left_out += other.thinner.repeats_left_out;
-        self.samples += other.samples;
-        self.counters.add(&other.counters);
-    }
+/// What an overview keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fit {
+    /// Shorter slices are left out, unless they begin in a window.
+    pub threshold_ns: u64,
+    /// The length of each window.
+    pub window_ns: u64,
+    pub sample_stride: u64,
+    /// A counter keeps one value for each span of two to the power of this many nanoseconds.
+    pub counter_scale: usize,
+}
 
-    pub fn fits(&self, slice_budget: u64) -> bool {
-        let slices = self.thinner.durations.count() + self.thinner.repeats_left_out;
-        [slices, self.samples, self.counters.readings].into_iter().all(|count| count <= slice_budget)
-    }
+#[derive(Clone, Copy, Default)]
+pub struct LeftOut {
+    pub slices: u64,
+    pub readings: u64,
+}
 
-    /// A filter in front of `sink` that keeps to the budget, and lets through a fraction as many of the other events.
-    pub fn fit(self, slice_budget: u64, sink: &mut dyn Sink) -> Overview<'_> {
-        // Notes are slices too, to Perfetto.
-        let slices = slice_budget * 49 / 50;
-        let mut thinner = Thinner::new(|_| true);
-        thinner.threshold_ns = self.thinner.durations.threshold_for(slices);
-        let others = (slices / 5).max(1);
-        Overview {
-            sink,
-            thinner,
-            sample_stride: self.samples.div_ceil(others).max(1),
-            samples_seen: FxHashMap::default(),
-            counters: self.counters.fit(others),
-            latest: Nanos(0),
-        }
+impl Fit {
+    pub fn describe(self, left_out: LeftOut) -> Note {
+        let counters = match left_out.readings {
+            0 => "every counter value".to_owned(),
+            _ => format!("each counter's last value in every {}", duration(1 << self.counter_scale)),
+        };
+        let windows = match self.window_ns {
+            0 => String::new(),
+            length => format!(", except in a window of {} that starts in each second", duration(length)),
+        };
+        let text = format!(
+            "leaves out {} slices shorter than {}{windows}, and has 1 in {} of the samples and {counters}.",
+            count(left_out.slices),
+            duration(self.threshold_ns),
+            self.sample_stride,
+        );
+        Note::new(NoteKind::Overview, text)
     }
 }
 
 pub struct Overview<'a> {
     sink: &'a mut dyn Sink,
+    fit: Fit,
     thinner: Thinner,
-    sample_stride: u64,
+    windows: WindowCursor,
     samples_seen: FxHashMap<Task, u64>,
     counters: CounterThinner,
     latest: Nanos,
 }
 
-impl Overview<'_> {
+impl<'a> Overview<'a> {
+    pub fn new(fit: Fit, sink: &'a mut dyn Sink) -> Self {
+        let (mut thinner, counters) = (Thinner::new(|_| true), CounterThinner::new(fit.counter_scale));
+        thinner.threshold_ns = fit.threshold_ns;
+        let (windows, samples_seen, latest) = Default::default();
+        Self { sink, fit, thinner, windows, samples_seen, counters, latest }
+    }
+
+    fn left_out(&self) -> LeftOut {
+        LeftOut { slices: self.thinner.left_out, readings: self.counters.left_out }
+    }
+
     /// What has been left out so far.
     pub fn description(&self) -> Note {
-        let counters = match self.counters.left_out {
-            0 => "every counter value".to_owned(),
-            _ => format!("each counter's last value in every {}", duration(self.counters.bucket_ns())),
-        };
-        Note::new(
-            NoteKind::Overview,
-            format!(
-                "leaves out {} slices shorter than {}, and has 1 in {} of the samples and {counters}.",
-                count(self.thinner.left_out),
-                duration(self.thinner.threshold_ns),
-                self.sample_stride,
-            ),
-        )
+        self.fit.describe(self.left_out())
+    }
+
+    /// For one of several parts of a trace, which does not get [`Event::End`] and so has no note.
+    pub fn finish_part(mut self) -> LeftOut {
+        self.counters.finish(self.sink);
+        self.left_out()
     }
 }
 
@@ -106,12 +118,15 @@ impl Sink for Overview<'_> {
         match event {
             Event::Slices { track, edges, details } => {
                 self.latest = edges.last().map_or(self.latest, |edge| edge.time.max(self.latest));
-                return self.thinner.thin(track, edges, details, self.sink);
+                let is_in_window =
+                    |begin: &Edge| begin.time.since(self.windows.start_before(begin.time)) < self.fit.window_ns;
+                return self.thinner.thin_except(track, edges, details, is_in_window, self.sink);
             }
+            Event::Origin(origin) => self.windows = WindowCursor::new(origin),
             Event::Sample(sample) => {
-                if is_due(self.samples_seen.entry(sample.task).or_default(), self.sample_stride) {
+                if is_due(self.samples_seen.entry(sample.task).or_default(), self.fit.sample_stride) {
                     self.sink.accept(Event::Sample(Sample {
-                        weight_ns: sample.weight_ns.saturating_mul(self.sample_stride),
+                        weight_ns: sample.weight_ns.saturating_mul(self.fit.sample_stride),
                         ..sample
                     }));
                 }

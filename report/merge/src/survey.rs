@@ -75,7 +75,7 @@ impl Job {
         let survey = |(file, &clock): (&RankFile, &usize)| {
             let (mut census, gatherer) = (Census::default(), has_several.then(|| Gatherer::new(clock, clocks.len())));
             let evidence = survey_file(file, counts.then_some(&mut census), gatherer);
-            total.lock().unwrap().add(&census);
+            total.lock().unwrap().add(&census.to_numbers());
             evidence
         };
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
