@@ -3,6 +3,7 @@
 //! Inflating costs more than all that is done with the events, so in a large file other threads do it ahead of time.
 
 use crate::FORMAT_VERSION;
+use crate::file::REPLACEABLE;
 use crate::messages::{COMPRESSED_PACKETS_FIELD, Ours, PACKET_FIELD, Packet};
 use crate::wire::{field_header, take_field};
 use anyhow::{Error, Result, anyhow, ensure};
@@ -10,6 +11,7 @@ use flate2::{Decompress, FlushDecompress, Status};
 use prost::Message;
 use std::collections::VecDeque;
 use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::sync::mpsc;
 
 const FOREIGN: &str = "it is not a trace that omnitrace wrote";
@@ -21,7 +23,7 @@ const USUAL_BLOCK: usize = 512 << 10;
 /// A smaller file has too few blocks to pay for a thread.
 const LEAST_FOR_HELPERS: u64 = 256 << 10;
 /// So many keep up with the quickest sink.
-const MOST_HELPERS: usize = 3;
+pub const MOST_HELPERS: usize = 3;
 const BLOCKS_PER_HELPER: usize = 3;
 
 pub fn damaged(offset: u64) -> Error {
@@ -65,7 +67,7 @@ pub struct OuterPacket {
 
 impl OuterPacket {
     fn stream(&self) -> Option<&[u8]> {
-        take_field(&mut &self.bytes[..], COMPRESSED_PACKETS_FIELD)
+        take_field(&mut self.bytes.strip_prefix(&REPLACEABLE).unwrap_or(&self.bytes), COMPRESSED_PACKETS_FIELD)
     }
 
     pub fn ours(&self) -> Result<Box<Ours>> {
@@ -73,10 +75,21 @@ impl OuterPacket {
     }
 }
 
+/// Which blocks of the timeline are passed over unread.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Skip {
+    Nothing,
+    /// All but those that a merge has to change.
+    CopyableBlocks,
+    AllBlocks,
+}
+
 pub struct OuterPackets<F> {
     file: BufReader<F>,
     offset: u64,
-    skips_timeline: bool,
+    skip: Skip,
+    /// Where the blocks that were passed over lie.
+    pub skipped: Vec<Range<u64>>,
     is_large: bool,
     /// The number of the trace's format.
     pub version: u32,
@@ -84,16 +97,16 @@ pub struct OuterPackets<F> {
 
 impl<F: Read + Seek> OuterPackets<F> {
     /// It checks the first packet, and starts after it.
-    pub fn open(mut file: F, skips_timeline: bool) -> Result<Self> {
+    pub fn open(mut file: F, skip: Skip) -> Result<Self> {
         let len = file.seek(SeekFrom::End(0))?;
         ensure!(len > 0, "it is empty");
         file.rewind()?;
         let (file, is_large) = (BufReader::new(file), len >= LEAST_FOR_HELPERS);
-        let mut packets = Self { file, offset: 0, skips_timeline: false, is_large, version: 0 };
+        let mut packets = Self { file, offset: 0, skip: Skip::Nothing, skipped: Vec::new(), is_large, version: 0 };
         let version = packets.next()?.map_or(Ok(0), |first| first.ours().map(|ours| ours.format_version))?;
         ensure!(version > 0, FOREIGN);
         ensure!(version <= FORMAT_VERSION, "it is in format {version}, from a newer release; update omnitrace");
-        Ok(Self { skips_timeline, version, ..packets })
+        Ok(Self { skip, version, ..packets })
     }
 
     /// `None` at the end of the file, or where it is cut off.
@@ -110,7 +123,12 @@ impl<F: Read + Seek> OuterPackets<F> {
                 return Ok(None);
             };
             self.offset += (bytes.len() - rest.len() + len) as u64;
-            if self.skips_timeline && field_header(&mut { rest }, COMPRESSED_PACKETS_FIELD).is_some() {
+            let mut start = rest.strip_prefix(&REPLACEABLE).filter(|_| self.skip == Skip::AllBlocks).unwrap_or(rest);
+            if self.skip != Skip::Nothing && field_header(&mut start, COMPRESSED_PACKETS_FIELD).is_some() {
+                match self.skipped.last_mut() {
+                    Some(before) if before.end == offset => before.end = self.offset,
+                    _ => self.skipped.push(offset..self.offset),
+                }
                 self.file.seek_relative(len as i64 - rest.len() as i64)?;
                 continue;
             }
@@ -123,9 +141,15 @@ impl<F: Read + Seek> OuterPackets<F> {
     }
 
     /// Gives `take` each packet, with its plain packets if it is a block of the timeline, for as long as it says `true`.
-    pub fn inflate_each(mut self, mut take: impl FnMut(&OuterPacket, Option<&[u8]>) -> Result<bool>) -> Result<()> {
+    /// At most `most_threads` threads of its own help with that.
+    pub fn inflate_each(
+        mut self,
+        most_threads: usize,
+        mut take: impl FnMut(&OuterPacket, Option<&[u8]>) -> Result<bool>,
+    ) -> Result<()> {
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        let helpers = if self.is_large && !self.skips_timeline { cores().min(MOST_HELPERS) } else { 0 };
+        let helpers =
+            if self.is_large && self.skip == Skip::Nothing && most_threads > 0 { cores().min(most_threads) } else { 0 };
         std::thread::scope(|scope| {
             let helpers: Vec<_> = (0..helpers).filter(|_| helpers > 1).map_while(|_| Helper::spawn(scope)).collect();
             let (mut turns, mut ahead, mut spare) = (helpers.iter().cycle(), VecDeque::new(), Vec::new());

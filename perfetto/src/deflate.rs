@@ -4,11 +4,12 @@
 //! probes that made the data. Slice packets need no search, since each is a known [`Phrase`] and a few bytes. They
 //! never exist uncompressed, which makes this faster even than writing them out plain.
 //!
-//! Now and then a short stream is a *lesson*, whose symbols are counted for the Huffman codes of the streams after
-//! it. Between lessons the codes stand still, so the bits of a whole packet can be kept as a [`Shortcut`].
+//! Now and then a stream is kept short and its symbols are counted, to make the Huffman codes of the streams after it.
+//! Between those the codes stand still, so the bits of a whole packet can be kept as a [`Shortcut`].
+//!
+//! A longer packet is a [`Passage`], which is written again as a [`Revision`] in which a few bytes are replaced.
 
 use crate::huffman::{self, Code};
-use crate::piece::Piece;
 
 const END_OF_BLOCK: usize = 256;
 /// Enough for matches of up to [`LONGEST_MATCH`] bytes.
@@ -16,16 +17,16 @@ const SYMBOLS: usize = 285;
 const DISTANCE_SYMBOLS: usize = 30;
 const WINDOW: u64 = 32768;
 const LONGEST_PHRASE: usize = 31;
-const LONGEST_MATCH: u32 = 257;
+const LONGEST_MATCH: usize = 257;
 /// Fewer bytes are as cheap to spell.
-const SHORTEST_MATCH: u32 = 4;
+const SHORTEST_MATCH: usize = 3;
 /// Shortcuts reach this far back.
 const NEAR: usize = 512;
 
 /// When a stream is full, by what it inflates to. Perfetto asks for less than 512 KB.
 const STREAM_BYTES: usize = 440 << 10;
-const LESSON_BYTES: usize = 32 << 10;
-const STREAMS_PER_LESSON: u32 = 32;
+const COUNTED_STREAM_BYTES: usize = 32 << 10;
+const STREAMS_PER_COUNT: u32 = 32;
 /// How much a caller may write to a full stream before it finishes it.
 pub const OVERRUN_BYTES: usize = 64 << 10;
 /// No byte takes more than two in the output.
@@ -50,6 +51,11 @@ impl Bits {
     fn new(value: u64, len: u32) -> Self {
         if len <= 32 { Self { value: value as u32, len } } else { Self::default() }
     }
+
+    #[inline(always)]
+    fn after(self, code: Code) -> Self {
+        Self { value: u32::from(code.bits) | self.value << code.len, len: u32::from(code.len) + self.len }
+    }
 }
 
 /// What some bytes add to the two halves of Adler-32.
@@ -60,18 +66,7 @@ struct Checksum {
 }
 
 impl Checksum {
-    /// A product's top 16 bits add up four bytes, each with a weight.
     #[inline(always)]
-    fn of(piece: Piece) -> Self {
-        let [low, high] = [piece.bits as u64, (piece.bits >> 64) as u64];
-        let [a, b, c, d] = [low, low >> 8, high, high >> 8].map(|word| word & 0x00ff_00ff_00ff_00ff);
-        let dot = |bytes: u64, weights: u64| (bytes.wrapping_mul(weights) >> 48) as u32;
-        let sum = dot(a + b + c + d, 0x0001_0001_0001_0001);
-        let within_words = dot(a + c, 0x0008_0006_0004_0002) + dot(b + d, 0x0007_0005_0003_0001);
-        let padded = within_words + 8 * dot(a + b, 0x0001_0001_0001_0001);
-        Self { sum, weighted_sum: padded - (Piece::LONGEST - piece.len) * sum }
-    }
-
     fn extended(self, bytes: &[u8]) -> Self {
         bytes.iter().fold(self, |Self { sum, weighted_sum }, &byte| {
             let sum = sum + u32::from(byte);
@@ -88,31 +83,26 @@ pub struct Phrase {
     len: u8,
 }
 
-/// The pieces of a packet that has been written, and that later ones may resemble.
-#[derive(Clone, Default)]
-pub struct Template(Vec<WrittenPiece>);
-
-impl Template {
-    /// Unlike a derived `clone_from`, it keeps the allocation.
-    pub fn copy(&mut self, other: &Self) {
-        self.0.clone_from(&other.0);
-    }
-}
-
-#[derive(Clone, Copy, Default)]
-struct WrittenPiece {
-    piece: Piece,
+/// Bytes of any length that have been written, and that later ones may resemble.
+#[derive(Default)]
+pub struct Passage {
+    bytes: Vec<u8>,
     position: u64,
     checksum: Checksum,
 }
 
-/// Bytes that are to be repeated from earlier ones, once it is known how many they are.
-#[derive(Clone, Copy, Default)]
-struct Match {
-    distance: u32,
-    len: u32,
-    /// The first of them, in case they stay too few.
-    start: u64,
+impl Passage {
+    /// So that its checksum fits, and a stream has room for it.
+    pub const LONGEST: usize = 4096;
+
+    pub fn copy(&mut self, other: &Self) {
+        self.bytes.clone_from(&other.bytes);
+        (self.position, self.checksum) = (other.position, other.checksum);
+    }
+
+    pub fn is_older_than(&self, other: &Self) -> bool {
+        self.position < other.position
+    }
 }
 
 /// A phrase and the bytes after it, ready to be written again with any ending.
@@ -165,6 +155,8 @@ struct Tables {
     distance_codes: [Code; DISTANCE_SYMBOLS],
     counts: [u32; SYMBOLS],
     distance_counts: [u32; DISTANCE_SYMBOLS],
+    /// The bits for each length of a match.
+    lengths: [Bits; LONGEST_MATCH + 1],
     /// The bits for each length and near distance that has occurred.
     repetitions: [Bits; (LONGEST_PHRASE + 1) * NEAR],
 }
@@ -178,17 +170,17 @@ pub struct Deflater {
     stream_start: u64,
     streams: u32,
     /// Goes up with each change of the codes, which ends the use of every earlier shortcut.
-    pub edition: u32,
+    pub code_version: u32,
 }
 
 /// Writes by shortcuts. It is apart from the [`Deflater`] so that its state can live in registers.
-pub struct QuickPen<'a> {
+pub struct ShortcutWriter<'a> {
     cursor: Cursor,
     tables: &'a Tables,
     output: &'a mut Output,
 }
 
-impl QuickPen<'_> {
+impl ShortcutWriter<'_> {
     /// Writes the shortcut's bytes and `ending`, unless that takes the long way.
     #[inline(always)]
     pub fn write<const N: usize>(&mut self, shortcut: &Shortcut, phrases: &mut [Phrase], ending: [u8; N]) -> bool {
@@ -215,17 +207,17 @@ impl QuickPen<'_> {
 }
 
 /// Writes and counts any symbols. Its state, too, lives in registers.
-struct Pen<'a> {
+struct SymbolWriter<'a> {
     cursor: Cursor,
     tables: &'a mut Tables,
     output: &'a mut Output,
-    is_lesson: bool,
+    is_counting: bool,
 }
 
-impl Pen<'_> {
+impl SymbolWriter<'_> {
     #[inline(always)]
     fn counted_code(&mut self, symbol: usize) -> Code {
-        if self.is_lesson {
+        if self.is_counting {
             self.tables.counts[symbol] += 1;
         }
         self.tables.codes[symbol]
@@ -238,100 +230,114 @@ impl Pen<'_> {
     }
 
     #[inline(always)]
-    fn put_bytes(&mut self, mut bits: u128, len: u32) {
-        for _ in 0..len {
-            self.put_byte(bits as u8);
-            bits >>= 8;
-        }
+    fn put_new_byte(&mut self, byte: u8) {
+        self.put_byte(byte);
+        self.cursor.account_for(1, Checksum::default().extended(&[byte]));
+    }
+
+    #[inline(always)]
+    fn distance(&self, bytes: u64) -> Distance {
+        let (symbol, extra) = split(bytes as u32 - 1, 2);
+        Distance { symbol, bits: extra.after(self.tables.distance_codes[symbol]) }
     }
 
     /// Returns the bits that it wrote, and their number.
     #[inline(always)]
-    fn put_match(&mut self, match_len: u32, distance: u32) -> (u64, u32) {
-        // For each power of two, lengths have four symbols and distances two. Extra bits tell the rest.
-        let split = |offset: u32, steps: u32| {
-            let extra_len = (offset | steps).ilog2() - steps.ilog2();
-            let symbol = (steps * extra_len + (offset >> extra_len)) as usize;
-            (symbol, u64::from(offset) & ((1 << extra_len) - 1), extra_len)
-        };
-        let (length, back) = (split(match_len - 3, 4), split(distance - 1, 2));
-        if self.is_lesson {
-            self.tables.distance_counts[back.0] += 1;
+    fn put_match(&mut self, match_len: usize, distance: Distance) -> (u64, u32) {
+        if self.is_counting {
+            self.tables.counts[length_symbol(match_len).0] += 1;
+            self.tables.distance_counts[distance.symbol] += 1;
         }
-        let (mut bits, mut len) = (0, 0);
-        for (code, (_, extra, extra_len)) in
-            [(self.counted_code(257 + length.0), length), (self.tables.distance_codes[back.0], back)]
-        {
-            bits |= (u64::from(code.bits) | extra << code.len) << len;
-            len += u32::from(code.len) + extra_len;
-        }
+        let length = self.tables.lengths[match_len];
+        let bits = u64::from(length.value) | u64::from(distance.bits.value).wrapping_shl(length.len);
+        let len = length.len + distance.bits.len;
         self.cursor.put(bits, len, self.output);
         (bits, len)
     }
 
+    /// Writes bytes that equal those at that distance, by matches unless they are too few.
     #[inline(always)]
-    fn end_match(&mut self, Match { distance, len, start }: Match) {
-        if len < SHORTEST_MATCH { self.put_bytes(start.into(), len) } else { _ = self.put_match(len, distance) }
-    }
-
-    /// Adds the first `len` bytes of `piece`.
-    #[inline(always)]
-    fn lengthen(&mut self, open: &mut Match, distance: u32, piece: Piece, len: u32) {
-        if open.distance != distance || open.len + len > LONGEST_MATCH {
-            self.end_match(std::mem::replace(open, Match { distance, len: 0, start: 0 }));
+    fn put_repeated(&mut self, mut bytes: &[u8], distance: Distance) {
+        while bytes.len() > LONGEST_MATCH {
+            self.put_match(LONGEST_MATCH, distance);
+            bytes = &bytes[LONGEST_MATCH..];
         }
-        open.start |= (piece.bits as u64) << (8 * open.len.min(SHORTEST_MATCH));
-        open.len += len;
-    }
-
-    #[inline(always)]
-    fn put_resembling(&mut self, pieces: &[Piece], earlier: &mut [WrittenPiece]) {
-        let mut open = Match::default();
-        for (&piece, earlier) in pieces.iter().zip(earlier) {
-            let distance = self.cursor.position - std::mem::replace(&mut earlier.position, self.cursor.position);
-            let is_near = distance <= WINDOW;
-            if is_near && piece == earlier.piece {
-                self.lengthen(&mut open, distance as u32, piece, piece.len);
-            } else {
-                let difference = piece.bits ^ earlier.piece.bits;
-                let (mut first, mut end) = (0, piece.len);
-                if is_near {
-                    first = (difference.trailing_zeros() / 8).min(piece.len).min(earlier.piece.len);
-                    self.lengthen(&mut open, distance as u32, piece, first);
-                    if piece.len == earlier.piece.len {
-                        end = Piece::LONGEST - difference.leading_zeros() / 8;
-                    }
-                }
-                self.end_match(open);
-                self.put_bytes(piece.bits.wrapping_shr(8 * first), end - first);
-                let start = piece.bits.unbounded_shr(8 * end) as u64;
-                open = Match { distance: distance as u32, len: piece.len - end, start };
-                (earlier.piece, earlier.checksum) = (piece, Checksum::of(piece));
-            }
-            self.cursor.account_for(piece.len, earlier.checksum);
+        if bytes.len() >= SHORTEST_MATCH {
+            self.put_match(bytes.len(), distance);
+        } else {
+            bytes.iter().for_each(|&byte| self.put_byte(byte));
         }
-        self.end_match(open);
+    }
+}
+
+/// How far back a match reaches, as it is sent.
+#[derive(Clone, Copy)]
+struct Distance {
+    symbol: usize,
+    bits: Bits,
+}
+
+/// A length or a distance as a symbol and extra bits. Each power of two has `steps` symbols.
+#[inline(always)]
+fn split(offset: u32, steps: u32) -> (usize, Bits) {
+    let len = (offset | steps).ilog2() - steps.ilog2();
+    ((steps * len + (offset >> len)) as usize, Bits { value: offset & ((1 << len) - 1), len })
+}
+
+fn length_symbol(match_len: usize) -> (usize, Bits) {
+    let (symbol, extra) = split(match_len as u32 - 3, 4);
+    (END_OF_BLOCK + 1 + symbol, extra)
+}
+
+/// A passage that is being written again, from its start to its end.
+pub struct Revision<'a> {
+    writer: SymbolWriter<'a>,
+    bytes: &'a mut [u8],
+    checksum: Checksum,
+    distance: Distance,
+    /// How many of the bytes have been written.
+    done: usize,
+}
+
+impl Revision<'_> {
+    /// Replaces `count` bytes from `offset` on, which must not lie before the end of an earlier replacement.
+    #[inline(always)]
+    pub fn replace(&mut self, offset: usize, count: usize, mut next_byte: impl FnMut() -> u8) {
+        self.writer.put_repeated(&self.bytes[self.done..offset], self.distance);
+        self.done = offset + count;
+        let following = (self.bytes.len() - self.done) as u32;
+        let (mut change, mut weighted_change) = (0u32, 0u32);
+        for place in &mut self.bytes[offset..self.done] {
+            let byte = next_byte();
+            change = change.wrapping_add(byte.into()).wrapping_sub(std::mem::replace(place, byte).into());
+            weighted_change = weighted_change.wrapping_add(change);
+            self.writer.put_byte(byte);
+        }
+        let Checksum { sum, weighted_sum } = &mut self.checksum;
+        *sum = sum.wrapping_add(change);
+        *weighted_sum = weighted_sum.wrapping_add(weighted_change).wrapping_add(change.wrapping_mul(following));
     }
 }
 
 impl Deflater {
     pub fn new() -> Self {
         let mut counts = [1; SYMBOLS];
-        // Until the first lesson is over: about half of all symbols are repetitions of short phrases.
+        // Until symbols have been counted, half of them are taken to be repetitions of short phrases.
         counts[257 + 6..257 + 10].fill(50);
         let (codes, distance_codes) = ([Code::default(); SYMBOLS], [Code::default(); DISTANCE_SYMBOLS]);
         let repetitions = [Bits::default(); (LONGEST_PHRASE + 1) * NEAR];
-        let tables =
-            Box::new(Tables { codes, distance_codes, counts, distance_counts: [1; DISTANCE_SYMBOLS], repetitions });
+        let (distance_counts, lengths) = ([1; DISTANCE_SYMBOLS], [Bits::default(); LONGEST_MATCH + 1]);
+        let tables = Box::new(Tables { codes, distance_codes, counts, distance_counts, lengths, repetitions });
         let output = vec![0; size_of::<Output>()].try_into().expect("it has that size");
-        let mut deflater = Self { cursor: Cursor::default(), tables, output, stream_start: 0, streams: 0, edition: 0 };
-        deflater.learn();
+        let mut deflater =
+            Self { cursor: Cursor::default(), tables, output, stream_start: 0, streams: 0, code_version: 0 };
+        deflater.rebuild_codes();
         deflater.start();
         deflater
     }
 
-    fn is_lesson(&self) -> bool {
-        self.streams.is_multiple_of(STREAMS_PER_LESSON)
+    fn is_counting(&self) -> bool {
+        self.streams.is_multiple_of(STREAMS_PER_COUNT)
     }
 
     /// How much the stream inflates to.
@@ -340,7 +346,7 @@ impl Deflater {
     }
 
     pub fn is_full(&self) -> bool {
-        self.plain_bytes() > if self.is_lesson() { LESSON_BYTES } else { STREAM_BYTES }
+        self.plain_bytes() > if self.is_counting() { COUNTED_STREAM_BYTES } else { STREAM_BYTES }
     }
 
     fn put(&mut self, bits: u64, len: u32) {
@@ -348,21 +354,17 @@ impl Deflater {
     }
 
     #[inline(always)]
-    fn with_pen<T>(&mut self, write: impl FnOnce(&mut Pen<'_>) -> T) -> T {
-        let is_lesson = self.is_lesson();
-        let mut pen = Pen { cursor: self.cursor, tables: &mut self.tables, output: &mut self.output, is_lesson };
-        let outcome = write(&mut pen);
-        self.cursor = pen.cursor;
+    fn with_writer<T>(&mut self, write: impl FnOnce(&mut SymbolWriter<'_>) -> T) -> T {
+        let is_counting = self.is_counting();
+        let mut writer =
+            SymbolWriter { cursor: self.cursor, tables: &mut self.tables, output: &mut self.output, is_counting };
+        let outcome = write(&mut writer);
+        self.cursor = writer.cursor;
         outcome
     }
 
     pub fn bytes(&mut self, bytes: &[u8]) {
-        self.with_pen(|pen| {
-            for &byte in bytes {
-                pen.put_byte(byte);
-                pen.cursor.account_for(1, Checksum::default().extended(&[byte]));
-            }
-        });
+        self.with_writer(|writer| bytes.iter().for_each(|&byte| writer.put_new_byte(byte)));
     }
 
     /// Writes from 3 to [`LONGEST_PHRASE`] bytes and returns them as a phrase.
@@ -379,7 +381,7 @@ impl Deflater {
         if distance > WINDOW {
             return false;
         }
-        let (bits, len) = self.with_pen(|pen| pen.put_match(phrase.len.into(), distance as u32));
+        let (bits, len) = self.with_writer(|writer| writer.put_match(phrase.len.into(), writer.distance(distance)));
         if distance < NEAR as u64 {
             self.tables.repetitions[usize::from(phrase.len) * NEAR + distance as usize] = Bits::new(bits, len);
         }
@@ -390,17 +392,55 @@ impl Deflater {
 
     /// Whether it is too far back to be of use, or was never written.
     #[inline]
-    pub fn is_stale(&self, template: &Template) -> bool {
-        template.0.first().is_none_or(|first| self.cursor.position - first.position > WINDOW)
+    pub fn is_stale(&self, passage: &Passage) -> bool {
+        self.cursor.position - passage.position > WINDOW
     }
 
-    /// Writes any pieces, and makes them the template. Of each, only what differs from the template's is spelt.
-    pub fn resembling(&mut self, pieces: &[Piece], Template(earlier): &mut Template) {
-        earlier.resize(pieces.len(), WrittenPiece::default());
-        self.with_pen(|pen| pen.put_resembling(pieces, earlier));
+    /// Writes at most [`Passage::LONGEST`] bytes, and makes them the passage. Those that the passage had at the same
+    /// places are repeated from there.
+    pub fn resembling(&mut self, bytes: &[u8], passage: &mut Passage) {
+        assert!(bytes.len() <= Passage::LONGEST);
+        let (position, checksum) = (self.cursor.position, Checksum::default().extended(bytes));
+        let earlier = if self.is_stale(passage) { &[][..] } else { &passage.bytes };
+        self.with_writer(|writer| {
+            let (distance, mut done) = (writer.distance((position - passage.position).clamp(1, WINDOW)), 0);
+            for (at, &byte) in bytes.iter().enumerate().filter(|&(at, byte)| earlier.get(at) != Some(byte)) {
+                writer.put_repeated(&bytes[done..at], distance);
+                writer.put_byte(byte);
+                done = at + 1;
+            }
+            writer.put_repeated(&bytes[done..], distance);
+            writer.cursor.account_for(bytes.len() as u32, checksum);
+        });
+        bytes.clone_into(&mut passage.bytes);
+        (passage.position, passage.checksum) = (position, checksum);
     }
 
-    /// For the phrase at `index` followed by up to four bytes. It holds until [`Deflater::edition`] changes.
+    /// Writes a passage that is not stale again with the changes that `revise` makes, which it keeps, and then the
+    /// `ending`, which it does not.
+    #[inline(always)]
+    pub fn revise(
+        &mut self,
+        passage: &mut Passage,
+        revise: impl FnOnce(&mut Revision<'_>),
+        ending: impl Iterator<Item = u8>,
+    ) {
+        let (cursor, is_counting) = (self.cursor, self.is_counting());
+        let writer = SymbolWriter { cursor, tables: &mut self.tables, output: &mut self.output, is_counting };
+        let distance = writer.distance(cursor.position - std::mem::replace(&mut passage.position, cursor.position));
+        let mut revision =
+            Revision { writer, bytes: &mut passage.bytes, checksum: passage.checksum, distance, done: 0 };
+        revise(&mut revision);
+        let Revision { mut writer, bytes, checksum, done, .. } = revision;
+        writer.put_repeated(&bytes[done..], distance);
+        writer.cursor.account_for(bytes.len() as u32, checksum);
+        for byte in ending {
+            writer.put_new_byte(byte);
+        }
+        (self.cursor, passage.checksum) = (writer.cursor, checksum);
+    }
+
+    /// For the phrase at `index` followed by up to four bytes. It holds until [`Deflater::code_version`] changes.
     pub fn shortcut(&self, phrases: &[Phrase], index: usize, tail: &[u8]) -> Shortcut {
         let phrase = phrases[index];
         let codes = tail.iter().map(|&byte| self.tables.codes[usize::from(byte)]);
@@ -415,23 +455,27 @@ impl Deflater {
         }
     }
 
-    /// Runs `write` with a pen, unless this is a lesson, in which every symbol has to be counted.
+    /// Runs `write`, unless this stream's symbols are being counted, which shortcuts do not do.
     #[inline(always)]
-    pub fn quickly(&mut self, write: impl FnOnce(&mut QuickPen<'_>)) {
-        if !self.is_lesson() {
-            let mut pen = QuickPen { cursor: self.cursor, tables: &self.tables, output: &mut self.output };
-            write(&mut pen);
-            self.cursor = pen.cursor;
+    pub fn with_shortcuts(&mut self, write: impl FnOnce(&mut ShortcutWriter<'_>)) {
+        if !self.is_counting() {
+            let mut writer = ShortcutWriter { cursor: self.cursor, tables: &self.tables, output: &mut self.output };
+            write(&mut writer);
+            self.cursor = writer.cursor;
         }
     }
 
-    fn learn(&mut self) {
+    fn rebuild_codes(&mut self) {
         let tables = &mut *self.tables;
         tables.codes = huffman::codes(&tables.counts);
         tables.distance_codes = huffman::codes(&tables.distance_counts);
         tables.counts.iter_mut().chain(&mut tables.distance_counts).for_each(|count| *count /= 2);
+        for match_len in SHORTEST_MATCH..=LONGEST_MATCH {
+            let (symbol, extra) = length_symbol(match_len);
+            tables.lengths[match_len] = extra.after(tables.codes[symbol]);
+        }
         tables.repetitions.fill(Bits::default());
-        self.edition += 1;
+        self.code_version += 1;
     }
 
     fn start(&mut self) {
@@ -451,14 +495,14 @@ impl Deflater {
     pub fn finish<T>(&mut self, take: impl FnOnce(&[u8]) -> T) -> T {
         const MODULUS: u64 = 65521;
         assert!(self.plain_bytes() <= STREAM_BYTES + OVERRUN_BYTES);
-        let end = self.with_pen(|pen| pen.counted_code(END_OF_BLOCK));
+        let end = self.with_writer(|writer| writer.counted_code(END_OF_BLOCK));
         self.put(end.bits.into(), end.len.into());
         self.put(0, self.cursor.bit_count.wrapping_neg() % 8);
         let checksum = ((self.cursor.weighted_sum % MODULUS) << 16) as u32 | (self.cursor.sum % MODULUS) as u32;
         self.put(checksum.swap_bytes().into(), 32);
         let taken = take(&self.output[..self.cursor.written]);
-        if self.is_lesson() {
-            self.learn();
+        if self.is_counting() {
+            self.rebuild_codes();
         }
         self.streams = self.streams.wrapping_add(1);
         self.start();
@@ -478,10 +522,9 @@ mod tests {
         let texts: Vec<Vec<u8>> = (3..=LONGEST_PHRASE).map(|len| (0..len).map(|_| random.u8(..)).collect()).collect();
         let mut phrases = vec![Phrase::default(); texts.len()];
         let mut by_shortcut = 0;
-        let mut varying: Vec<Vec<u8>> =
-            (0..60).map(|_| (0..random.usize(1..=16)).map(|_| random.u8(..)).collect()).collect();
-        let mut templates = vec![Template::default(); 40];
-        for round in 0..3 * STREAMS_PER_LESSON as usize {
+        let mut passages: Vec<_> = (0..40).map(|_| Passage::default()).collect();
+        let mut revised = 0;
+        for round in 0..3 * STREAMS_PER_COUNT as usize {
             let mut plain = Vec::new();
             // Skewed choices give long codes and far distances, and the next round's data does not fit them.
             let skew = [1, 3, 12][round % 3];
@@ -490,7 +533,9 @@ mod tests {
                 let tail: Vec<_> =
                     (0..random.usize(1..=4)).map(|_| (random.f64().powi(skew * skew) * 256.0) as u8).collect();
                 let (shortcut, mut is_written) = (deflater.shortcut(&phrases, choice, &tail[..tail.len() - 1]), false);
-                deflater.quickly(|pen| is_written = pen.write(&shortcut, &mut phrases, [tail[tail.len() - 1]]));
+                deflater.with_shortcuts(|writer| {
+                    is_written = writer.write(&shortcut, &mut phrases, [tail[tail.len() - 1]])
+                });
                 if is_written {
                     by_shortcut += 1;
                 } else {
@@ -501,16 +546,27 @@ mod tests {
                 }
                 plain.extend(texts[choice].iter().chain(&tail));
                 if random.u8(..) < 8 {
-                    let changed = &mut varying[random.usize(..60)];
-                    let at = random.usize(..changed.len());
-                    changed[at] = random.u8(..) & random.u8(..);
-                    if random.bool() {
-                        changed.resize(random.usize(1..=16), 0);
+                    let passage = &mut passages[random.usize(..40)];
+                    let mut bytes = passage.bytes.clone();
+                    bytes.resize_with(random.usize(20..600), || random.u8(..));
+                    if deflater.is_stale(passage) || random.bool() {
+                        bytes[random.usize(..20)] = random.u8(..);
+                        deflater.resembling(&bytes, passage);
+                    } else {
+                        bytes.clone_from(&passage.bytes);
+                        let changed = [0..random.usize(..9), random.usize(9..=bytes.len() - 2)..bytes.len() - 1];
+                        changed.iter().for_each(|range| random.fill(&mut bytes[range.clone()]));
+                        let revise = |revision: &mut Revision<'_>| {
+                            for range in changed {
+                                let mut new = bytes[range.clone()].iter();
+                                revision.replace(range.start, range.len(), || *new.next().unwrap());
+                            }
+                        };
+                        deflater.revise(passage, revise, tail.iter().copied());
+                        bytes.extend(&tail);
+                        revised += 1;
                     }
-                    let packet = &varying[..60 - random.usize(..3)];
-                    let pieces: Vec<_> = packet.iter().map(|bytes| Piece::of(bytes)).collect();
-                    deflater.resembling(&pieces, &mut templates[random.usize(..40)]);
-                    plain.extend(packet.iter().flatten());
+                    plain.extend(bytes);
                 }
             }
             assert_eq!(deflater.plain_bytes(), plain.len());
@@ -518,6 +574,6 @@ mod tests {
             deflater.finish(|stream| flate2::read::ZlibDecoder::new(stream).read_to_end(&mut inflated)).unwrap();
             assert!(inflated == plain, "round {round}");
         }
-        assert!(by_shortcut > 100_000, "{by_shortcut}");
+        assert!(by_shortcut > 100_000 && revised > 1000, "{by_shortcut} {revised}");
     }
 }

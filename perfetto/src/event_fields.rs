@@ -1,12 +1,12 @@
-//! The fields of a track event besides its kind and name: a slice's arguments, marks and arrows, to pieces and back.
+//! The fields of a track event, such as a slice's arguments, marks and arrows, to bytes and back.
 //! Each sequence numbers its own names and texts, from 1.
 
-use crate::messages::{InternedData, InternedText};
-use crate::piece::Piece;
+use crate::messages::{COUNTER, INSTANT, InternedData, InternedText, SLICE_BEGIN, SLICE_END};
 use crate::slice_packets::{CATEGORY_KEY, Ids, NAME_KEY, TYPE_KEY};
 use crate::wire::{delimited, fixed64, key, skip, varint};
 use omnitrace_events::{Fact, Facts, Name, Turn, Value, category};
 use prost::encoding::WireType::{LengthDelimited, SixtyFourBit, Varint};
+use prost::encoding::{encode_varint, encoded_len_varint};
 use rustc_hash::FxHashMap;
 
 /// The flags on slices that we ended.
@@ -29,6 +29,10 @@ const FLOW_IN: u64 = key(48, SixtyFourBit);
 /// because Perfetto reports an unknown field of the event itself as an error.
 const FLOW_DRAWN_ELSEWHERE: u64 = key(7878, SixtyFourBit);
 
+// The other fields of `LegacyEvent`.
+const PHASE: u64 = key(2, Varint);
+const UNSCOPED_ID: u64 = key(6, Varint);
+
 // The fields of `DebugAnnotation`.
 const KEY_ID: u64 = key(1, Varint);
 const FLAG: u64 = key(2, Varint);
@@ -39,89 +43,161 @@ const POINTER: u64 = key(7, Varint);
 const FLAG_NAME: u64 = key(10, LengthDelimited);
 const TEXT_ID: u64 = key(17, Varint);
 
-#[inline(always)]
-const fn field(key: u64, value: Piece) -> Piece {
-    Piece::varint(key).then(value)
-}
-
-#[inline(always)]
-const fn nested(key: u64, content: Piece) -> Piece {
-    field(key, Piece::byte(content.len as u8)).then(content)
-}
-
-const fn flag(name: &str) -> Piece {
-    nested(ANNOTATION, field(FLAG, Piece::byte(1)).then(nested(FLAG_NAME, Piece::of(name.as_bytes()))))
-}
-
-pub const RESUMED_FLAG: Piece = flag(RESUMED);
-pub const ARRIVAL_CATEGORY: Piece = nested(CATEGORY, Piece::of(b"flow"));
-pub const ARRIVAL_NAME: Piece = nested(NAME, Piece::of(b"arrival"));
-
 /// The flag of a slice that did not end by returning, in the trace and in every export.
 #[inline]
 pub fn ending(turn: Turn) -> Option<&'static str> {
     ENDINGS.iter().find(|ending| ending.0 == turn).map(|ending| ending.1)
 }
 
-#[inline]
-pub fn ending_flag(turn: Turn) -> Option<Piece> {
-    ending(turn).map(flag)
+/// What a [`Field`] stands for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(u32)]
+pub enum FieldKind {
+    /// Its qualifier is the id of a category, and its number that of a name.
+    Begin,
+    End,
+    /// The instant just inside a slice at which the arrows to its end arrive.
+    Arrival,
+    /// Its number is the bits of the value.
+    Counter,
+    /// One end of an arrow of the older kind. Its qualifier is the phase, and its number the arrow's id.
+    LegacyFlow,
+    Track,
+    /// Its qualifier is the [`Turn`].
+    Ending,
+    Resumed,
+    FlowOut,
+    FlowIn,
+    FlowDrawnElsewhere,
+    // The rest are arguments. Their qualifier is the index of their key's name.
+    Integer,
+    Unsigned,
+    Real,
+    Pointer,
+    Text,
 }
 
-pub fn on_track(uuid: u64) -> Piece {
-    field(TRACK, Piece::varint(uuid))
+/// How a field's number is written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Encoding {
+    Absent,
+    Varint,
+    Fixed64,
 }
 
-#[inline]
-pub fn flow_out(flow: u64) -> Piece {
-    field(FLOW_OUT, Piece::fixed64(flow))
+/// Part of an event. The kind and the qualifier decide the bytes that come before the number.
+#[derive(Clone, Copy)]
+pub struct Field {
+    pub kind: FieldKind,
+    pub qualifier: u32,
+    pub number: u64,
 }
 
-#[inline]
-pub fn flow_in(flow: u64) -> Piece {
-    field(FLOW_IN, Piece::fixed64(flow))
+fn put_varints<const N: usize>(numbers: [u64; N], bytes: &mut Vec<u8>) {
+    numbers.into_iter().for_each(|number| encode_varint(number, bytes));
 }
 
-pub fn flow_drawn_elsewhere(flow: u64) -> Piece {
-    nested(LEGACY, field(FLOW_DRAWN_ELSEWHERE, Piece::fixed64(flow)))
+/// Starts a message whose last `width` bytes are still to come.
+fn put_nested<const N: usize>(key: u64, start: [u64; N], width: usize, bytes: &mut Vec<u8>) {
+    put_varints([key, (start.into_iter().map(encoded_len_varint).sum::<usize>() + width) as u64], bytes);
+    put_varints(start, bytes);
 }
 
+fn put_text(key: u64, text: &str, bytes: &mut Vec<u8>) {
+    put_nested(key, [], text.len(), bytes);
+    bytes.extend(text.as_bytes());
+}
+
+fn put_flag(name: &str, bytes: &mut Vec<u8>) {
+    put_nested(ANNOTATION, [FLAG, 1, FLAG_NAME, name.len() as u64], name.len(), bytes);
+    bytes.extend(name.as_bytes());
+}
+
+impl Field {
+    #[inline(always)]
+    pub fn new(kind: FieldKind, number: u64) -> Self {
+        Self { kind, qualifier: 0, number }
+    }
+
+    /// Equal in two fields that differ at most in their numbers.
+    #[inline(always)]
+    pub fn shape(self) -> u64 {
+        self.kind as u64 | u64::from(self.qualifier) << 32
+    }
+
+    pub fn encoding(self) -> Encoding {
+        use FieldKind::*;
+        match self.kind {
+            End | Arrival | Ending | Resumed => Encoding::Absent,
+            Counter | FlowOut | FlowIn | FlowDrawnElsewhere | Real => Encoding::Fixed64,
+            Begin | LegacyFlow | Track | Integer | Unsigned | Pointer | Text => Encoding::Varint,
+        }
+    }
+
+    /// Appends all that comes before a number of `width` bytes.
+    pub fn put_prefix(self, width: usize, arguments: &ArgumentEncoder, bytes: &mut Vec<u8>) {
+        let qualifier = self.qualifier.into();
+        let mut argument =
+            |value| put_nested(ANNOTATION, [KEY_ID, arguments.keys[&self.qualifier], value], width, bytes);
+        match self.kind {
+            FieldKind::Integer => argument(INTEGER),
+            FieldKind::Unsigned => argument(UNSIGNED),
+            FieldKind::Real => argument(REAL),
+            FieldKind::Pointer => argument(POINTER),
+            FieldKind::Text => argument(TEXT_ID),
+            FieldKind::Begin => put_varints([TYPE, SLICE_BEGIN.into(), CATEGORY_ID, qualifier, NAME_ID], bytes),
+            FieldKind::End => put_varints([TYPE, SLICE_END.into()], bytes),
+            FieldKind::Arrival => {
+                put_varints([TYPE, INSTANT.into()], bytes);
+                put_text(CATEGORY, "flow", bytes);
+                put_text(NAME, "arrival", bytes);
+            }
+            FieldKind::Counter => put_varints([TYPE, COUNTER.into(), COUNTER_VALUE], bytes),
+            FieldKind::LegacyFlow => put_nested(LEGACY, [PHASE, qualifier, UNSCOPED_ID], width, bytes),
+            FieldKind::Track => put_varints([TRACK], bytes),
+            FieldKind::Ending => {
+                ENDINGS.iter().filter(|it| it.0 as u32 == self.qualifier).for_each(|it| put_flag(it.1, bytes));
+            }
+            FieldKind::Resumed => put_flag(RESUMED, bytes),
+            FieldKind::FlowOut => put_varints([FLOW_OUT], bytes),
+            FieldKind::FlowIn => put_varints([FLOW_IN], bytes),
+            FieldKind::FlowDrawnElsewhere => put_nested(LEGACY, [FLOW_DRAWN_ELSEWHERE], width, bytes),
+        }
+    }
+}
+
+/// One sequence's ids for the keys and the texts of arguments, by the indices of their names.
 #[derive(Default)]
 pub struct ArgumentEncoder {
-    keys: FxHashMap<Name, u64>,
-    texts: FxHashMap<Name, u64>,
+    keys: FxHashMap<u32, u64>,
+    texts: FxHashMap<u32, u64>,
 }
 
-#[inline(always)]
-fn intern(name: Name, ids: &mut FxHashMap<Name, u64>, interned: &mut Vec<InternedText>) -> Piece {
-    Piece::varint(ids.get(&name).copied().unwrap_or_else(|| intern_new(name, ids, interned)))
-}
-
-#[cold]
-fn intern_new(name: Name, ids: &mut FxHashMap<Name, u64>, interned: &mut Vec<InternedText>) -> u64 {
+#[inline(never)]
+fn intern(name: Name, ids: &mut FxHashMap<u32, u64>, interned: &mut Vec<InternedText>) -> u64 {
     let id = ids.len() as u64 + 1;
-    ids.insert(name, id);
-    interned.push(InternedText { id, text: name.text().to_owned() });
-    id
+    *ids.entry(name.index() as u32).or_insert_with(|| {
+        interned.push(InternedText { id, text: name.text().to_owned() });
+        id
+    })
 }
 
 impl ArgumentEncoder {
-    #[inline]
-    pub fn encode(&mut self, key: Name, value: Value, interned: &mut InternedData, pieces: &mut Vec<Piece>) {
-        let value = match value {
-            Value::Integer(number) => field(INTEGER, Piece::varint(number as u64)),
-            Value::Unsigned(number) => field(UNSIGNED, Piece::varint(number)),
-            Value::Real(number) => field(REAL, Piece::fixed64(number.to_bits())),
-            Value::Pointer(address) => field(POINTER, Piece::varint(address)),
-            Value::Text(text) => field(TEXT_ID, intern(text, &mut self.texts, &mut interned.annotation_texts)),
+    /// The key needs [`Self::intern_key`] only before [`Field::put_prefix`], which few events get to.
+    #[inline(always)]
+    pub fn field(&mut self, key: Name, value: Value, interned: &mut InternedData) -> Field {
+        let (kind, number) = match value {
+            Value::Integer(number) => (FieldKind::Integer, number as u64),
+            Value::Unsigned(number) => (FieldKind::Unsigned, number),
+            Value::Real(number) => (FieldKind::Real, number.to_bits()),
+            Value::Pointer(address) => (FieldKind::Pointer, address),
+            Value::Text(text) => (FieldKind::Text, intern(text, &mut self.texts, &mut interned.annotation_texts)),
         };
-        let key = field(KEY_ID, intern(key, &mut self.keys, &mut interned.annotation_names));
-        let head = field(ANNOTATION, Piece::byte((key.len + value.len) as u8)).then(key);
-        if head.len + value.len <= Piece::LONGEST {
-            pieces.push(head.then(value))
-        } else {
-            pieces.extend([head, value])
-        }
+        Field { kind, qualifier: key.index() as u32, number }
+    }
+
+    pub fn intern_key(&mut self, key: Name, interned: &mut InternedData) {
+        intern(key, &mut self.keys, &mut interned.annotation_names);
     }
 }
 

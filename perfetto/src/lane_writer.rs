@@ -1,35 +1,32 @@
-//! Writes the slices of one track: most by the fast path of [`Sequence`], the rest as general packets.
+//! Writes the slices of one track: the plain ones by the fast path of [`Sequence`], the rest from templates.
 
 use crate::LEVELS_PER_TRACK;
-use crate::deflate::Template;
-use crate::event_fields::{self, ArgumentEncoder};
+use crate::event_fields::{ArgumentEncoder, Field, FieldKind};
 use crate::fan_out::{FanOut, Place};
 use crate::messages::*;
 use crate::packets::Packets;
-use crate::piece::Piece;
-use crate::slice_packets::{EDGES_PER_STEP, END_FIELDS, INSTANT_FIELDS, Sequence, begin_fields};
-use omnitrace_events::{Detail, Edge, Fact, Nanos, Turn, runs};
+use crate::slice_packets::{EDGES_PER_STEP, Sequence};
+use crate::templates::{Time, TrackEventPacket};
+use omnitrace_events::{Detail, Edge, Fact, Name, Nanos, Turn};
 
-/// A template for each kind of event, name and lane, unless there are so many that they have to share.
-const TEMPLATES: usize = 1024;
-
-#[derive(Clone, Copy)]
-enum Kind {
-    Begin,
-    End,
-    Arrival,
-}
-
-const KINDS: usize = 3;
-
-/// What all lanes share.
+/// What all lanes of a writer share.
 #[derive(Default)]
 pub struct Workspace {
-    fan_out: FanOut,
+    pub fan_out: FanOut,
+    /// How many instants have been written for arrows to the ends of slices. To Perfetto they are slices too.
+    pub arrivals: u64,
     interned: InternedData,
-    /// The packet that is being put together.
-    pieces: Vec<Piece>,
-    templates: Vec<Template>,
+    /// The event that is being put together, and the instant that goes before it.
+    fields: Vec<Field>,
+    arrival_fields: Vec<Field>,
+}
+
+impl Workspace {
+    /// For another writer of the same file.
+    pub fn branch(&self) -> Self {
+        let (arrivals, interned, fields, arrival_fields) = Default::default();
+        Self { fan_out: self.fan_out.branch(), arrivals, interned, fields, arrival_fields }
+    }
 }
 
 pub struct LaneWriter {
@@ -43,136 +40,158 @@ pub struct LaneWriter {
     /// Samples make few edges, in long runs that recur, so the slow compressor does four times better on them.
     is_sampled: bool,
     arguments: ArgumentEncoder,
-    /// For each [`Kind`], the template of the latest event.
-    latest: [usize; KINDS],
+}
+
+/// The flows that end at a batch's begins.
+fn flows_to_begins<'a>(edges: &'a [Edge], details: &'a [Detail]) -> impl Iterator<Item = u64> + 'a {
+    details.iter().filter_map(|detail| match detail.fact {
+        Fact::FlowIn(flow) if edges[detail.edge as usize].turn == Turn::Begin => Some(flow),
+        _ => None,
+    })
 }
 
 impl LaneWriter {
     pub fn new(sequence: Sequence, name: String, uuid: u64, parent: u64, is_sampled: bool) -> Self {
-        let (deeper_tracks, arguments, latest) = Default::default();
-        Self { sequence, name, uuid, parent, deeper_tracks, is_sampled, arguments, latest }
+        let (deeper_tracks, arguments) = Default::default();
+        Self { sequence, name, uuid, parent, deeper_tracks, is_sampled, arguments }
     }
 
     /// Returns how many slices began.
     pub fn write(&mut self, edges: &[Edge], details: &[Detail], shared: &mut Workspace, packets: &mut Packets) -> u64 {
-        let depth_before = self.sequence.depth;
-        for (run, details) in runs(edges, details) {
-            let (mut plain, detailed) = run.split_at(run.len() - usize::from(!details.is_empty()));
-            while !plain.is_empty() {
-                let step = &plain[..plain.len().min(EDGES_PER_STEP)];
-                let mut written =
-                    if self.is_sampled { 0 } else { self.sequence.write_plain(step, &mut packets.slices) };
+        let (depth_before, mut next, mut rest) = (self.sequence.depth, 0, details);
+        while next < edges.len() {
+            let next_detailed = rest.first().map_or(edges.len(), |detail| detail.edge as usize);
+            if next < next_detailed && !self.is_sampled {
+                let step = &edges[next..next_detailed.min(next + EDGES_PER_STEP)];
+                let written = self.sequence.write_plain(step, packets.slices());
                 packets.send_if_full();
-                if let Some(&edge) = step.get(written) {
-                    self.write_general(edge, &[], shared, packets);
-                    written += 1;
+                next += written;
+                if written == step.len() {
+                    continue;
                 }
-                plain = &plain[written..];
             }
-            if let [edge] = detailed {
-                self.write_general(*edge, details, shared, packets);
-            }
+            rest = self.write_general(edges, next, rest, shared, packets);
+            next += 1;
         }
+        shared.fan_out.settle(packets);
         (edges.len() + self.sequence.depth).saturating_sub(depth_before) as u64 / 2
     }
 
-    /// Zero for the lane's own.
-    #[inline]
-    fn track_at(&mut self, level: usize, packets: &mut Packets) -> u64 {
-        (level / LEVELS_PER_TRACK).checked_sub(1).map_or(0, |deeper| {
-            if deeper == self.deeper_tracks.len() {
-                let (name, parent) = (format!("{}, from depth {level}", self.name), self.parent);
-                self.deeper_tracks.push(packets.add_track(TrackDescriptor { name, parent, ..Default::default() }));
-            }
-            self.deeper_tracks[deeper]
-        })
+    #[cold]
+    fn deeper_track(&mut self, level: usize, packets: &mut Packets) -> u64 {
+        let deeper = level / LEVELS_PER_TRACK - 1;
+        if deeper == self.deeper_tracks.len() {
+            let (name, parent) = (format!("{}, from depth {level}", self.name), self.parent);
+            self.deeper_tracks.push(packets.add_track(TrackDescriptor { name, parent, ..Default::default() }));
+        }
+        self.deeper_tracks[deeper]
     }
 
-    /// Writes an edge that the fast path cannot.
-    fn write_general(&mut self, edge: Edge, details: &[Detail], shared: &mut Workspace, packets: &mut Packets) {
-        let is_begin = edge.turn == Turn::Begin;
-        let track = self.track_at(self.sequence.depth.saturating_sub(usize::from(!is_begin)), packets);
-        let place: Place = (if track == 0 { self.uuid } else { track }, edge.time);
-        let track = (track != 0).then(|| event_fields::on_track(track));
-        if !is_begin && details.iter().any(|detail| matches!(detail.fact, Fact::FlowIn(_))) {
-            self.mark_arrival(edge, details, track, shared, packets);
-        }
-        let Workspace { fan_out, interned, pieces, .. } = shared;
-        if is_begin {
-            self.sequence.intern(edge.name, interned);
-        }
-        pieces.clear();
-        pieces
-            .extend([Piece::default(), if is_begin { begin_fields(self.sequence.ids(edge.name)) } else { END_FIELDS }]);
-        pieces.extend(track);
-        pieces.extend(event_fields::ending_flag(edge.turn));
-        for detail in details {
-            match detail.fact {
-                Fact::Argument(key, value) => self.arguments.encode(key, value, interned, pieces),
-                Fact::Resumed => pieces.push(event_fields::RESUMED_FLAG),
-                Fact::FlowOut(flow) => {
-                    fan_out.start(flow, place, packets);
-                    pieces.push(event_fields::flow_out(flow));
-                }
-                Fact::FlowIn(_) if !is_begin => {}
-                Fact::FlowIn(flow) if fan_out.end_again(flow, place, packets) => {
-                    pieces.push(event_fields::flow_drawn_elsewhere(flow));
-                }
-                Fact::FlowIn(flow) => pieces.push(event_fields::flow_in(flow)),
-            }
-        }
-        if interned.event_names.len() + interned.annotation_names.len() + interned.annotation_texts.len() > 0 {
-            let (sequence, interned) = (self.sequence.id, Some(std::mem::take(interned).into()));
-            packets.add(Packet { sequence, sequence_flags: NEEDS_STATE, interned, ..Default::default() });
-        }
-        self.sequence.depth = self.sequence.depth.saturating_add_signed(if is_begin { 1 } else { -1 });
-        self.send(if is_begin { Kind::Begin } else { Kind::End }, edge, shared, packets);
-    }
-
-    /// Perfetto points an arrow at whichever of its slices began later, which would turn round that to a call that was
-    /// already waiting. So the arrows to a slice's end go to an instant just inside it.
-    fn mark_arrival(
+    /// Writes the edge at `index`, whose details are the first of `details` if it has any. Returns the rest of those.
+    #[inline(always)]
+    fn write_general<'a>(
         &mut self,
-        end: Edge,
-        details: &[Detail],
-        track: Option<Piece>,
+        edges: &[Edge],
+        index: usize,
+        details: &'a [Detail],
         shared: &mut Workspace,
         packets: &mut Packets,
-    ) {
-        let pieces = &mut shared.pieces;
-        pieces.clear();
-        pieces.extend([
-            Piece::default(),
-            INSTANT_FIELDS.then(event_fields::ARRIVAL_CATEGORY),
-            event_fields::ARRIVAL_NAME,
-        ]);
-        pieces.extend(track);
-        for detail in details {
-            if let Fact::FlowIn(flow) = detail.fact {
-                pieces.push(event_fields::flow_in(flow));
+    ) -> &'a [Detail] {
+        let Workspace { fan_out, arrivals, interned, fields, arrival_fields } = shared;
+        let (Edge { time, name, turn }, depth) = (edges[index], self.sequence.depth);
+        let is_begin = turn == Turn::Begin;
+        fields.clear();
+        if is_begin {
+            let ids = self.sequence.intern(name, interned);
+            fields.push(Field { kind: FieldKind::Begin, qualifier: ids.category, number: ids.name.into() });
+            self.sequence.depth += 1;
+        } else {
+            fields.push(Field::new(FieldKind::End, 0));
+            if turn != Turn::End {
+                fields.push(Field { kind: FieldKind::Ending, qualifier: turn as u32, number: 0 });
             }
+            self.sequence.depth = depth.saturating_sub(1);
         }
-        self.send(Kind::Arrival, Edge { time: Nanos(end.time.0.saturating_sub(1)), ..end }, shared, packets);
+        let (level, mut place): (_, Place) = (depth.min(self.sequence.depth), (self.uuid, time));
+        if level >= LEVELS_PER_TRACK {
+            place.0 = self.deeper_track(level, packets);
+            fields.push(Field::new(FieldKind::Track, place.0));
+        }
+        let mut rest = details;
+        while let [detail, after @ ..] = rest
+            && detail.edge as usize <= index
+        {
+            rest = after;
+            let field = match detail.fact {
+                Fact::Argument(key, value) => self.arguments.field(key, value, interned),
+                Fact::Resumed => Field::new(FieldKind::Resumed, 0),
+                Fact::FlowOut(flow) => {
+                    fan_out.start(flow, place);
+                    Field::new(FieldKind::FlowOut, flow)
+                }
+                Fact::FlowIn(flow) if is_begin => {
+                    let is_first = fan_out.end(flow, place, flows_to_begins(edges, details));
+                    Field::new(if is_first { FieldKind::FlowIn } else { FieldKind::FlowDrawnElsewhere }, flow)
+                }
+                // Perfetto points an arrow at whichever of its slices began later, which would turn round that to a call
+                // that was already waiting. So the arrows to a slice's end go to an instant just inside it.
+                Fact::FlowIn(flow) => {
+                    if arrival_fields.is_empty() {
+                        arrival_fields.push(Field::new(FieldKind::Arrival, 0));
+                        arrival_fields
+                            .extend((level >= LEVELS_PER_TRACK).then(|| Field::new(FieldKind::Track, place.0)));
+                    }
+                    arrival_fields.push(Field::new(FieldKind::FlowIn, flow));
+                    continue;
+                }
+            };
+            fields.push(field);
+        }
+        if !interned.event_names.is_empty() || !interned.annotation_texts.is_empty() {
+            self.send_interned(interned, packets);
+        }
+        if !arrival_fields.is_empty() {
+            self.send(arrival_fields, name, Nanos(time.0.saturating_sub(1)), &[], packets);
+            arrival_fields.clear();
+            *arrivals += 1;
+        }
+        self.send(fields, name, time, &details[..details.len() - rest.len()], packets);
+        rest
     }
 
-    /// Writes the event that is in the workspace.
-    fn send(&mut self, kind: Kind, edge: Edge, shared: &mut Workspace, packets: &mut Packets) {
-        let Workspace { pieces, templates, .. } = shared;
-        self.sequence.wrap(edge.time, pieces);
-        if self.is_sampled {
-            return packets.add_pieces(pieces);
+    #[cold]
+    fn send_interned(&self, interned: &mut InternedData, packets: &mut Packets) {
+        let (sequence, interned) = (self.sequence.id, Some(std::mem::take(interned).into()));
+        packets.add(Packet { sequence, sequence_flags: NEEDS_STATE, interned, ..Default::default() });
+    }
+
+    /// The fields were made from `details`, for a slice of that `name`.
+    #[inline(never)]
+    fn send(&mut self, fields: &[Field], name: Name, time: Nanos, details: &[Detail], packets: &mut Packets) {
+        let delta = Time::Delta(time.since(self.sequence.time));
+        self.sequence.time = self.sequence.time.max(time);
+        let packet = TrackEventPacket { sequence: self.sequence.id, fields, time: delta };
+        if self.is_sampled || !packets.add_as_revision(packet, name.index() as u64) {
+            self.send_in_full(packet, name, details, packets);
         }
-        let name = self.sequence.ids(edge.name).name as usize;
-        let own = (self.sequence.id as usize * 97 + name * KINDS + kind as usize) % TEMPLATES;
-        let latest = std::mem::replace(&mut self.latest[kind as usize], own);
-        if templates.len() <= own {
-            templates.resize_with(own + 1, Template::default);
+    }
+
+    #[inline(never)]
+    fn send_in_full(&mut self, packet: TrackEventPacket<'_>, name: Name, details: &[Detail], packets: &mut Packets) {
+        if !details.is_empty() {
+            let mut interned = InternedData::default();
+            for detail in details {
+                if let Fact::Argument(key, _) = detail.fact {
+                    self.arguments.intern_key(key, &mut interned);
+                }
+            }
+            if !interned.annotation_names.is_empty() {
+                self.send_interned(&mut interned, packets);
+            }
         }
-        if packets.slices.is_stale(&templates[own])
-            && let Ok([own, latest]) = templates.get_disjoint_mut([own, latest])
-        {
-            own.copy(latest);
+        match self.is_sampled {
+            true => packets.add_uncompressed(packet, &self.arguments),
+            false => packets.add_as_template(packet, name.index() as u64, &self.arguments),
         }
-        packets.add_to_slices(pieces, &mut templates[own]);
     }
 }

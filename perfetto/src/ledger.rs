@@ -1,10 +1,12 @@
 //! The profile and the notes, which travel in the trace so that a report needs nothing else.
 
+use crate::file::Block;
 use crate::meanings::Meanings;
 use crate::messages::{
     Ledger, LedgerName, LedgerNote, LedgerPath, LedgerThread, LedgerThrottle, LedgerTotal, LedgerTraffic, Process,
 };
 use omnitrace_events::{CallPath, Event, Name, NameTable, Nanos, Note, PeerTraffic, Sink, Spread, Sums, Task, Total};
+use prost::Message;
 use rustc_hash::FxHashMap;
 
 /// The paths that every file has, by their numbers.
@@ -15,16 +17,23 @@ pub struct LedgerEncoder {
     name_count: u32,
     paths: FxHashMap<CallPath, u32>,
     pub pending: Ledger,
+    has_written: bool,
 }
 
 impl Default for LedgerEncoder {
     fn default() -> Self {
         let (numbers, name_count, pending) = Default::default();
-        Self { numbers, name_count, paths: FIRST_PATHS.into_iter().zip(0..).collect(), pending }
+        Self { numbers, name_count, paths: FIRST_PATHS.into_iter().zip(0..).collect(), pending, has_written: false }
     }
 }
 
 impl LedgerEncoder {
+    /// What is pending, if anything is.
+    pub fn take_block(&mut self) -> Option<Block> {
+        let ledger = Some(std::mem::take(&mut self.pending)).filter(|ledger| *ledger != Ledger::default())?;
+        Some(Block::Ledger(ledger.encode_to_vec(), !std::mem::replace(&mut self.has_written, true)))
+    }
+
     fn number(&mut self, name: Name) -> u32 {
         *self.numbers.entry(name).get_or_insert_with(|| {
             let (category, text) = (name.category().to_owned(), name.text().to_owned());

@@ -1,10 +1,15 @@
 //! The few of Perfetto's protobuf messages that we use, with only the fields that v52 reads, and one of our own.
 
+use crate::contents::Contents;
 use prost::Message;
 
 /// The field of `Trace` that holds each packet.
 pub const PACKET_FIELD: u32 = 1;
 pub const COMPRESSED_PACKETS_FIELD: u32 = 50;
+/// [`Packet::ours`].
+pub const OURS_FIELD: u32 = 7878;
+/// The field of [`Ours`] that fills the place of something that was erased.
+pub const PADDING_FIELD: u32 = 17;
 
 pub const STATE_CLEARED: u32 = 1;
 pub const NEEDS_STATE: u32 = 2;
@@ -98,7 +103,7 @@ pub struct TrackEventDefaults {
     pub track: u64,
 }
 
-/// For writing what is no slice. `event_fields` has the fields of slices, and reads all events.
+/// For writing notes and the machine's counters. `event_fields` writes all other events, and reads all.
 #[derive(Clone, PartialEq, Message)]
 pub struct TrackEvent {
     #[prost(uint32, tag = "9")]
@@ -111,21 +116,11 @@ pub struct TrackEvent {
     pub name: String,
     #[prost(double, optional, tag = "44")]
     pub value: Option<f64>,
-    #[prost(message, optional, tag = "6")]
-    pub legacy: Option<LegacyEvent>,
 }
 
 pub const FLOW_START: u32 = b's' as u32;
 /// It binds to the next slice that begins on its track.
 pub const FLOW_END: u32 = b'f' as u32;
-
-#[derive(Clone, PartialEq, Message)]
-pub struct LegacyEvent {
-    #[prost(uint32, tag = "2")]
-    pub phase: u32,
-    #[prost(uint64, tag = "6")]
-    pub unscoped_id: u64,
-}
 
 #[derive(Clone, PartialEq, Message)]
 pub struct TrackDescriptor {
@@ -333,6 +328,15 @@ pub struct Ours {
     /// There too, if the counter belongs to a thread.
     #[prost(message, optional, tag = "13")]
     pub counter_of: Option<ThreadDescriptor>,
+    /// Beside a ledger, from format 4 on: it numbers its names and paths afresh, as each rank's does in a merged trace.
+    #[prost(bool, tag = "14")]
+    pub is_first_ledger: bool,
+    /// Outside the compressed packets of a rank's file, from format 4 on.
+    #[prost(message, optional, tag = "15")]
+    pub contents: Option<Contents>,
+    /// After the last ledger of a rank's file, if at all: its census and its evidence about clocks, in zlib format.
+    #[prost(bytes, tag = "16")]
+    pub survey: Vec<u8>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -379,7 +383,7 @@ pub struct QueueDescriptor {
 /// What a report needs, as additions to the ledgers before it.
 #[derive(Clone, PartialEq, Message)]
 pub struct Ledger {
-    /// Names count from zero through all of a file's ledgers.
+    /// Names count from zero through all ledgers, up to one that is a first again.
     #[prost(message, repeated, tag = "1")]
     pub names: Vec<LedgerName>,
     #[prost(message, repeated, tag = "2")]

@@ -6,8 +6,8 @@ use omnitrace_events::{Name, Origin, Rank, category};
 use prost::Message;
 use std::io::{self, Read};
 
-/// Room for the version, the start of the general sequence and an origin, whose host has a name of at most 64 bytes.
-const HEAD_BYTES: u64 = 512;
+/// Room for the version and an origin, and for a note that may come between them.
+const HEAD_BYTES: u64 = 4096;
 
 impl From<Origin> for OriginRecord {
     fn from(Origin { host, clock, wall_offset_ns, rank }: Origin) -> Self {

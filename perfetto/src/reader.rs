@@ -1,12 +1,11 @@
 //! Reads one of our traces back into the events that it was written from, in bounded memory.
 
-use crate::blocks::{Inflater, OuterPackets, damaged};
+use crate::blocks::{Inflater, MOST_HELPERS, OuterPackets, Skip, damaged};
 use crate::event_fields::FactDecoder;
 use crate::lane_reader::{BATCH_EDGES, LaneReader};
 use crate::ledger::{LedgerDecoder, introduce_tasks};
 use crate::meanings::Meanings;
 use crate::messages::*;
-use crate::packets::GENERAL_SEQUENCE;
 use crate::sample_packets::SampleDecoder;
 use crate::slice_packets::unwrap;
 use crate::wire::take_field;
@@ -21,6 +20,8 @@ pub enum Scope {
     /// Only origins, totals, traffic, throttling, notes and, from format 2 on, the introductions of processes and threads.
     /// The timeline is skipped unread.
     Profile,
+    /// The same, and the machine's counters if it is a rank's file: all that a merge does not copy.
+    ProfileAndMachine,
     /// All but the totals and the traffic.
     Timeline,
     Everything,
@@ -39,14 +40,24 @@ impl<T: Read + Seek> Source for T {}
 
 /// After an error too, the slices that `sink` has got have all ended.
 pub fn read(mut file: impl Read + Seek, scope: Scope, sink: &mut dyn Sink) -> Result<Ending> {
-    read_from(&mut file, scope, sink)
+    read_from(&mut file, scope, MOST_HELPERS, sink)
 }
 
-fn read_from(file: &mut dyn Source, scope: Scope, sink: &mut dyn Sink) -> Result<Ending> {
-    let packets = OuterPackets::open(file, scope == Scope::Profile)?;
+/// For a caller that keeps the cores busy with several files.
+pub fn read_on_one_thread(mut file: impl Read + Seek, scope: Scope, sink: &mut dyn Sink) -> Result<Ending> {
+    read_from(&mut file, scope, 0, sink)
+}
+
+fn read_from(file: &mut dyn Source, scope: Scope, most_helpers: usize, sink: &mut dyn Sink) -> Result<Ending> {
+    let skip = match scope {
+        Scope::Profile => Skip::AllBlocks,
+        Scope::ProfileAndMachine => Skip::CopyableBlocks,
+        Scope::Timeline | Scope::Everything => Skip::Nothing,
+    };
+    let packets = OuterPackets::open(file, skip)?;
     let meanings = Meanings::of_format(packets.version);
     let mut reader = Reader { sink, scope, meanings, state: State::default(), batch: Batch::default(), batch_of: 0 };
-    let outcome = packets.inflate_each(|packet, block| {
+    let outcome = packets.inflate_each(most_helpers, |packet, block| {
         match block {
             Some(block) => reader.block(block),
             None => reader.outer_packet(&*packet.ours()?),
@@ -71,7 +82,7 @@ pub(crate) fn event_time(event: Event<'_>) -> Option<Nanos> {
 /// That of the earliest slice, sample or reading. Before format 3, it takes a reading of the whole timeline.
 /// What is wrong with the file is left for [`read`] to say.
 pub fn first_time(mut file: impl Read + Seek) -> Option<Nanos> {
-    let mut packets = OuterPackets::open(&mut file as &mut dyn Source, true).ok()?;
+    let mut packets = OuterPackets::open(&mut file as &mut dyn Source, Skip::AllBlocks).ok()?;
     let stored = std::iter::from_fn(|| packets.next().ok()??.ours().ok()).filter_map(|ours| ours.first_time);
     let mut first = stored.min().map(Nanos);
     if first.is_none() {
@@ -123,6 +134,10 @@ fn opened_track(ours: &Ours, meanings: Meanings) -> Option<Track> {
 }
 
 impl Reader<'_> {
+    fn has_tasks_from_ledgers(&self) -> bool {
+        matches!(self.scope, Scope::Profile | Scope::ProfileAndMachine)
+    }
+
     fn outer_packet(&mut self, ours: &Ours) -> Option<()> {
         if let Some(origin) = &ours.origin {
             self.sink.accept(Event::Origin(origin.into()));
@@ -132,8 +147,11 @@ impl Reader<'_> {
                 Scope::Timeline => LedgerRemarks::decode(plain).ok()?.into(),
                 _ => Ledger::decode(plain).ok()?,
             };
-            if self.scope == Scope::Profile {
+            if self.has_tasks_from_ledgers() {
                 introduce_tasks(&ledger, self.sink);
+            }
+            if ours.is_first_ledger {
+                self.state.ledger = LedgerDecoder::default();
             }
             self.state.ledger.replay(&ledger, self.meanings, self.sink)?;
             self.state.is_whole = ledger.is_last;
@@ -148,7 +166,7 @@ impl Reader<'_> {
                 self.general_packet(Packet::decode(packet).ok()?)?;
                 continue;
             };
-            self.slice_event(sequence, event, delta, &mut packets)?;
+            self.track_event(sequence, event, delta, &mut packets)?;
         }
         self.send_edges();
         Some(())
@@ -156,13 +174,15 @@ impl Reader<'_> {
 
     /// It also takes the plain packets that `rest` starts with, if they are of the same sequence.
     #[inline]
-    fn slice_event(&mut self, sequence: u32, event: &[u8], delta: u64, rest: &mut &[u8]) -> Option<()> {
+    fn track_event(&mut self, sequence: u32, event: &[u8], timestamp: u64, rest: &mut &[u8]) -> Option<()> {
         if sequence != self.batch_of || self.batch.edges.len() >= BATCH_EDGES {
             self.send_edges();
             self.batch_of = sequence;
         }
-        let lane = self.state.lanes.get_mut(&sequence)?;
-        lane.read_event(event, delta, &mut self.batch)?;
+        let Some(lane) = self.state.lanes.get_mut(&sequence) else {
+            return self.general_event(Nanos(timestamp), event);
+        };
+        lane.read_event(event, timestamp, &mut self.batch)?;
         lane.read_plain(rest, &mut self.batch.edges);
         Some(())
     }
@@ -175,11 +195,10 @@ impl Reader<'_> {
 
     fn general_packet(&mut self, packet: Packet) -> Option<()> {
         let (time, ours) = (Nanos(packet.timestamp.unwrap_or(0)), packet.ours.unwrap_or_default());
-        match packet.track_event {
-            Some(event) if packet.sequence == GENERAL_SEQUENCE => return self.general_event(time, &event),
-            Some(event) => return self.slice_event(packet.sequence, &event, time.0, &mut &[][..]),
-            None => {}
+        if let Some(event) = packet.track_event {
+            return self.track_event(packet.sequence, &event, time.0, &mut &[][..]);
         }
+        let process_tree = packet.process_tree.filter(|_| !self.has_tasks_from_ledgers());
         self.send_edges();
         let state = &mut self.state;
         if let Some(track) = opened_track(&ours, self.meanings) {
@@ -202,7 +221,7 @@ impl Reader<'_> {
                 stack: state.samples.stack(stack_id)?,
             }));
         }
-        for Process { pid, parent, words } in packet.process_tree.iter().flat_map(|tree| &tree.processes) {
+        for Process { pid, parent, words } in process_tree.iter().flat_map(|tree| &tree.processes) {
             let name = words.first().map_or("", String::as_str);
             self.sink.accept(Event::Process { pid: *pid, parent: *parent, name });
         }
@@ -247,13 +266,14 @@ impl Reader<'_> {
     }
 
     /// Instants only repeat what the ledger and the slices say, and so do legacy events.
+    #[inline(never)]
     fn general_event(&mut self, time: Nanos, event: &[u8]) -> Option<()> {
         let event = FactDecoder::default().decode(event, &mut Facts::about(0, &mut Vec::new()))?;
         if event.kind == COUNTER {
             let (value, counter) = (event.counter_value?, *self.state.counters.get(&event.track)?);
             self.sink.accept(Event::Reading(Reading { time, value, ..counter }));
         }
-        Some(())
+        (!matches!(event.kind, SLICE_BEGIN | SLICE_END)).then_some(())
     }
 
     fn end_oldest_lane(&mut self, track: Track) {

@@ -11,20 +11,20 @@
 use crate::LEVELS_PER_TRACK;
 use crate::deflate::{Deflater, OVERRUN_BYTES, Phrase, Shortcut};
 use crate::messages::*;
-use crate::piece::Piece;
+use crate::short_bytes::ShortBytes;
 use crate::wire::{delimited, varint};
 use omnitrace_events::{Edge, Name, NameTable, Nanos, Turn};
 use prost::encoding::{encode_varint, encoded_len_varint};
 use rustc_hash::FxHashMap;
 
-const PACKET_KEY: u8 = (PACKET_FIELD << 3 | 2) as u8;
-const SEQUENCE_KEY: u8 = 10 << 3;
-const FLAGS: [u8; 2] = [13 << 3, NEEDS_STATE as u8];
-const EVENT_KEY: u8 = 11 << 3 | 2;
+pub const PACKET_KEY: u8 = (PACKET_FIELD << 3 | 2) as u8;
+pub const SEQUENCE_KEY: u8 = 10 << 3;
+pub const FLAGS: [u8; 2] = [13 << 3, NEEDS_STATE as u8];
+pub const EVENT_KEY: u8 = 11 << 3 | 2;
 pub const TYPE_KEY: u8 = 9 << 3;
 pub const CATEGORY_KEY: u8 = 3 << 3;
 pub const NAME_KEY: u8 = 10 << 3;
-const TIMESTAMP_KEY: u8 = 8 << 3;
+pub const TIMESTAMP_KEY: u8 = 8 << 3;
 
 /// Names and times of up to three bytes follow a phrase; longer ones take a general packet.
 const PLAIN_LIMIT: u64 = 1 << 21;
@@ -53,8 +53,8 @@ pub struct Sequence {
     phrases: Vec<Phrase>,
     /// By name id, with 0 for an end, and by whether the time takes two bytes.
     shortcuts: Vec<[Shortcut; 2]>,
-    /// The deflater's edition that the shortcuts are for.
-    edition: u32,
+    /// The deflater's code_version that the shortcuts are for.
+    code_version: u32,
 }
 
 /// All of a packet that comes before its name, or for an end, before its time.
@@ -86,34 +86,34 @@ impl Sequence {
             categories: Vec::new(),
             phrases: vec![Phrase::default(); 16],
             shortcuts: vec![Default::default()],
-            edition: 0,
+            code_version: 0,
         }
     }
 
-    /// Gives the name its ids. If they are new, they are added to `interned`.
-    pub fn intern(&mut self, name: Name, interned: &mut InternedData) {
-        if self.ids(name).name == 0 {
-            let category = name.category();
-            let index = self.categories.iter().position(|&known| known == category).unwrap_or_else(|| {
-                self.categories.push(category);
-                self.phrases.extend([Phrase::default(); 16]);
-                interned.categories.push(InternedText { id: self.categories.len() as u64, text: category.to_owned() });
-                self.categories.len() - 1
-            });
-            let id = self.ids.len() as u32 + 1;
-            self.shortcuts.push(Default::default());
-            interned.event_names.push(EventName {
-                id: id.into(),
-                text: name.text().to_owned(),
-                role: name.role().code(),
-            });
-            self.ids.insert(name, Ids { name: id, category: index as u32 + 1 });
-        }
+    /// The name's ids. If they are new, they are added to `interned`.
+    #[inline(always)]
+    pub fn intern(&mut self, name: Name, interned: &mut InternedData) -> Ids {
+        Some(self.ids(name)).filter(|ids| ids.name != 0).unwrap_or_else(|| self.intern_new(name, interned))
+    }
+
+    #[cold]
+    fn intern_new(&mut self, name: Name, interned: &mut InternedData) -> Ids {
+        let category = name.category();
+        let index = self.categories.iter().position(|&known| known == category).unwrap_or_else(|| {
+            self.categories.push(category);
+            self.phrases.extend([Phrase::default(); 16]);
+            interned.categories.push(InternedText { id: self.categories.len() as u64, text: category.to_owned() });
+            self.categories.len() - 1
+        });
+        let id = self.ids.len() as u32 + 1;
+        self.shortcuts.push(Default::default());
+        interned.event_names.push(EventName { id: id.into(), text: name.text().to_owned(), role: name.role().code() });
+        *self.ids.entry(name).or_insert(Ids { name: id, category: index as u32 + 1 })
     }
 
     /// Writes edges until one needs a general packet or a name, and returns how many that was.
     pub fn write_plain(&mut self, edges: &[Edge], deflater: &mut Deflater) -> usize {
-        if std::mem::replace(&mut self.edition, deflater.edition) != deflater.edition {
+        if std::mem::replace(&mut self.code_version, deflater.code_version) != deflater.code_version {
             self.shortcuts.fill(Default::default());
         }
         let mut written = 0;
@@ -131,7 +131,7 @@ impl Sequence {
     fn write_by_shortcuts(&mut self, edges: &[Edge], deflater: &mut Deflater) -> usize {
         let (mut time, mut depth, mut rest) = (self.time.0, self.depth, edges);
         let (ids, shortcuts, phrases) = (self.quick_ids.as_slice(), &self.shortcuts[..], &mut self.phrases[..]);
-        deflater.quickly(|pen| {
+        deflater.with_shortcuts(|writer| {
             while let [edge, after @ ..] = rest {
                 let new_depth = (depth + 1).wrapping_sub(2 * edge.turn as usize);
                 let Some(&Ids { name, .. }) = ids.get(edge.name.index()).filter(|ids| ids.name != 0) else { break };
@@ -143,8 +143,8 @@ impl Sequence {
                     break;
                 };
                 let is_written = match edge.time.0.wrapping_sub(time) {
-                    delta @ ..0x80 => pen.write(short, phrases, [delta as u8]),
-                    delta @ ..0x4000 => pen.write(long, phrases, [delta as u8 | 0x80, (delta >> 7) as u8]),
+                    delta @ ..0x80 => writer.write(short, phrases, [delta as u8]),
+                    delta @ ..0x4000 => writer.write(long, phrases, [delta as u8 | 0x80, (delta >> 7) as u8]),
                     _ => false,
                 };
                 if !is_written {
@@ -192,7 +192,7 @@ impl Sequence {
 
     /// Zeroes if it has not been interned.
     #[inline]
-    pub fn ids(&mut self, name: Name) -> Ids {
+    fn ids(&mut self, name: Name) -> Ids {
         self.quick_ids
             .as_slice()
             .get(name.index())
@@ -209,37 +209,11 @@ impl Sequence {
         }
         ids
     }
-
-    /// Makes a packet of an event's fields, which are all of `pieces` but the first. That is overwritten.
-    #[inline]
-    pub fn wrap(&mut self, time: Nanos, pieces: &mut Vec<Piece>) {
-        let field = |key: u8, number: u32| Piece::byte(key).then(Piece::varint(number.into()));
-        let event_len = pieces[1..].iter().map(|piece| piece.len).sum();
-        let head = field(SEQUENCE_KEY, self.id).then(const { Piece::of(&FLAGS) }).then(field(EVENT_KEY, event_len));
-        // Last, as its length varies most.
-        let timestamp = Piece::byte(TIMESTAMP_KEY).then(Piece::varint(time.since(self.time)));
-        let start = field(PACKET_KEY, head.len + event_len + timestamp.len);
-        if start.len + head.len <= Piece::LONGEST {
-            pieces[0] = start.then(head);
-        } else {
-            pieces.splice(..1, [start, head]);
-        }
-        pieces.push(timestamp);
-        self.time = self.time.max(time);
-    }
 }
 
-/// The fields that an event starts with.
-#[inline]
-pub fn begin_fields(ids: Ids) -> Piece {
-    let kind = const { Piece::of(&[TYPE_KEY, SLICE_BEGIN as u8, CATEGORY_KEY]) };
-    kind.then(Piece::varint(ids.category.into())).then(Piece::byte(NAME_KEY).then(Piece::varint(ids.name.into())))
-}
+const END_FIELDS: ShortBytes = ShortBytes::of(&[TYPE_KEY, SLICE_END as u8]);
 
-pub const END_FIELDS: Piece = Piece::of(&[TYPE_KEY, SLICE_END as u8]);
-pub const INSTANT_FIELDS: Piece = Piece::of(&[TYPE_KEY, INSTANT as u8]);
-
-/// The sequence, the encoded event and the time of a packet from [`Sequence::wrap`]. `None` for any other.
+/// The sequence, the encoded event and the time of a packet that is laid out as above. `None` for any other.
 #[inline]
 pub fn unwrap(bytes: &[u8]) -> Option<(u32, &[u8], u64)> {
     let mut bytes = bytes.strip_prefix(&[SEQUENCE_KEY])?;
@@ -273,7 +247,7 @@ impl Pattern {
     const NEVER: Self = Self { mask: 0, bits: 1, number: 0 };
 
     /// `start`, and then a varint of `len` bytes.
-    const fn new(start: Piece, len: u32) -> Self {
+    const fn new(start: ShortBytes, len: u32) -> Self {
         let (all, fixed) = ((1u128 << (8 * (start.len + len))) - 1, (1u128 << (8 * start.len)) - 1);
         let continuations = all & !fixed & 0x8080_8080_8080_8080;
         let (mask, bits) = (fixed | continuations, start.bits | continuations & all >> 8);
@@ -299,7 +273,7 @@ static EVENTS: [Pattern; 16] = {
     let (mut patterns, mut len) = ([Pattern::NEVER; 16], 1);
     patterns[END_FIELDS.len as usize] = Pattern::new(END_FIELDS, 0);
     while len <= 3 {
-        let begin = Pattern::new(Piece::of(&[TYPE_KEY, SLICE_BEGIN as u8, CATEGORY_KEY, 0, NAME_KEY]), len);
+        let begin = Pattern::new(ShortBytes::of(&[TYPE_KEY, SLICE_BEGIN as u8, CATEGORY_KEY, 0, NAME_KEY]), len);
         patterns[5 + len as usize] = Pattern { mask: begin.mask & !(0x7f << 24), ..begin };
         len += 1;
     }
@@ -310,7 +284,7 @@ static EVENTS: [Pattern; 16] = {
 static TIMESTAMPS: [Pattern; 8] = {
     let (mut patterns, mut len) = ([Pattern::NEVER; 8], 1);
     while len <= 4 {
-        patterns[1 + len as usize] = Pattern::new(Piece::byte(TIMESTAMP_KEY), len);
+        patterns[1 + len as usize] = Pattern::new(ShortBytes::byte(TIMESTAMP_KEY), len);
         len += 1;
     }
     patterns
@@ -326,8 +300,8 @@ pub struct PlainParser {
 
 impl PlainParser {
     pub fn new(sequence: u32) -> Self {
-        let rest = Piece::of(&[FLAGS[0], FLAGS[1], EVENT_KEY]);
-        let head = Piece::byte(SEQUENCE_KEY).then(Piece::varint(sequence.into())).then(rest);
+        let rest = ShortBytes::of(&[FLAGS[0], FLAGS[1], EVENT_KEY]);
+        let head = ShortBytes::byte(SEQUENCE_KEY).then(ShortBytes::varint(sequence.into())).then(rest);
         Self { head: if head.len <= 8 { Pattern::new(head, 0) } else { Pattern::NEVER }, head_len: head.len as u8 }
     }
 

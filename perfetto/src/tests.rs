@@ -147,3 +147,90 @@ fn meanings_come_back_as_declared_whatever_the_texts_say() {
     read(&file, Scope::Profile, &mut take).unwrap();
     assert_eq!((found_names, found_notes, found_traffic), (names, notes, vec![traffic]));
 }
+
+fn events_of(file: &File) -> Vec<String> {
+    let mut events = Vec::new();
+    let mut describe = |event: Event<'_>| match event {
+        Event::Slices { track, .. } => events.push(format!("slices {}", track.task().tid)),
+        Event::Thread { task, .. } => events.push(format!("thread {}", task.tid)),
+        Event::ThreadEnd(task) => events.push(format!("end {}", task.tid)),
+        Event::Note { note, .. } => events.push(note.to_string()),
+        _ => {}
+    };
+    read(file, Scope::Everything, &mut describe).unwrap();
+    events
+}
+
+#[test]
+fn readings_come_back() {
+    let (file, mut random) = (tempfile::tempfile().unwrap(), fastrand::Rng::with_seed(2));
+    let (mut writer, mut time) = (TraceWriter::new(file.try_clone().unwrap()).unwrap(), Nanos(0));
+    let names = Vec::from_iter((0..300).map(|index| Name::new(category::METRIC, &index.to_string())));
+    let reading = |index: usize| {
+        time.0 += random.u64(..1 << 30) >> random.u32(..30);
+        let value = [random.f64(), index as f64, 1.0][random.usize(..3)];
+        Reading { owner: Owner::Process(1), name: names[random.usize(..=index % 300)], unit: "", time, value }
+    };
+    let (written, mut found) = (Vec::from_iter((0..50_000).map(reading)), Vec::new());
+    written.iter().for_each(|&reading| writer.accept(Event::Reading(reading)));
+    writer.finish().unwrap();
+    let mut collect = |event: Event<'_>| found.extend(if let Event::Reading(it) = event { Some(it) } else { None });
+    read(&file, Scope::Timeline, &mut collect).unwrap();
+    assert!(found == written);
+}
+
+/// Each thread id is used twice, and the second thread has another branch.
+#[test]
+fn branches_read_back_as_one_writer() {
+    let file = tempfile::tempfile().unwrap();
+    let mut trunk = TraceWriter::new(file.try_clone().unwrap()).unwrap();
+    let mut branches = [(); 3].map(|()| trunk.branch());
+    let (name, tasks) = (Name::new(category::HOST, "work"), [1, 2, 3].map(|tid| Task { pid: 1, tid }));
+    for round in 0..2 {
+        tasks.iter().for_each(|&task| trunk.accept(Event::Thread { task, number: task.tid, name: "" }));
+        std::thread::scope(|scope| {
+            for (branch, task) in branches.iter_mut().zip(tasks) {
+                scope.spawn(move || {
+                    let mut batch = Batch::default();
+                    for call in (0..30_000).map(|call| 30_000 * round + call) {
+                        let time = Nanos(1000 * (call + 1) - u64::from(task.tid));
+                        batch.push(Edge { time, name, turn: Turn::Begin }).add(Fact::FlowIn(call));
+                        batch.push(Edge { time, name, turn: Turn::End });
+                    }
+                    batch.send(Track::Calls(task), branch);
+                });
+            }
+        });
+        for (branch, task) in branches.iter_mut().zip(tasks) {
+            branch.accept(Event::ThreadEnd(task));
+            trunk.accept(Event::ThreadEnd(task));
+        }
+        branches.rotate_left(1);
+    }
+    trunk.accept(Event::End);
+    branches.into_iter().chain([trunk]).for_each(|writer| _ = writer.finish().unwrap());
+
+    let (events, mut slices) = (events_of(&file), Slices::new());
+    for Task { tid, .. } in tasks {
+        let mut own = Vec::from_iter(events.iter().filter_map(|event| event.strip_suffix(&format!(" {tid}"))));
+        own.dedup_by(|a, b| a == b && *a == "slices");
+        assert_eq!(own, ["thread", "slices", "end"].repeat(2));
+    }
+    read(&file, Scope::Timeline, &mut |event: Event<'_>| collect(event, &mut slices)).unwrap();
+    for edges in slices.values() {
+        assert!(edges.iter().flat_map(|(_, facts)| facts).copied().eq((0..60_000).map(Fact::FlowIn)));
+    }
+    assert_eq!(first_time(&file), Some(Nanos(997)));
+}
+
+#[test]
+fn the_mark_of_an_incomplete_trace_is_read_until_it_is_erased() {
+    let file = tempfile::tempfile().unwrap();
+    let mut writer = TraceWriter::new(file.try_clone().unwrap()).unwrap();
+    let mark = writer.mark_incomplete(Nanos(1), "the end.");
+    writer.accept(Event::Note { time: Nanos(2), note: &Note::remark("Other.") });
+    writer.finish().unwrap();
+    assert_eq!(events_of(&file), ["Cut off: the end.", "Other."]);
+    mark.erase(&file).unwrap();
+    assert_eq!(events_of(&file), ["Other."]);
+}

@@ -1,96 +1,157 @@
 //! The sink that writes a trace.
 
-use crate::file::{Block, FileThread, wrap_ours};
+use crate::contents::ContentsRecorder;
+use crate::event_fields::{Field, FieldKind};
+use crate::file::{Block, FileThread, append_packet, compress, wrap_ours};
+use crate::id_space::IdSpace;
+use crate::incomplete::IncompleteMark;
 use crate::lane_writer::{LaneWriter, Workspace};
 use crate::ledger::LedgerEncoder;
 use crate::messages::*;
-use crate::packets::{GENERAL_SEQUENCE, Packets};
+use crate::packets::{Packets, event_packet, track_packet};
 use crate::reader::event_time;
 use crate::sample_packets::SampleEncoder;
-use crate::slice_packets::Sequence;
-use crate::track_name;
-use omnitrace_events::gpu::Queue;
-use omnitrace_events::{Detail, Edge, Event, Name, Nanos, Origin, Owner, Reading, Sample, Sink, Task, Track, category};
+use crate::tracks::{Tracks, descriptor};
+use flate2::Compression;
+use omnitrace_events::{
+    Detail, Edge, Event, Nanos, Note, NoteKind, Origin, Owner, Reading, Sample, Sink, Task, Track, category,
+};
 use prost::Message;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 const MOST_WAITING_BYTES: usize = 32 << 20;
 /// A ledger is in memory whole while it is written or read.
 const TOTALS_PER_LEDGER: usize = 1 << 14;
 
+/// Where the timeline of a rank's part of a merged trace comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Timeline {
+    /// From the events, like everything else.
+    Written,
+    /// From a [`crate::CopyableTimeline`], which follows the part. That has the tracks and the ends of threads and
+    /// processes, so the part leaves those out.
+    Copied,
+}
+
+/// What the finished branches of a file have written.
 #[derive(Default)]
-struct ProcessTracks {
-    uuid: u64,
-    counters: FxHashMap<(Owner, Name), u64>,
-    /// Perfetto takes a change of parent for a new process, so this waits for the parent to be known, and then stays.
-    parent: Option<u32>,
-    unwritten: Option<Process>,
-}
-
-impl ProcessTracks {
-    /// A name in the descriptor would be final, but a process is renamed by every `exec`.
-    fn write_name(&mut self, packets: &mut Packets) {
-        if let Some(process) = self.unwritten.take() {
-            self.parent = Some(process.parent);
-            packets.add(Packet { process_tree: Some(ProcessTree { processes: vec![process] }), ..Default::default() });
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-struct ThreadTrack {
-    uuid: u64,
-    number: u32,
+struct BranchCounts {
+    slices: AtomicU64,
+    arrivals: AtomicU64,
 }
 
 pub struct TraceWriter {
+    /// A branch has none.
+    thread: Option<FileThread>,
     packets: Packets,
-    processes: FxHashMap<Option<u32>, ProcessTracks>,
-    threads: FxHashMap<Task, ThreadTrack>,
+    tracks: Tracks,
     lanes: FxHashMap<Track, LaneWriter>,
     workspace: Workspace,
-    last_sequence: u32,
     notes_track: Option<u64>,
+    is_notes_track_described: bool,
     samples: SampleEncoder,
     ledger: LedgerEncoder,
     slice_count: u64,
+    branch_counts: Arc<BranchCounts>,
+    /// The threads whose ends may not have been sent to the file yet, and how many blocks had been by the latest.
+    unsent_ends: (FxHashSet<Task>, u64),
     first_time: Nanos,
     /// What the file says of it.
     written_first_time: Nanos,
-    /// Of the latest process, if they are to be shown in the order in which they came.
-    last_place: Option<u32>,
+    timeline: Timeline,
+    /// Only a rank's file has them.
+    contents: Option<ContentsRecorder>,
+    has_origin: bool,
+    has_ended: bool,
 }
 
-fn descriptor(task: Task, name: &str) -> Option<ThreadDescriptor> {
-    Some(ThreadDescriptor { pid: task.pid, tid: task.tid, name: name.to_owned() })
+fn notes_descriptor(uuid: u64) -> Packet {
+    track_packet(uuid, TrackDescriptor { name: "omnitrace notes".to_owned(), ..Default::default() })
+}
+
+fn note_instant(track: u64, time: Nanos, name: String) -> Packet {
+    let category = category::TRACER.to_owned();
+    event_packet(time, TrackEvent { kind: INSTANT, track, name, category, ..Default::default() })
 }
 
 impl TraceWriter {
-    pub fn new(file: impl io::Write + Send + 'static) -> io::Result<Self> {
-        Ok(Self {
-            packets: Packets::new(FileThread::spawn(file)?),
-            processes: FxHashMap::default(),
-            threads: FxHashMap::default(),
+    fn with(thread: Option<FileThread>, packets: Packets, tracks: Tracks, workspace: Workspace) -> Self {
+        Self {
+            thread,
+            packets,
+            tracks,
             lanes: FxHashMap::default(),
-            workspace: Workspace::default(),
-            last_sequence: GENERAL_SEQUENCE,
+            workspace,
             notes_track: None,
+            is_notes_track_described: false,
             samples: SampleEncoder::default(),
             ledger: LedgerEncoder::default(),
             slice_count: 0,
+            branch_counts: Arc::default(),
+            unsent_ends: Default::default(),
             first_time: Nanos(u64::MAX),
             written_first_time: Nanos(u64::MAX),
-            last_place: None,
-        })
+            timeline: Timeline::Written,
+            contents: None,
+            has_origin: false,
+            has_ended: false,
+        }
+    }
+
+    pub fn new(file: impl io::Write + Send + 'static) -> io::Result<Self> {
+        let (thread, sender) = FileThread::spawn(file)?;
+        Ok(Self::with(Some(thread), Packets::new(sender), Tracks::default(), Workspace::default()))
+    }
+
+    /// A further writer into the same file, for another thread. This one is its trunk.
+    ///
+    /// A branch takes all of some threads' slices on [`Track::Calls`] and [`Track::Regions`], and the trunk everything
+    /// else. The trunk must get a thread's [`Event::Thread`] before the branch gets its slices, and its
+    /// [`Event::ThreadEnd`] after the branch has. Each needs [`Event::Flush`], and the trunk is finished last. Only slices
+    /// may be given to several writers at the same time.
+    pub fn branch(&self) -> Self {
+        let branch = Self::with(None, self.packets.branch(), self.tracks.branch(), self.workspace.branch());
+        Self { branch_counts: Arc::clone(&self.branch_counts), ..branch }
+    }
+
+    /// The writer of one rank's part of a merged trace, which goes into that after a [`Self::pause`]. It takes no notes,
+    /// throttling or counters of the machine, whose tracks belong to the whole job.
+    pub fn part(file: impl io::Write + Send + 'static, space: IdSpace, timeline: Timeline) -> io::Result<Self> {
+        let part = Self { timeline, has_origin: true, ..Self::new(file)? };
+        part.packets.choose_space(space);
+        Ok(part)
+    }
+
+    /// Waits until all so far is in the file, after which the caller may append parts to it until the next event. `None`
+    /// if writing has failed, for which [`Self::finish`] gives the reason.
+    pub fn pause(&mut self) -> Option<()> {
+        self.flush();
+        self.ledger = LedgerEncoder::default();
+        self.packets.file.position().recv().ok().map(drop)
     }
 
     /// Has the UI show the processes in the order in which they come, and not the busiest first.
     pub fn order_processes(&mut self) {
-        let root = TrackDescriptor { uuid: 0, orders_processes: true, ..Default::default() };
-        self.packets.add(Packet { track: Some(root.into()), ..Default::default() });
-        self.last_place = Some(0);
+        self.packets.add(track_packet(0, TrackDescriptor { orders_processes: true, ..Default::default() }));
+        self.tracks.orders_processes = true;
+    }
+
+    /// Writes a note of the kind [`NoteKind::CutOff`] that can be erased again. It belongs just after the origin.
+    pub fn mark_incomplete(&mut self, time: Nanos, text: &str) -> IncompleteMark {
+        let (note, track) = (Note::new(NoteKind::CutOff, text), self.notes_track());
+        let mut ledger = LedgerEncoder::default();
+        ledger.add_note(&note, time);
+        let ledger = compress(&ledger.pending.encode_to_vec(), Compression::none());
+        let mut bytes = wrap_ours(Ours { ledger, ..Default::default() });
+        for packet in [notes_descriptor(track), note_instant(track, time, note.to_string())] {
+            append_packet(&self.packets.in_sequence(packet), &mut bytes);
+        }
+        self.packets.send_all();
+        IncompleteMark::write(bytes, &self.packets.file)
     }
 
     /// How much the file system has yet to take.
@@ -109,129 +170,88 @@ impl TraceWriter {
         self.packets.file.written_bytes()
     }
 
+    /// It does not count those of branches.
     pub fn slice_count(&self) -> u64 {
         self.slice_count
     }
 
-    /// Waits for the file to be written, and returns its size.
+    /// Waits for the file to be written, and returns its size. A branch only flushes, and returns the size so far.
     pub fn finish(mut self) -> io::Result<u64> {
+        let Some(thread) = self.thread.take() else {
+            self.flush();
+            self.branch_counts.slices.fetch_add(self.slice_count, Relaxed);
+            self.branch_counts.arrivals.fetch_add(self.workspace.arrivals, Relaxed);
+            self.workspace.fan_out.hand_over();
+            return Ok(self.packets.file.written_bytes());
+        };
+        self.workspace.fan_out.take_over(&mut self.packets);
+        self.flush_timeline();
+        if let Some(contents) = self.contents.take().filter(|_| self.has_ended) {
+            let slices = self.slice_count + self.branch_counts.slices.load(Relaxed);
+            let arrivals = self.workspace.arrivals + self.branch_counts.arrivals.load(Relaxed);
+            self.packets.file.send(Block::Contents(contents.finish(slices, arrivals, self.packets.space())));
+        }
+        // A reader stops at the last ledger, so nothing may come after it.
+        self.ledger.pending.is_last = self.has_ended;
         self.flush();
-        self.packets.file.finish()
+        thread.finish(&self.packets.file)
     }
 
-    fn flush(&mut self) {
+    fn flush_timeline(&mut self) {
+        self.workspace.fan_out.settle(&mut self.packets);
         self.samples
             .take_symbols()
             .for_each(|symbols| self.packets.add(Packet { symbols: Some(symbols), ..Default::default() }));
-        self.processes.values_mut().for_each(|process| process.write_name(&mut self.packets));
+        self.tracks.write_names(&mut self.packets);
         self.packets.send_all();
         if std::mem::replace(&mut self.written_first_time, self.first_time) != self.first_time {
             let ours = Ours { first_time: Some(self.first_time.0), ..Default::default() };
             self.packets.file.send(Block::Ready(wrap_ours(ours)));
         }
-        let ledger = std::mem::take(&mut self.ledger.pending);
-        if ledger != Ledger::default() {
-            self.packets.file.send(Block::Ledger(ledger.encode_to_vec()));
-        }
+    }
+
+    fn flush(&mut self) {
+        self.flush_timeline();
+        self.ledger.take_block().into_iter().for_each(|block| self.packets.file.send(block));
     }
 
     fn origin(&mut self, origin: Origin) {
         self.flush();
+        if let (false, Some(rank)) = (std::mem::replace(&mut self.has_origin, true), origin.rank) {
+            self.packets.choose_space(IdSpace::of_rank(rank).unwrap_or_default());
+            self.contents = Some(ContentsRecorder::default());
+        }
         self.packets.file.send(Block::Ready(wrap_ours(Ours { origin: Some(origin.into()), ..Default::default() })));
     }
 
-    fn process_tracks(&mut self, pid: Option<u32>) -> &mut ProcessTracks {
-        self.processes.entry(pid).or_insert_with(|| {
-            let process = pid.map(|pid| ProcessDescriptor { pid });
-            // The machine's counters go in a group, lest those of a hundred CPUs push the program off the screen.
-            let name = if pid.is_some() { String::new() } else { "Machine".to_owned() };
-            self.last_place = self.last_place.map(|last| last + 1);
-            let place = pid.and(self.last_place).unwrap_or(0);
-            ProcessTracks {
-                uuid: self.packets.add_track(TrackDescriptor { process, name, place, ..Default::default() }),
-                ..Default::default()
-            }
-        })
-    }
-
-    fn process(&mut self, pid: u32, parent: u32, name: &str) {
-        let tracks = self.process_tracks(Some(pid));
-        let words = [name.to_owned()].into_iter().chain(name.contains(' ').then(String::new)).collect();
-        tracks.unwritten = Some(Process { pid, parent: tracks.parent.unwrap_or(parent), words });
-    }
-
     fn thread(&mut self, task: Task, number: u32, name: &str) {
-        let packets = &mut self.packets;
-        let known = self.threads.entry(task).or_insert_with(|| ThreadTrack { uuid: packets.new_uuid(), number });
-        let track = TrackDescriptor { uuid: known.uuid, thread: descriptor(task, name), ..Default::default() };
-        let ours = Ours { thread_number: number, ..Default::default() };
-        packets.add(Packet { track: Some(track.into()), ours: Some(ours.into()), ..Default::default() });
-    }
-
-    fn thread_track(&mut self, task: Task) -> ThreadTrack {
-        if !self.threads.contains_key(&task) {
-            self.thread(task, 0, "");
+        // The end of an earlier thread with this id must reach the file before the new one does.
+        if self.unsent_ends.1 == self.packets.sent_blocks && self.unsent_ends.0.contains(&task) {
+            self.packets.send_slices();
         }
-        self.threads[&task]
+        self.tracks.name_thread(task, number, name, &self.packets);
     }
 
-    /// A track's name, the track that it hangs under unless it is the thread's own, and how the reader knows it.
-    fn describe(&mut self, track: Track, first: Name) -> (String, Option<u64>, Ours) {
-        let (task, mut ours) = (track.task(), Ours::default());
-        let (number, parent) = match track {
-            Track::Calls(_) => {
-                ours.calls_of = descriptor(task, "");
-                (self.thread_track(task).number, None)
+    fn end_thread(&mut self, task: Task) {
+        let lanes = Track::of_thread(task).iter().filter_map(|track| self.lanes.remove(track)).count();
+        if self.thread.is_none() {
+            // The trunk is about to write the thread's end, which must come after its slices.
+            if lanes > 0 {
+                self.packets.send_slices();
             }
-            Track::Regions(_) => {
-                ours.regions_of = descriptor(task, "");
-                let ThreadTrack { uuid, number } = self.thread_track(task);
-                (number, Some(uuid))
-            }
-            Track::Samples(_) => {
-                ours.samples_of = descriptor(task, "");
-                // Under the thread, the UI would put it ahead of the calls.
-                (self.thread_track(task).number, Some(self.process_tracks(Some(task.pid)).uuid))
-            }
-            Track::Lane { pid, name, row } => {
-                let queue = Queue::of_lane(name).map(Into::into);
-                ours.lane = Some(LaneDescriptor { pid, name: name.text().to_owned(), row, queue });
-                (0, Some(self.process_tracks(Some(pid)).uuid))
-            }
-        };
-        (track_name(track, number, Some(first)), parent, ours)
-    }
-
-    fn open_lane(&mut self, track: Track, Edge { time, name: first, .. }: Edge) {
-        let (name, parent, ours) = self.describe(track, first);
-        let uuid = match parent {
-            Some(parent) => {
-                // The further arrows of a graph's launch cannot end on a track that may be merged.
-                let merging = if first.role().is_on_gpu() { NEVER_MERGED } else { 0 };
-                self.packets.add_track(TrackDescriptor { name: name.clone(), parent, merging, ..Default::default() })
-            }
-            None => self.thread_track(track.task()).uuid,
-        };
-        self.last_sequence += 1;
-        let clock = |id| Clock { id, timestamp: time.0, is_incremental: id == DELTA_CLOCK };
-        self.packets.add(Packet {
-            sequence: self.last_sequence,
-            sequence_flags: STATE_CLEARED,
-            clock_snapshot: Some(ClockSnapshot { clocks: vec![clock(BOOTTIME_CLOCK), clock(DELTA_CLOCK)] }),
-            defaults: Some(Defaults { clock: DELTA_CLOCK, track_event: Some(TrackEventDefaults { track: uuid }) }),
-            ours: Some(ours.into()),
-            ..Default::default()
-        });
-        let (sequence, is_sampled) = (Sequence::new(self.last_sequence, time), matches!(track, Track::Samples(_)));
-        self.lanes.insert(track, LaneWriter::new(sequence, name, uuid, parent.unwrap_or(uuid), is_sampled));
+            return;
+        }
+        self.tracks.end_thread(task);
+        self.packets.add_end(Ours { thread_end: descriptor(task, ""), ..Default::default() });
+        if std::mem::replace(&mut self.unsent_ends.1, self.packets.sent_blocks) != self.packets.sent_blocks {
+            self.unsent_ends.0.clear();
+        }
+        self.unsent_ends.0.insert(task);
     }
 
     fn slices(&mut self, track: Track, edges: &[Edge], details: &[Detail]) {
-        let Some(first) = edges.first() else { return };
-        if !self.lanes.contains_key(&track) {
-            self.open_lane(track, *first);
-        }
-        let lane = self.lanes.get_mut(&track).expect("it was just opened");
+        let Some(&first) = edges.first() else { return };
+        let lane = self.lanes.entry(track).or_insert_with(|| self.tracks.open_lane(track, first, &mut self.packets));
         self.slice_count += lane.write(edges, details, &mut self.workspace, &mut self.packets);
     }
 
@@ -248,67 +268,67 @@ impl TraceWriter {
         });
     }
 
-    fn reading(&mut self, Reading { owner, name, unit, time, value }: Reading) {
-        let process = self.process_tracks(owner.pid());
-        let parent = process.uuid;
-        let track = process.counters.get(&(owner, name)).copied().unwrap_or_else(|| {
-            let counter = Some(CounterDescriptor { category: name.category().to_owned(), unit: unit.to_owned() });
-            let uuid = self.packets.new_uuid();
-            let track = TrackDescriptor { uuid, name: name.text().to_owned(), parent, counter, ..Default::default() };
-            let counter_of = owner.thread().and_then(|task| descriptor(task, ""));
-            let ours = Ours { counter_role: name.role().code(), counter_of, ..Default::default() };
-            self.packets.add(Packet { track: Some(track.into()), ours: Some(ours.into()), ..Default::default() });
-            self.process_tracks(owner.pid()).counters.insert((owner, name), uuid);
-            uuid
-        });
-        self.packets.add_event(time, TrackEvent { kind: COUNTER, track, value: Some(value), ..Default::default() });
+    fn reading(&mut self, reading: &Reading) {
+        let (track, &Reading { time, value, .. }) = (self.tracks.counter_uuid(reading, &mut self.packets), reading);
+        if reading.owner == Owner::Machine {
+            let event = TrackEvent { kind: COUNTER, track, value: Some(value), ..Default::default() };
+            return self.packets.add_replaceable(event_packet(time, event));
+        }
+        self.packets.add_frequent_event(Field::new(FieldKind::Counter, value.to_bits()), track, time);
+    }
+
+    fn notes_track(&mut self) -> u64 {
+        *self.notes_track.get_or_insert_with(|| self.packets.new_uuid())
     }
 
     /// Shows `text` on the timeline.
     fn mark(&mut self, time: Nanos, text: String) {
-        let named = || TrackDescriptor { name: "omnitrace notes".to_owned(), ..Default::default() };
-        let track = *self.notes_track.get_or_insert_with(|| self.packets.add_track(named()));
-        self.packets.add_event(
-            time,
-            TrackEvent {
-                kind: INSTANT,
-                track,
-                name: text,
-                category: category::TRACER.to_owned(),
-                ..Default::default()
-            },
-        );
+        let track = self.notes_track();
+        if !std::mem::replace(&mut self.is_notes_track_described, true) {
+            self.packets.add_replaceable(notes_descriptor(track));
+        }
+        self.packets.add_replaceable(note_instant(track, time, text));
     }
 }
 
 impl Sink for TraceWriter {
     fn accept(&mut self, event: Event<'_>) {
         self.first_time = event_time(event).map_or(self.first_time, |time| time.min(self.first_time));
+        if let Some(contents) = &mut self.contents {
+            contents.follow(event);
+        }
+        let is_copied = self.timeline == Timeline::Copied;
         match event {
+            Event::Slices { track, edges, details } => self.slices(track, edges, details),
+            Event::Flush => self.flush(),
+            Event::ThreadEnd(_) if is_copied => {}
+            Event::ThreadEnd(task) => self.end_thread(task),
+            // The rest is the trunk's.
+            _ if self.thread.is_none() => {}
             Event::Origin(origin) => self.origin(origin),
             Event::Process { pid, parent, name } => {
                 self.ledger.add_process(pid, parent, name);
-                self.process(pid, parent, name);
+                self.tracks.name_process(pid, parent, name);
+                if !is_copied {
+                    self.tracks.process_uuid(Some(pid), &mut self.packets);
+                }
             }
             Event::Thread { task, number, name } => {
                 self.ledger.add_thread(task, number, name);
-                self.thread(task, number, name);
+                if !is_copied {
+                    self.thread(task, number, name);
+                }
             }
-            Event::ThreadEnd(task) => {
-                self.threads.remove(&task);
-                Track::of_thread(task).iter().for_each(|track| drop(self.lanes.remove(track)));
-                self.packets.add_end(Ours { thread_end: descriptor(task, ""), ..Default::default() });
-            }
+            Event::ProcessEnd(_) if is_copied => {}
             Event::ProcessEnd(pid) => {
-                self.processes.remove(&Some(pid)).iter_mut().for_each(|process| process.write_name(&mut self.packets));
+                self.tracks.end_process(pid, &mut self.packets);
                 self.lanes.retain(|track, _| !track.is_lane_of(pid));
                 self.packets.add_end(Ours { process_end: Some(ProcessDescriptor { pid }), ..Default::default() });
             }
-            Event::Slices { track, edges, details } => self.slices(track, edges, details),
             Event::Sample(sample) => self.sample(&sample),
             // These reach the trace through the totals.
             Event::Counted { .. } | Event::Measured { .. } => {}
-            Event::Reading(reading) => self.reading(reading),
+            Event::Reading(reading) => self.reading(&reading),
             Event::Totals(totals) => {
                 for part in totals.chunks(TOTALS_PER_LEDGER) {
                     self.ledger.add_totals(part);
@@ -326,8 +346,7 @@ impl Sink for TraceWriter {
                 self.ledger.add_note(note, time);
                 self.mark(time, note.to_string());
             }
-            Event::Flush => self.flush(),
-            Event::End => self.ledger.pending.is_last = true,
+            Event::End => self.has_ended = true,
         }
     }
 }

@@ -1,16 +1,13 @@
-//! A few bytes of a packet, held in registers.
-//!
-//! Slices with arguments are put together from these, a field at a time, and not by `prost`: through a message and a
-//! buffer, an MPI call took ten times as long to write as to record.
+//! A few bytes of a packet in one integer, so that they can be put together in constants and compared at once.
 
-/// Up to [`Piece::LONGEST`] bytes, the first in the lowest bits. The bits above them are zero.
+/// Up to [`ShortBytes::LONGEST`] bytes, the first in the lowest bits. The bits above them are zero.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Piece {
+pub struct ShortBytes {
     pub bits: u128,
     pub len: u32,
 }
 
-impl Piece {
+impl ShortBytes {
     pub const LONGEST: u32 = u128::BITS / 8;
 
     pub const fn of(bytes: &[u8]) -> Self {
@@ -22,11 +19,6 @@ impl Piece {
     #[inline(always)]
     pub const fn byte(byte: u8) -> Self {
         Self { bits: byte as u128, len: 1 }
-    }
-
-    #[inline(always)]
-    pub const fn fixed64(number: u64) -> Self {
-        Self { bits: number as u128, len: 8 }
     }
 
     #[inline(always)]
@@ -56,10 +48,6 @@ impl Piece {
         debug_assert!(self.len + next.len <= Self::LONGEST);
         Self { bits: self.bits | next.bits.wrapping_shl(8 * self.len), len: self.len + next.len }
     }
-
-    pub fn append_to(self, bytes: &mut Vec<u8>) {
-        bytes.extend(&self.bits.to_le_bytes()[..self.len as usize]);
-    }
 }
 
 #[test]
@@ -68,6 +56,6 @@ fn varints_are_those_of_prost() {
     for number in (0..64).flat_map(|shift| [1 << shift, u64::MAX >> shift, random.u64(..) >> shift]) {
         let mut expected = Vec::new();
         prost::encoding::encode_varint(number, &mut expected);
-        assert!(Piece::varint(number) == Piece::of(&expected), "{number}");
+        assert!(ShortBytes::varint(number) == ShortBytes::of(&expected), "{number}");
     }
 }
