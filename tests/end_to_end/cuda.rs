@@ -215,3 +215,17 @@ fn queries_are_traced_on_request_and_cuda_can_be_left_alone() {
         assert_eq!(found, [has_launches, has_queries], "{flags}");
     }
 }
+
+#[test]
+fn a_kernel_that_is_called_like_a_copy_or_a_barrier_is_still_a_kernel() {
+    let (sandbox, capture) = (replayer(12), std::fs::read_to_string(source(CAPTURE)).unwrap());
+    sandbox.write("renamed", capture.replace("_Z3addILi1EEvPi", "Copy").replace("_Z4spinl", "Barrier"));
+    let (_, trace) = record(&sandbox, &format!("CAPTURE=renamed {RUN}"), "start replay");
+    let report = |flags: &str| sandbox.run(&format!("omnitrace-report {flags} {}", trace.0.display())).ok().stdout;
+    let kernels = report("--format kernels-csv");
+    assert_eq!(kernels.lines().skip(1).count(), captured(&["kernel"]).len());
+    assert!(kernels.contains(",\"Copy\",") && kernels.contains(",\"Barrier\","), "{kernels}");
+    let profile = report("");
+    let table = profile.split("\n\n").find(|table| table.contains("CUDA kernel")).unwrap();
+    assert!(["Copy", "Barrier"].iter().all(|name| table.lines().any(|line| line.ends_with(name))), "{profile}");
+}
