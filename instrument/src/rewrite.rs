@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use object::read::elf::{FileHeader, SectionHeader};
 use object::{LittleEndian as Le, Object, ObjectSection, U16, U32, U64, elf, pod};
 use omnitrace_elf::Image;
-use omnitrace_events::plan::{Plan, PlanError};
+use omnitrace_events::plan::{Plan, PlanError, VERSION};
 use std::io::Write;
 
 const SECTION: &str = ".omnitrace";
@@ -31,7 +31,8 @@ pub fn checked_plan<'a>(bytes: &'a [u8], image: &Image<'_>) -> Result<Plan<'a>> 
         Ok(plan) => plan,
         Err(PlanError::Damaged) => bail!("its probes are damaged; {AGAIN}"),
         Err(PlanError::OtherVersion(version)) => {
-            bail!("its probes are in format {version}, from a newer release; {AGAIN}")
+            let release = if version < VERSION { "an older" } else { "a newer" };
+            bail!("its probes are in format {version}, from {release} release; {AGAIN}")
         }
     };
     let code: Vec<_> = code_segments(image).iter().map(pages).collect();

@@ -204,3 +204,21 @@ fn hooks_know_a_library_function_by_the_executables_address_for_it() {
         assert_eq!((trace.calls()["helper"], trace.calls()["main"]), (2, 1));
     }
 }
+
+#[test]
+fn a_file_with_probes_of_format_1_is_told_to_be_instrumented_again() {
+    let sandbox = Sandbox::with("nested.c", "-O1");
+    sandbox.run("omnitrace-instrument -o old -- ./app").ok();
+    let mut bytes = std::fs::read(sandbox.path("old")).unwrap();
+    let magic = omnitrace_events::plan::MAGIC;
+    let version_at = bytes.windows(magic.len()).rposition(|window| window == magic).unwrap() + magic.len();
+    bytes[version_at] = 1;
+    sandbox.write("old", bytes);
+    let said = sandbox.run("omnitrace-run -- ./old").stderr;
+    assert!(said.contains("format 1, from an older release; run `omnitrace-instrument` on it again"), "{said}");
+
+    sandbox.run("omnitrace-instrument -o new -- ./old").ok();
+    let (ran, trace) = sandbox.record("omnitrace-run -- ./new");
+    ran.ok();
+    assert!(trace.calls().contains_key("main"));
+}

@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable};
 use core::ops::Range;
 
 pub const MAGIC: [u8; 8] = *b"OMNIPLAN";
-/// The probes of version 1 do not look whether they are ignored.
+/// A plan of any other version is refused, and its file has to be instrumented again.
 pub const VERSION: u32 = 2;
 pub const PAGE: usize = 4096;
 
@@ -181,7 +181,7 @@ impl<'a> Plan<'a> {
         if header.magic != MAGIC {
             return Err(PlanError::Damaged);
         }
-        if !(1..=VERSION).contains(&header.version) {
+        if header.version != VERSION {
             return Err(PlanError::OtherVersion(header.version));
         }
         let segments = take(rest, header.segments)?;
