@@ -40,6 +40,8 @@ pub use writer::{Timeline, TraceWriter};
 
 /// Goes up when a reader has to tell new files from old ones.
 const FORMAT_VERSION: u32 = 4;
+/// Earlier formats have no totals of MPI messages by peer.
+pub const FIRST_FORMAT_WITH_TRAFFIC: u32 = 4;
 
 /// Perfetto never ends slices nested deeper than 511, so a track continues on another after this many levels.
 pub const LEVELS_PER_TRACK: usize = 500;

@@ -2,7 +2,10 @@
 
 use crate::support::{Sandbox, Trace, source};
 use omnitrace_analysis::Profiler;
-use omnitrace_events::{Edge, Event, Name, Nanos, Origin, Rank, Role, Sink, Task, Track, Turn, category, gpu, key};
+use omnitrace_events::{
+    Edge, Event, Name, Nanos, Note, NoteKind, Origin, PeerTraffic, Rank, Role, Sink, Task, Track, Turn, category, gpu,
+    key,
+};
 use omnitrace_perfetto::TraceWriter;
 use std::collections::BTreeMap;
 
@@ -326,5 +329,77 @@ fn the_critical_paths_trace_lies_in_the_runs_folder_and_is_not_taken_for_a_run()
         sandbox
             .run(&format!("omnitrace-report --critical-path {folder}/critical-path.proto"))
             .refused(&["has its path already"]);
+    }
+}
+
+#[test]
+fn messages_are_added_up_by_source_and_destination() {
+    let sandbox = Sandbox::new();
+    // For each rank's instalments: the peer, and the messages and bytes that were sent and then received.
+    let instalments: [&[(u32, [u64; 4])]; 2] =
+        [&[(1, [2, 2000, 1, 8]), (1, [1, 1000, 0, 0]), (2, [0, 0, 5, 50])], &[(0, [1, 8, 2, 2000])]];
+    for (rank, instalments) in (0..).zip(instalments) {
+        Invented::write(&sandbox, &format!("perfetto-trace-{rank}.proto"), |trace| {
+            trace.rank(rank);
+            trace.calls(&[("step", 1); 2000]);
+            for &(peer, [sent_messages, sent_bytes, received_messages, received_bytes]) in instalments {
+                let pid = trace.task.pid;
+                let traffic = PeerTraffic { pid, peer, sent_messages, sent_bytes, received_messages, received_bytes };
+                trace.accept(Event::Traffic(&[traffic]));
+                trace.accept(Event::Flush);
+            }
+        });
+    }
+    let csv = |arguments: &str| sandbox.run(&format!("omnitrace-report --messages --format csv {arguments}"));
+    // Rank 1 did not receive all that was sent to it, and rank 2 left no trace.
+    let expected = "source,destination,messages,bytes\n0,1,3,3000\n1,0,1,8\n2,0,5,50\n";
+    assert_eq!(csv(".").ok().stdout, expected);
+    for merge in ["--merge", "--merge --slice-budget 1000"] {
+        sandbox.run(&format!("omnitrace-report {merge} .")).ok();
+        assert_eq!(csv("merged.proto").ok().stdout, expected, "{merge}");
+    }
+    assert!(Trace(sandbox.path("merged.proto")).notes().contains("This overview"));
+    assert_eq!(csv("--ranks 1 .").ok().stdout, "source,destination,messages,bytes\n0,1,2,2000\n1,0,1,8\n");
+    let text = lines(&sandbox, "--messages .");
+    let routes = Vec::from_iter(text.iter().filter(|line| line.contains(" -> ")).skip(1));
+    assert_eq!(routes, ["3.00 kB 3 1.00 kB 0 -> 1", "50 B 5 10 B 2 -> 0", "8 B 1 8 B 1 -> 0"]);
+
+    csv("--from 1 .").refused(&["whole run"]);
+    csv("$TESTS/released/format-3.proto").refused(&["format 3", "no totals of MPI messages"]);
+    Invented::write(&sandbox, "serial.proto", |trace| trace.rank(0));
+    assert!(csv("serial.proto").ok().stderr.contains("has no totals"));
+}
+
+#[test]
+fn what_is_computed_from_a_timeline_that_lacks_calls_is_marked_where_it_is_shown() {
+    for kind in [NoteKind::Remark, NoteKind::Thinned, NoteKind::Summarised, NoteKind::Overview] {
+        let sandbox = Sandbox::new();
+        Invented::write(&sandbox, "run.proto", |trace| {
+            for rank in 0..2 {
+                trace.rank(rank);
+                trace.calls(&[("setup", 50), ("solve", 400)]);
+            }
+            trace.accept(Event::Note { time: Nanos(1400 * MS), note: &Note::new(kind, "something.") });
+        });
+        let shown = |arguments: &str| sandbox.run(&format!("omnitrace-report {arguments}")).ok().stdout;
+        let lacks_calls = kind != NoteKind::Remark;
+        shown("--format perfetto --to 0.2 -o cut.proto run.proto");
+        for view in ["", "--tree", "--callers solve", "--imbalance", "--by rank", "--diff run.proto"] {
+            for (input, is_estimate) in
+                [("run.proto", false), ("--to 0.2 run.proto", lacks_calls), ("cut.proto", lacks_calls)]
+            {
+                let arguments = format!("{view} {input}");
+                let text = shown(&arguments);
+                assert_eq!(text.contains("Estimated: "), is_estimate, "{kind:?} {arguments}: {text}");
+                // A comparison has no table where nothing has changed.
+                assert!(view.contains("diff") || text.contains("  estimated: ") == is_estimate, "{arguments}: {text}");
+                let marks = Vec::from_iter(rows(&sandbox, &arguments).iter().map(|row| row.get("estimated").cloned()));
+                assert!(!marks.is_empty() && marks.iter().all(|mark| mark.as_deref() == is_estimate.then_some("true")));
+            }
+        }
+        for answer in ["--critical-path -o path.proto", "--format folded", "--format flamegraph"] {
+            assert_eq!(shown(&format!("{answer} run.proto")).contains("estimated: "), lacks_calls, "{kind:?} {answer}");
+        }
+        assert_eq!(Trace(sandbox.path("path.proto")).notes().contains("is an estimate"), lacks_calls);
     }
 }

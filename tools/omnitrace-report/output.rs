@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use omnitrace_analysis::{Layout, printable};
 use omnitrace_settings::Settings;
 use std::fs::{File, Permissions};
-use std::io::{BufWriter, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -14,7 +14,7 @@ const WIDTH: usize = 80;
 /// Tells the user something beside the answer.
 pub fn say(text: &str) {
     // A closed stream changes nothing.
-    let _ = writeln!(std::io::stderr(), "omnitrace-report: {}", printable(text, usize::MAX));
+    let _ = writeln!(io::stderr(), "omnitrace-report: {}", printable(text, usize::MAX));
 }
 
 /// What `-o` names. A recording cannot be made again, so it is never one of our traces.
@@ -51,7 +51,7 @@ pub fn replace<T>(path: &Path, fill: impl FnOnce(File) -> Result<T>) -> Result<T
 pub fn into_file(settings: &Settings, fill: impl FnOnce(File) -> Result<()>) -> Result<()> {
     match path(settings)? {
         Some(path) => replace(path, fill),
-        None => fill(std::io::stdout().as_fd().try_clone_to_owned()?.into()),
+        None => fill(io::stdout().as_fd().try_clone_to_owned()?.into()),
     }
 }
 
@@ -65,12 +65,29 @@ pub fn write(settings: &Settings, answer: impl FnOnce(&mut BufWriter<File>) -> R
 }
 
 pub fn layout(settings: &Settings, is_for_stdout: bool) -> Layout {
-    let terminal = || rustix::termios::tcgetwinsize(std::io::stdout()).ok().filter(|_| is_for_stdout);
+    let terminal = || rustix::termios::tcgetwinsize(io::stdout()).ok().filter(|_| is_for_stdout);
     let width = settings.width.or_else(|| Some(terminal()?.ws_col.into()));
     Layout {
         width: width.filter(|&width| width > 0).map_or(WIDTH, |width| width as usize),
         most_rows: settings.top.map_or(usize::MAX, |top| top as usize),
         has_statistics: settings.statistics,
         has_full_names: settings.full_names,
+        is_estimate: false,
     }
+}
+
+/// Breaks lines between words.
+pub fn write_paragraph(output: &mut dyn Write, text: &str, width: usize) -> io::Result<()> {
+    let mut column = 0;
+    for word in printable(text, usize::MAX).split(' ') {
+        let length = word.chars().count();
+        let before = match column {
+            0 => "",
+            _ if column + 1 + length > width => "\n  ",
+            _ => " ",
+        };
+        column = length + if before.len() > 1 { 2 } else { column + before.len() };
+        write!(output, "{before}{word}")?;
+    }
+    writeln!(output)
 }

@@ -56,6 +56,8 @@ kinds! {
     Summarised = 15, "Summarised: ";
     /// The trace was written again with less on its timeline, so that it fits the slice budget.
     Overview = 16, "This overview ";
+    /// The profile was added up from a timeline that lacks some calls, so its figures are estimates.
+    Estimated = 17, "Estimated: ";
 }
 
 use NoteKind::*;
@@ -85,7 +87,7 @@ impl NoteKind {
         matches!(self, Lost | Failed | CutShort | Paused)
     }
 
-    /// The timeline lacks calls that the profile has.
+    /// The timeline lacks calls that the profile has, so whatever is computed from the timeline is an estimate.
     pub fn is_thinning(self) -> bool {
         matches!(self, Thinned | Summarised | Overview | Forgotten | NoTimeline)
     }

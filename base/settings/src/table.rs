@@ -465,6 +465,8 @@ settings! {
     split: Option<Split>, [], [Report] "by" "";
     /// How unevenly the time falls on the ranks, or with `--by thread` on the threads.
     imbalance: bool = "off", [], [Report] "imbalance" "";
+    /// How many point-to-point MPI messages and bytes each rank sent to each other.
+    messages: bool = "off", [], [Report] "messages" "";
     /// At most this many rows in each table.
     top: Option<u32>, [], [Report] "top" "";
     /// Shorten no name.

@@ -77,7 +77,10 @@ impl Sink for FlameGraph<'_> {
 
 impl Export for FlameGraph<'_> {
     fn finish(self: Box<Self>) -> io::Result<Vec<String>> {
-        let (mut output, Chosen { tree, title, counted, remarks }) = (self.output, self.stacks.choose());
+        let (mut output, Chosen { tree, title, counted, is_estimate, remarks }) = (self.output, self.stacks.choose());
+        let (caveat, about) =
+            if is_estimate { (" (estimated: the timeline lacks some calls)", "about ") } else { ("", "") };
+        let title = format!("{title}{caveat}");
         let totals = tree.totals();
         let frames = lay_out(&tree, &totals);
         let percent = |nanoseconds: u64| 100.0 * nanoseconds as f64 / totals[ROOT as usize].max(1) as f64;
@@ -97,7 +100,7 @@ impl Export for FlameGraph<'_> {
             let times = if index == ROOT { String::new() } else { format!(", {} {counted}", count(path.count)) };
             output.end(&format!(
                 "<svg class=\"frame\" x=\"{left:.6}%\" y=\"{top}\" width=\"{width:.6}%\" height=\"{ROW_HEIGHT}\">\
-                 <title>{} ({}, {width:.2}%{times})</title><rect width=\"100%\" height=\"17\" fill=\"hsl({hue},90%,{lightness}%)\"/>\
+                 <title>{} ({about}{}, {width:.2}%{times})</title><rect width=\"100%\" height=\"17\" fill=\"hsl({hue},90%,{lightness}%)\"/>\
                  <text x=\"3\" y=\"13\">{}</text></svg>\n",
                 xml(text, usize::MAX),
                 duration(total),

@@ -8,6 +8,9 @@ use omnitrace_analysis::printable;
 use omnitrace_events::{Event, Name, Sink};
 use std::io::{self, Write};
 
+/// The format has no comments, so this is a path without any time, which changes no other path and no sum.
+const ESTIMATED: &str = "[estimated: the timeline lacks some calls] 0\n";
+
 pub struct Folded<'a> {
     output: Output<'a>,
     stacks: Stacks,
@@ -51,7 +54,10 @@ impl Sink for Folded<'_> {
 
 impl Export for Folded<'_> {
     fn finish(mut self: Box<Self>) -> io::Result<Vec<String>> {
-        let Chosen { tree, remarks, .. } = self.stacks.choose();
+        let Chosen { tree, is_estimate, remarks, .. } = self.stacks.choose();
+        if is_estimate {
+            self.output.end(ESTIMATED);
+        }
         write_below(&tree, ROOT, &mut String::new(), &mut Spellings::new(frame), &mut self.output);
         self.output.finish().map(|()| remarks)
     }

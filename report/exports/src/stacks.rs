@@ -1,7 +1,7 @@
 //! Time by call path, over all threads, for flame graphs.
 
 use omnitrace_analysis::{count, duration};
-use omnitrace_events::{Detail, Edge, Event, Fact, Name, Nanos, Sample, Track, Turn, category, detailed};
+use omnitrace_events::{Detail, Edge, Event, Fact, Name, Nanos, NoteKind, Sample, Track, Turn, category, detailed};
 use rustc_hash::FxHashMap;
 
 /// Folded stacks grow with the square of their depth.
@@ -152,6 +152,8 @@ pub struct Stacks {
     samples: Tree,
     regions: Tree,
     lanes: Tree,
+    lacks_slices: bool,
+    lacks_samples: bool,
 }
 
 pub struct Chosen {
@@ -159,6 +161,8 @@ pub struct Chosen {
     pub title: &'static str,
     /// What [`Path::count`] counts.
     pub counted: &'static str,
+    /// The timeline lacks some of what the tree is made from.
+    pub is_estimate: bool,
     pub remarks: Vec<String>,
 }
 
@@ -169,6 +173,11 @@ impl Stacks {
             Event::Slices { track: Track::Regions(_), .. } => &mut self.regions,
             Event::Slices { track: Track::Lane { .. }, .. } => &mut self.lanes,
             Event::Sample(_) => &mut self.samples,
+            Event::Note { note, .. } => {
+                self.lacks_slices |= note.kind.is_thinning();
+                self.lacks_samples |= matches!(note.kind, NoteKind::Overview | NoteKind::Forgotten);
+                return;
+            }
             _ => return,
         };
         match event {
@@ -184,13 +193,13 @@ impl Stacks {
     /// The first kind that there is. Calls of APIs alone say less about a program than its samples do.
     pub fn choose(self) -> Chosen {
         let mut kinds = vec![
-            (self.samples, "Stack samples", "samples"),
-            (self.regions, "Regions", "times"),
-            (self.lanes, "GPU work and other activity", "times"),
+            (self.samples, "Stack samples", "samples", self.lacks_samples),
+            (self.regions, "Regions", "times", self.lacks_slices),
+            (self.lanes, "GPU work and other activity", "times", self.lacks_slices),
         ];
-        kinds.insert(usize::from(!self.calls.has_functions), (self.calls, "Timed calls", "calls"));
+        kinds.insert(usize::from(!self.calls.has_functions), (self.calls, "Timed calls", "calls", self.lacks_slices));
         let present: Vec<_> = (0..kinds.len()).filter(|&kind| kinds[kind].0.paths.len() > 1).collect();
-        let (tree, title, counted) = kinds.swap_remove(present.first().copied().unwrap_or(0));
+        let (tree, title, counted, is_estimate) = kinds.swap_remove(present.first().copied().unwrap_or(0));
         let mut remarks = match present.len() {
             0 => vec!["there are no calls or samples, so there are no stacks".to_owned()],
             1 => Vec::new(),
@@ -201,7 +210,7 @@ impl Stacks {
         remarks.extend(tree.pruned_ns.map(|limit| {
             format!("there are over {paths} call paths, so some of up to {} count in their callers", duration(limit))
         }));
-        Chosen { tree, title, counted, remarks }
+        Chosen { tree, title, counted, is_estimate, remarks }
     }
 }
 

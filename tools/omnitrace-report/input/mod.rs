@@ -50,9 +50,22 @@ impl<'a> Input<'a> {
     }
 
     pub fn is_filtered(&self) -> bool {
-        let Settings { window_start, window_end, ranks, threads, .. } = self.settings;
-        let is_narrowed = window_start.or(*window_end).is_some() || ranks.is_some() || threads.is_some();
-        is_narrowed || !NameFilter::new(self.settings).keeps_all()
+        self.settings.ranks.is_some() || self.is_filtered_within_ranks()
+    }
+
+    /// Whether a window, threads or names are chosen.
+    pub fn is_filtered_within_ranks(&self) -> bool {
+        let Settings { window_start, window_end, threads, .. } = self.settings;
+        window_start.or(*window_end).is_some() || threads.is_some() || !NameFilter::new(self.settings).keeps_all()
+    }
+
+    /// The number of the trace's format, which for a job is that of its first rank.
+    pub fn format(&self) -> Option<u32> {
+        let path = match &self.run {
+            Run::Single(path) => path,
+            Run::Job(job) => &job.files[0].path,
+        };
+        omnitrace_perfetto::format_version(File::open(path).ok()?)
     }
 
     /// The time from which `--from` and `--to` count.
@@ -87,7 +100,7 @@ impl<'a> Input<'a> {
 
     /// Format 1 stores only a flat profile, and introduces threads only in its timeline.
     fn is_format_1(&self) -> bool {
-        File::open(self.path()).ok().and_then(omnitrace_perfetto::format_version) == Some(1)
+        self.format() == Some(1)
     }
 
     /// [`Self::feed_profile`] with every name, and on request with threads' numbers, or details: spreads and callers.

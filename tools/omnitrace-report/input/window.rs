@@ -3,20 +3,25 @@
 use super::Input;
 use anyhow::{Result, ensure};
 use omnitrace_analysis::{Profiler, Windows};
-use omnitrace_events::{Event, Nanos, Sink};
+use omnitrace_events::{Event, Nanos, Note, NoteKind, Sink};
 use omnitrace_settings::Seconds;
+
+const ESTIMATED: &str = "these figures are from a timeline that lacks some calls. Counts and totals may be too low, and \
+    the self time of callers too high. The profile of the whole recording counts every call.";
 
 /// The stored totals are those of the whole run, so the window gets its own, from the timeline.
 pub struct WindowFilter {
     windows: Windows,
     profiler: Profiler,
+    /// The time of a note which says that the timeline lacks calls, until the totals have been marked as estimates.
+    thinned_at: Option<Nanos>,
 }
 
 impl WindowFilter {
     pub fn whole_run() -> Self {
         let mut windows = Windows::default();
         windows.open(Nanos(0));
-        Self { windows, profiler: Profiler::default() }
+        Self { windows, profiler: Profiler::default(), thinned_at: None }
     }
 
     pub fn new(input: &Input) -> Result<Option<Self>> {
@@ -30,13 +35,17 @@ impl WindowFilter {
         let (start, mut windows) = (input.start(), Windows::default());
         windows.open(Nanos(start.0.saturating_add(from)));
         windows.close(Nanos(start.0.saturating_add(to)));
-        Ok(Some(Self { windows, profiler: Profiler::default() }))
+        Ok(Some(Self { windows, profiler: Profiler::default(), thinned_at: None }))
     }
 
     pub fn filter(&mut self, event: Event<'_>, sink: &mut dyn Sink) {
         match event {
             Event::Totals(_) => return,
-            Event::Origin(_) | Event::End => self.send_totals(sink),
+            Event::Note { time, note } if note.kind.is_thinning() => self.thinned_at = Some(time),
+            // A trace that was cut to a window before has this note already, and gets it anew with its new totals.
+            Event::Note { note, .. } if note.kind == NoteKind::Estimated => return,
+            Event::Origin(_) => self.send_totals(sink),
+            Event::End => self.send_last_totals(sink),
             _ => {}
         }
         self.windows.filter(event, &mut |event: Event<'_>| {
@@ -48,7 +57,14 @@ impl WindowFilter {
     /// A trace that is cut off has no last event.
     pub fn finish(&mut self, sink: &mut dyn Sink) {
         self.windows.finish(sink);
+        self.send_last_totals(sink);
+    }
+
+    fn send_last_totals(&mut self, sink: &mut dyn Sink) {
         self.send_totals(sink);
+        if let Some(time) = self.thinned_at.take() {
+            sink.accept(Event::Note { time, note: &Note::new(NoteKind::Estimated, ESTIMATED) });
+        }
     }
 
     fn send_totals(&mut self, sink: &mut dyn Sink) {

@@ -76,7 +76,9 @@ impl Change {
 struct Changes(Vec<(Verdict, Change)>);
 
 /// A run that lacks its end, or in which nothing is left, would pass for a fast one.
-fn rows_of(input: &Input) -> Result<Vec<Row>> {
+///
+/// If its figures are estimates, the note that says so is added to `caveats`.
+fn rows_of(input: &Input, caveats: &mut Vec<Note>) -> Result<Vec<Row>> {
     let (mut profile, path) = (FlatProfile::default(), input.path().display());
     let ending = input.feed_profile(&mut profile)?;
     let notes = |is_meant: fn(NoteKind) -> bool| profile.notes.iter().filter(move |note| is_meant(note.kind));
@@ -87,6 +89,7 @@ fn rows_of(input: &Input) -> Result<Vec<Row>> {
         why.unwrap_or_default()
     );
     notes(NoteKind::skews_comparison).for_each(|note| say(&format!("{path}: {note}")));
+    caveats.extend(notes(|kind| kind == NoteKind::Estimated).map(|note| note.applying_to(&path.to_string())));
     let rows = profile.rows();
     ensure!(!rows.is_empty(), "cannot compare {path}, as its profile is empty or the filters leave nothing of it");
     Ok(rows)
@@ -98,7 +101,8 @@ pub fn report(baseline: &Path, input: &Input, settings: &Settings) -> Result<()>
         "--diff compares whole runs, so it takes no --by; --ranks and --threads choose parts"
     );
     let baseline = Input::find(baseline, settings)?;
-    let runs = [rows_of(&baseline)?, rows_of(input)?];
+    let mut caveats = Vec::new();
+    let runs = [rows_of(&baseline, &mut caveats)?, rows_of(input, &mut caveats)?];
     let longest_ns = runs[0].iter().map(|row| row.sums.total_ns).max().unwrap_or(0);
     let least_ns = settings.least_change.map_or(longest_ns / 100, |seconds| seconds.0.as_nanos() as u64);
     let mut by_name = BTreeMap::<_, [Side; 2]>::new();
@@ -119,6 +123,7 @@ pub fn report(baseline: &Path, input: &Input, settings: &Settings) -> Result<()>
     notes.extend((unknown > 0).then(|| {
         Note::new(NoteKind::Throttled, format!("{unknown} could not be judged. Record with --exact to compare them."))
     }));
+    notes.extend(caveats);
     let title = format!("Total time from {} to {}", baseline.path().display(), input.path().display());
     let written = write(&Changes(changes), &title, &notes, settings);
     if slower > 0 {

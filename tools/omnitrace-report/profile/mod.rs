@@ -3,14 +3,15 @@
 mod callers;
 mod diff;
 mod imbalance;
+mod messages;
 mod paths;
 mod tree;
 
 use crate::input::{Input, NameFilter};
-use crate::output;
+use crate::output::{self, write_paragraph};
 use anyhow::{Result, ensure};
 use omnitrace_analysis::{CsvFile, FlatProfile, Grouped, Grouping, Layout, Part, Place, printable};
-use omnitrace_events::Note;
+use omnitrace_events::{Note, NoteKind};
 use omnitrace_settings::{ReportFormat, Settings, Split};
 use std::io::{self, Write};
 
@@ -22,10 +23,11 @@ trait Answer {
 
 /// A comparison that gave way to another answer would pass in silence.
 pub fn check_flags(settings: &Settings) -> Result<()> {
-    let views = [settings.tree, settings.callers.is_some(), settings.imbalance, settings.baseline.is_some()];
+    let views =
+        [settings.tree, settings.callers.is_some(), settings.imbalance, settings.messages, settings.baseline.is_some()];
     ensure!(
         views.iter().filter(|&&is_on| is_on).count() < 2,
-        "give only one of --tree, --callers, --imbalance and --diff"
+        "give only one of --tree, --callers, --imbalance, --messages and --diff"
     );
     let is_other = settings.merge
         || settings.open
@@ -33,7 +35,7 @@ pub fn check_flags(settings: &Settings) -> Result<()> {
         || !matches!(settings.format, ReportFormat::Text | ReportFormat::Csv);
     ensure!(
         !is_other || !views.contains(&true),
-        "--tree, --callers, --imbalance and --diff give a profile, as text or csv; ask for anything else in a command of its own"
+        "--tree, --callers, --imbalance, --messages and --diff give a profile, as text or csv; ask for anything else in a command of its own"
     );
     Ok(())
 }
@@ -43,6 +45,7 @@ pub fn report(input: &Input, settings: &Settings) -> Result<()> {
         (Some(baseline), _) => diff::report(baseline, input, settings),
         (_, Some(pattern)) => callers::report(pattern, input, settings),
         _ if settings.tree => tree::report(input, settings),
+        _ if settings.messages => messages::report(input, settings),
         _ if settings.imbalance => imbalance::report(input, settings),
         _ => {
             let profiles = flat_profiles(input, settings, grouping(settings.split))?;
@@ -66,28 +69,14 @@ fn flat_profiles(input: &Input, settings: &Settings, grouping: Grouping) -> Resu
     Ok(profiles)
 }
 
-/// Breaks lines between words.
-fn write_paragraph(output: &mut dyn Write, text: &str, width: usize) -> io::Result<()> {
-    let mut column = 0;
-    for word in printable(text, usize::MAX).split(' ') {
-        let length = word.chars().count();
-        let before = match column {
-            0 => "",
-            _ if column + 1 + length > width => "\n  ",
-            _ => " ",
-        };
-        column = length + if before.len() > 1 { 2 } else { column + before.len() };
-        write!(output, "{before}{word}")?;
-    }
-    writeln!(output)
-}
-
 fn write(answer: &dyn Answer, title: &str, notes: &[Note], settings: &Settings) -> Result<()> {
+    let is_estimate = notes.iter().any(|note| note.kind == NoteKind::Estimated);
     output::write(settings, |output| {
         if settings.format == ReportFormat::Csv {
-            return Ok(answer.write_csv(CsvFile::new(output), settings.statistics)?);
+            return Ok(answer.write_csv(CsvFile::new(output, is_estimate), settings.statistics)?);
         }
-        let layout @ Layout { width, .. } = output::layout(settings, settings.report_path.is_none());
+        let layout @ Layout { width, .. } =
+            Layout { is_estimate, ..output::layout(settings, settings.report_path.is_none()) };
         write_paragraph(output, title, width)?;
         answer.write_text(output, layout)?;
         writeln!(output)?;

@@ -34,23 +34,30 @@ impl Row {
     }
 }
 
-pub struct CsvFile<W: Write>(csv::Writer<W>);
+pub struct CsvFile<W: Write> {
+    writer: csv::Writer<W>,
+    /// What the next row ends with, if the figures are estimates: first the column's name, and then its value.
+    estimate_field: Option<&'static str>,
+}
 
 impl<W: Write> CsvFile<W> {
-    pub fn new(output: W) -> Self {
-        Self(csv::Writer::from_writer(output))
+    /// Estimates get a last column `estimated`, so that the other columns keep their places.
+    pub fn new(output: W, is_estimate: bool) -> Self {
+        Self { writer: csv::Writer::from_writer(output), estimate_field: is_estimate.then_some("estimated") }
     }
 
     /// The error is the output's own, so that a closed pipe is known as one.
     pub fn row(&mut self, fields: impl IntoIterator<Item = impl AsRef<[u8]>>) -> io::Result<()> {
-        self.0.write_record(fields).map_err(|error| match error.into_kind() {
+        let last = self.estimate_field.as_mut().map(|field| std::mem::replace(field, "true"));
+        let written = fields.into_iter().try_for_each(|field| self.writer.write_field(field));
+        written.and_then(|()| self.writer.write_record(last)).map_err(|error| match error.into_kind() {
             csv::ErrorKind::Io(error) => error,
             other => io::Error::other(format!("{other:?}")),
         })
     }
 
     pub fn finish(mut self) -> io::Result<()> {
-        self.0.flush()
+        self.writer.flush()
     }
 
     /// Each profile comes with its fields for the `last_columns`.

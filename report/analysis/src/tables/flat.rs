@@ -132,6 +132,9 @@ impl FlatProfile {
 
     /// The plain tables, of at most `most_rows` rows and `width` columns.
     pub fn write_tables(&self, output: &mut impl Write, most_rows: usize, width: usize) -> io::Result<()> {
-        self.write_laid_out(output, Layout { width, most_rows, has_statistics: false, has_full_names: false })
+        self.write_laid_out(
+            output,
+            Layout { width, most_rows, has_statistics: false, has_full_names: false, is_estimate: false },
+        )
     }
 }

@@ -13,6 +13,8 @@ pub struct Layout {
     pub most_rows: usize,
     pub has_statistics: bool,
     pub has_full_names: bool,
+    /// The figures are estimates, which each table then says in its heading.
+    pub is_estimate: bool,
 }
 
 /// Marks a lower bound.
@@ -63,6 +65,9 @@ impl Table {
         if rows > layout.most_rows {
             title += &format!(" (top {} of {})", layout.most_rows, count(rows as u64));
             lines.truncate(layout.most_rows);
+        }
+        if layout.is_estimate {
+            title.insert_str(0, "estimated: ");
         }
         lines.insert(0, Line { cells: headings, depth: 0, name: title });
         let widest = |column: usize| lines.iter().map(|line| line.cells.get(column).map_or(0, String::len)).max();
