@@ -1,18 +1,29 @@
 //! Merging the files of a large job, and what recording adds to a small one.
 
 use crate::measure::{Bench, heading, row};
-use crate::traces::{SLICES_PER_ROUND, job};
+use crate::traces::{SLICES_PER_ROUND, job, prepare_ranks};
 use std::time::Duration;
 
 const ROUNDS: u64 = 1000;
 
 pub fn merge(bench: &Bench) {
-    heading(&["Ranks", "slices", "files", "time", "CPU time for each slice", "peak memory"]);
+    heading(&[
+        "Ranks",
+        "slices",
+        "files",
+        "time",
+        "CPU time for each slice",
+        "peak memory",
+        "time if the ranks had not prepared",
+    ]);
     for count in [256, 512, 1024] {
         let folder = tempfile::tempdir().unwrap();
         job(folder.path(), count, ROUNDS);
         let bytes: u64 = folder.path().read_dir().unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum();
-        let [runs] = bench.compare(3, [&format!("ulimit -n 64; omnitrace-report --merge {}", folder.path().display())]);
+        let line = format!("ulimit -n 64; omnitrace-report --merge {}", folder.path().display());
+        let [unprepared] = bench.compare(3, [&line]);
+        prepare_ranks(folder.path());
+        let [runs] = bench.compare(3, [&line]);
         let slices = (u64::from(count) * ROUNDS * SLICES_PER_ROUND) as f64;
         row(&[
             &count.to_string(),
@@ -21,6 +32,7 @@ pub fn merge(bench: &Bench) {
             &format!("{:.2} s", runs.seconds()),
             &format!("{:.0} ns", runs.median(|timing| timing.cpu_seconds) * 1e9 / slices),
             &format!("{:.0} MB", runs.median(|timing| timing.peak_bytes) / 1e6),
+            &format!("{:.2} s", unprepared.seconds()),
         ]);
     }
 }

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 use omnitrace_analysis::{Profiler, SampleSlices};
 use omnitrace_events::*;
+use omnitrace_merge::prepare_rank;
 use omnitrace_perfetto::TraceWriter;
 use std::path::Path;
 
@@ -227,6 +228,14 @@ fn kernels(folder: &Path, slices: u64) {
         run.send(Track::Lane { pid: run.pid, name: queue, row: 0 });
     }
     run.finish();
+}
+
+/// Does to the files of a [`job`] what each rank's recorder does when it ends.
+pub fn prepare_ranks(folder: &Path) {
+    let budget = Some(omnitrace_settings::Settings::default().slice_budget.into());
+    for file in omnitrace_merge::Job::all_under(folder, 1).into_iter().flat_map(|job| job.files) {
+        prepare_rank(&file.path, file.rank, budget).unwrap();
+    }
 }
 
 const RANKS_PER_HOST: u32 = 8;

@@ -4,6 +4,7 @@ use crate::blocks::{Inflater, OuterPackets, Skip};
 use crate::file::{compress, wrap_ours};
 use crate::id_space::IdSpace;
 use crate::messages::Ours;
+use crate::reader::event_time;
 use flate2::Compression;
 use omnitrace_events::{Event, Task};
 use prost::Message;
@@ -40,6 +41,9 @@ pub struct Contents {
     /// The CRC-32 of the blocks that a merge copies.
     #[prost(fixed32, tag = "9")]
     pub(crate) checksum: u32,
+    /// That of the latest slice, sample or reading, leaving aside the slices of the writer's branches.
+    #[prost(uint64, tag = "10")]
+    pub last_time: u64,
 }
 
 impl Contents {
@@ -67,6 +71,11 @@ pub(crate) struct ContentsRecorder {
 impl ContentsRecorder {
     #[inline]
     pub fn follow(&mut self, event: Event<'_>) {
+        let time = match event {
+            Event::Slices { edges, .. } => edges.last().map(|edge| edge.time),
+            _ => event_time(event),
+        };
+        self.contents.last_time = self.contents.last_time.max(time.unwrap_or_default().0);
         match event {
             Event::Sample(_) => self.contents.samples += 1,
             Event::Reading(_) => self.contents.readings += 1,
@@ -131,13 +140,14 @@ impl Index {
                 checksum.update(&buffer[..len]);
             }
         }
-        let timeline = CopyableTimeline { file, blocks: self.blocks, first_time: self.first_time };
-        (checksum.finalize() == contents.checksum).then_some(timeline)
+        let Self { blocks, first_time, .. } = self;
+        (checksum.finalize() == contents.checksum).then_some(CopyableTimeline { contents, file, blocks, first_time })
     }
 }
 
 /// All of a rank's timeline but the names of its processes, the machine's counters and the notes.
 pub struct CopyableTimeline {
+    pub contents: Contents,
     file: File,
     blocks: Vec<Range<u64>>,
     first_time: Option<u64>,

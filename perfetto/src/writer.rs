@@ -175,6 +175,11 @@ impl TraceWriter {
         self.slice_count
     }
 
+    /// How many instants it has written for arrows to the ends of slices. To Perfetto they are slices too.
+    pub fn arrival_count(&self) -> u64 {
+        self.workspace.arrivals
+    }
+
     /// Waits for the file to be written, and returns its size. A branch only flushes, and returns the size so far.
     pub fn finish(mut self) -> io::Result<u64> {
         let Some(thread) = self.thread.take() else {

@@ -40,4 +40,5 @@ mod simulated_gpu;
 mod summary;
 mod support;
 mod threads;
+mod trace_writer;
 mod volume;

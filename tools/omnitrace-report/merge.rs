@@ -2,10 +2,9 @@
 
 use crate::output::say;
 use anyhow::{Result, bail};
-use omnitrace_analysis::{FlatProfile, bytes, count, printable};
+use omnitrace_analysis::{bytes, count, printable};
 use omnitrace_exports::profile_files;
 use omnitrace_merge::{Run, find_run};
-use omnitrace_perfetto::Scope;
 use omnitrace_settings::Settings;
 use std::io::Write;
 use std::path::Path;
@@ -18,10 +17,9 @@ pub fn merge(folder: &Path, settings: &Settings) -> Result<()> {
             bail!("the newest run there, {}, was no job of several ranks; name the folder of one", path.display())
         }
     };
-    let (path, mut profile) = (job.merged_path(), FlatProfile::default());
+    let path = job.merged_path();
     let merged = job.merge(&path, (!settings.exact).then_some(settings.slice_budget.into()), None)?;
-    job.read(Scope::Profile, &mut profile);
-    for note in profile.notes.iter().filter(|note| note.kind.is_loss()).chain(&merged.notes) {
+    for note in merged.losses.iter().chain(&merged.notes) {
         say(&note.to_string());
     }
     profile_files::write_missing(&job).iter().for_each(|line| say(&line.to_string()));

@@ -103,8 +103,13 @@ impl Census {
         self.rows.iter().map(move |row| row.as_deref().map_or(0, &count))
     }
 
+    /// Without the polls that found nothing, and with the instants for arrows to the ends of slices.
+    pub fn slices(&self) -> u64 {
+        self.slices_by_row(Durations::count).sum()
+    }
+
     pub fn fits(&self, slice_budget: u64) -> bool {
-        let slices = self.slices_by_row(Durations::count).sum::<u64>() + self.repeats;
+        let slices = self.slices() + self.repeats;
         [slices, self.samples, self.counters.readings()].into_iter().all(|count| count <= slice_budget)
     }
 

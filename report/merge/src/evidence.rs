@@ -1,6 +1,8 @@
 //! What the ranks' MPI calls prove about the order of moments on different clocks.
 
+use crate::turns;
 use omnitrace_events::{Detail, Edge, Fact, Name, NameTable, Nanos, Track, Turn, Value, detailed, key};
+use prost::Message;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;
 
@@ -38,7 +40,19 @@ fn rarity_of(id: u64) -> u32 {
     (id ^ id >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15).leading_zeros()
 }
 
+/// Ids are matched in this many shares, each of which has a table that fits a core's cache.
+const SHARES: usize = 32;
+
+fn share_of(id: u64) -> usize {
+    (FxBuildHasher.hash_one(!id) >> 7) as usize % SHARES
+}
+
 impl<T> Sample<T> {
+    fn into_sorted(mut self) -> impl Iterator<Item = (u64, T)> {
+        self.kept.sort_by_key(|&(id, _)| share_of(id));
+        self.kept.into_iter()
+    }
+
     fn new(limit: usize) -> Self {
         Self { kept: Vec::new(), limit, rarity: 0 }
     }
@@ -101,26 +115,38 @@ impl Collective {
     }
 }
 
-/// One rank's.
+/// One rank's. Each list has an id and then its times, again and again, in the order of the ids' shares.
+#[derive(Clone, PartialEq, Message)]
 pub struct Evidence {
-    clock: usize,
-    sends: Sample<Nanos>,
-    receives: Sample<Nanos>,
-    collectives: Sample<(Nanos, Nanos)>,
+    #[prost(fixed64, repeated, tag = "1")]
+    sends: Vec<u64>,
+    #[prost(fixed64, repeated, tag = "2")]
+    receives: Vec<u64>,
+    /// With a begin and an end.
+    #[prost(fixed64, repeated, tag = "3")]
+    collectives: Vec<u64>,
 }
 
 pub struct Gatherer {
-    pub evidence: Evidence,
+    sends: Sample<Nanos>,
+    receives: Sample<Nanos>,
+    collectives: Sample<(Nanos, Nanos)>,
     kinds: NameTable<Option<Kind>>,
     open: FxHashMap<Track, Collective>,
 }
 
 impl Gatherer {
-    pub fn new(clock: usize, ranks: usize) -> Self {
+    pub fn new(ranks: usize) -> Self {
         let limit = (MOST_KEPT / ranks).max(LEAST_KEPT_OF_A_RANK);
         let (sends, receives, collectives) = (Sample::new(limit), Sample::new(limit), Sample::new(limit / 4));
-        let evidence = Evidence { clock, sends, receives, collectives };
-        Self { evidence, kinds: NameTable::default(), open: FxHashMap::default() }
+        Self { sends, receives, collectives, kinds: NameTable::default(), open: FxHashMap::default() }
+    }
+
+    pub fn finish(self) -> Evidence {
+        let [sends, receives] = [self.sends, self.receives]
+            .map(|sample| sample.into_sorted().flat_map(|(id, time)| [id, time.0]).collect());
+        let collectives = self.collectives.into_sorted().flat_map(|(id, (begin, end))| [id, begin.0, end.0]).collect();
+        Evidence { sends, receives, collectives }
     }
 
     pub fn gather(&mut self, track: Track, edges: &[Edge], details: &[Detail]) {
@@ -131,8 +157,8 @@ impl Gatherer {
             }
             for detail in details {
                 match detail.fact {
-                    Fact::FlowOut(id) => self.evidence.sends.add(id, edge.time),
-                    Fact::FlowIn(id) => self.evidence.receives.add(id, edge.time),
+                    Fact::FlowOut(id) => self.sends.add(id, edge.time),
+                    Fact::FlowIn(id) => self.receives.add(id, edge.time),
                     _ => {}
                 }
             }
@@ -152,40 +178,59 @@ impl Gatherer {
             && (kind == Kind::Barrier || call.has_data)
         {
             let id = FxBuildHasher.hash_one((FxBuildHasher.hash_one(communicator), sequence));
-            self.evidence.collectives.add(id, (call.begin, edge.time));
+            self.collectives.add(id, (call.begin, edge.time));
         }
     }
 }
 
-/// Of every rank, in the order of their ids, with the clock of each.
-fn pooled<T: Copy>(all: &[Evidence], sample: impl Fn(&Evidence) -> &Sample<T>) -> Vec<(u64, usize, T)> {
-    let of_each = all.iter().flat_map(|rank| sample(rank).kept.iter().map(|&(id, value)| (id, rank.clock, value)));
-    let mut pooled: Vec<_> = of_each.collect();
-    pooled.sort_unstable_by_key(|&(id, ..)| id);
-    pooled
+/// A rank's clock, and its evidence.
+pub type RankEvidence = (usize, Evidence);
+
+/// The entries of one of the lists of every rank whose ids are in that `share`, with the clock of each.
+fn pooled<'a, const N: usize>(
+    all: &'a [RankEvidence],
+    share: usize,
+    list: fn(&Evidence) -> &[u64],
+) -> impl Iterator<Item = (usize, [u64; N])> + 'a {
+    all.iter().flat_map(move |(clock, evidence)| {
+        let entries = list(evidence).as_chunks::<N>().0;
+        let start_of = |share| entries.partition_point(|entry| share_of(entry[0]) < share);
+        entries.get(start_of(share)..start_of(share + 1)).unwrap_or_default().iter().map(|&entry| (*clock, entry))
+    })
 }
 
 /// Those between different clocks.
-pub fn orders(all: &[Evidence]) -> Vec<Order> {
+pub fn orders(all: &[RankEvidence]) -> Vec<Order> {
+    turns::in_turns(if all.is_empty() { 0 } else { SHARES }, Vec::new(), |share, turn| {
+        let orders = orders_of_share(all, share);
+        turn.wait().extend(orders);
+    })
+}
+
+fn orders_of_share(all: &[RankEvidence], share: usize) -> Vec<Order> {
     let mut orders = Vec::new();
     let mut add = |(from, sent), (to, received)| {
-        let (earlier, later) = (Moment { clock: from, time: sent }, Moment { clock: to, time: received });
+        let (earlier, later) = (Moment { clock: from, time: Nanos(sent) }, Moment { clock: to, time: Nanos(received) });
         orders.extend((from != to).then_some(Order { earlier, later }));
     };
-    let (sends, receives) = (pooled(all, |rank| &rank.sends), pooled(all, |rank| &rank.receives));
-    // An id that was sent twice proves nothing.
-    let mut sends = sends.chunk_by(|a, b| a.0 == b.0).filter(|same| same.len() == 1).flatten().peekable();
-    for (id, to, received) in receives {
-        while sends.next_if(|send| send.0 < id).is_some() {}
-        if let Some(&&(_, from, sent)) = sends.peek().filter(|send| send.0 == id) {
-            add((from, sent), (to, received));
+    let mut sends = FxHashMap::default();
+    sends.reserve(all.iter().map(|(_, evidence)| evidence.sends.len() / 2).sum::<usize>() / SHARES);
+    for (clock, [id, time]) in pooled(all, share, |rank| &rank.sends) {
+        // An id that was sent twice proves nothing.
+        sends.entry(id).and_modify(|send| *send = None).or_insert(Some((clock as u32, time)));
+    }
+    for (to, [id, received]) in pooled(all, share, |rank| &rank.receives) {
+        if let Some(&Some((from, sent))) = sends.get(&id) {
+            add((from as usize, sent), (to, received));
         }
     }
-    for calls in pooled(all, |rank| &rank.collectives).chunk_by(|a, b| a.0 == b.0) {
+    let mut collectives: Vec<_> = pooled(all, share, |rank| &rank.collectives).collect();
+    collectives.sort_unstable_by_key(|&(_, [id, _, _])| id);
+    for calls in collectives.chunk_by(|a, b| a.1[0] == b.1[0]) {
         // Each call ends after every other has begun, and the shortest is the one that the others waited for.
-        let shortest = calls.iter().min_by_key(|(_, _, (begin, end))| end.since(*begin));
-        let &(_, last, (last_begin, last_end)) = shortest.expect("a chunk is not empty");
-        for &(_, clock, (begin, end)) in calls {
+        let shortest = calls.iter().min_by_key(|(_, [_, begin, end])| end.saturating_sub(*begin));
+        let &(last, [_, last_begin, last_end]) = shortest.expect("a chunk is not empty");
+        for &(clock, [_, begin, end]) in calls {
             add((last, last_begin), (clock, end));
             add((clock, begin), (last, last_end));
         }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 struct Found {
@@ -43,7 +43,7 @@ fn runs_under(folder: &Path, depth: usize) -> Vec<Found> {
     }
     let jobs: Vec<_> = jobs
         .into_values()
-        .map(|(time, files)| (time, Job { files: files.into_values().collect(), timing: OnceLock::new() }))
+        .map(|(time, files)| (time, Job { files: files.into_values().collect(), timing: Arc::default() }))
         .collect();
     // Beside rank files, neither their merged trace nor one that died before its origin is a run of its own.
     let is_part_of_job = |path: &Path| {

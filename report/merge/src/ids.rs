@@ -2,31 +2,50 @@
 
 use omnitrace_events::{Owner, Task, Track};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::sync::Mutex;
 
 /// Linux gives out no id above 4,194,304.
 const FIRST_MADE_UP: u32 = 10_000_000;
 
-/// The first rank that has an id keeps it.
 #[derive(Default)]
-pub struct Ids {
-    taken: FxHashSet<u32>,
+struct Taken {
+    ids: FxHashSet<u32>,
     made_up: u32,
-    of_rank: FxHashMap<u32, u32>,
 }
 
+/// The first rank that asks for an id keeps it.
+#[derive(Default)]
+pub struct Ids(Mutex<Taken>);
+
 impl Ids {
-    pub fn next_rank(&mut self) {
-        self.of_rank.clear();
+    /// For the next rank. It takes those that it is known to have now, and any others when it meets them.
+    pub fn for_rank(&self, known: &[u32]) -> RankIds<'_> {
+        let mut ids = RankIds { job: self, replacements: FxHashMap::default() };
+        known.iter().for_each(|&id| _ = ids.id(id));
+        ids
+    }
+}
+
+#[derive(Clone)]
+pub struct RankIds<'a> {
+    job: &'a Ids,
+    replacements: FxHashMap<u32, u32>,
+}
+
+impl RankIds<'_> {
+    pub fn changes_nothing(&self) -> bool {
+        self.replacements.iter().all(|(id, replacement)| id == replacement)
     }
 
     /// Zero stands for none.
     pub fn id(&mut self, id: u32) -> u32 {
-        *self.of_rank.entry(id).or_insert_with(|| {
-            if id == 0 || id < FIRST_MADE_UP && self.taken.insert(id) {
+        *self.replacements.entry(id).or_insert_with(|| {
+            let mut taken = self.job.0.lock().unwrap();
+            if id == 0 || id < FIRST_MADE_UP && taken.ids.insert(id) {
                 return id;
             }
-            self.made_up += 1;
-            FIRST_MADE_UP + self.made_up
+            taken.made_up += 1;
+            FIRST_MADE_UP + taken.made_up
         })
     }
 

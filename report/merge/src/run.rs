@@ -6,7 +6,7 @@ use omnitrace_events::{Nanos, Origin, Rank, Sink};
 use omnitrace_perfetto::{Ending, Scope, first_time, read};
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 pub const MERGED: &str = "merged.proto";
 pub const OVERVIEW: &str = "overview.proto";
@@ -24,7 +24,7 @@ pub struct Job {
     /// In the order of their ranks. There is at least one.
     pub files: Vec<RankFile>,
     /// It takes a reading of every file, if they have several clocks.
-    pub(crate) timing: OnceLock<Timing>,
+    pub(crate) timing: Arc<OnceLock<Timing>>,
 }
 
 pub enum Run {

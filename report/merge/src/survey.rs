@@ -1,18 +1,43 @@
-//! The first reading of the rank files, which decides how the second changes them.
+//! What has to be known of all rank files before any is changed: how many slices they have, and how their clocks differ.
+//!
+//! That takes a reading of each file, unless its rank has done that when it ended and left the result at the file's end.
 
 use crate::clocks::{Correction, align};
-use crate::evidence::{Evidence, Gatherer, orders};
+use crate::evidence::{Evidence, Gatherer, RankEvidence, orders};
+use crate::ids::Ids;
 use crate::notes::describe_ranks;
+use crate::rank_filter::RankFilter;
 use crate::run::{Job, RankFile};
+use crate::turns::in_turns;
 use omnitrace_analysis::{Census, count, duration};
-use omnitrace_events::{Event, Note, Origin, Sink};
-use omnitrace_perfetto::{Scope, read};
-use rayon::prelude::*;
+use omnitrace_events::{Event, Note, Origin, Rank, Sink};
+use omnitrace_perfetto::{Index, Scope, append_survey, read_on_one_thread};
+use prost::Message;
 use rustc_hash::FxHashMap;
 use std::fs::File;
+use std::io;
+use std::path::Path;
 
-/// Each holds a file, its stacks and a block, and the file system sets the pace before more would help.
-const MOST_THREADS: usize = 16;
+/// In a job of at least this many ranks, each gathers its own evidence. A smaller one is mostly on one host, where none
+/// is needed, and otherwise the merge has a thread for each file.
+const LEAST_RANKS_TO_GATHER: u32 = 16;
+
+#[derive(Clone, PartialEq, Message)]
+struct Survey {
+    /// Empty if it was not taken.
+    #[prost(uint64, repeated, tag = "1")]
+    census: Vec<u64>,
+    #[prost(message, optional, tag = "2")]
+    evidence: Option<Evidence>,
+}
+
+/// The windows of these go by each host's own wall clock.
+#[derive(Default)]
+pub struct JobCensus {
+    pub all: Census,
+    /// Of the ranks that have the job's clock.
+    pub first_host: Census,
+}
 
 /// How to bring each file to the clock of the first.
 #[derive(Clone)]
@@ -20,6 +45,8 @@ pub struct Timing {
     /// For each file, an index into `corrections`.
     clocks: Vec<usize>,
     corrections: Vec<Correction>,
+    /// The most by which a host's wall clock is wrong against the first.
+    pub wall_clock_error_ns: u64,
     pub notes: Vec<Note>,
 }
 
@@ -41,49 +68,94 @@ fn clocks_of(job: &Job) -> (Vec<usize>, Vec<i64>) {
     (job.files.iter().map(index).collect(), wall_offsets_ns)
 }
 
-fn survey_file(file: &RankFile, mut census: Option<&mut Census>, mut gatherer: Option<Gatherer>) -> Option<Evidence> {
-    let mut sink = |event: Event<'_>| {
+/// What is wrong with the file is noted when it is read again.
+fn survey_file(file: &File, mut census: Option<Census>, mut gatherer: Option<Gatherer>) -> Survey {
+    let _ = read_on_one_thread(file, Scope::Timeline, &mut |event: Event<'_>| {
         census.iter_mut().for_each(|census| census.accept(event));
         if let (Event::Slices { track, edges, details }, Some(gatherer)) = (event, &mut gatherer) {
             gatherer.gather(track, edges, details);
         }
-    };
-    // What is wrong with a file is noted when it is read again.
-    let _ = File::open(&file.path).map(|file| read(file, Scope::Timeline, &mut sink));
-    gatherer.map(|gatherer| gatherer.evidence)
+    });
+    Survey {
+        census: census.map(|census| census.to_numbers()).unwrap_or_default(),
+        evidence: gatherer.map(Gatherer::finish),
+    }
+}
+
+/// Does a rank's share of the survey, if the merge is likely to need it, and adds the result to its finished `trace`.
+/// All ranks do this at once on their own cores, where the merge would have only those of one host.
+pub fn prepare_rank(trace: &Path, rank: Rank, slice_budget: Option<u64>) -> io::Result<()> {
+    let (file, ranks) = (File::options().read(true).write(true).open(trace)?, rank.count.unwrap_or(1));
+    let Some(contents) = Index::read(&file).contents else { return Ok(()) };
+    let gatherer = (ranks >= LEAST_RANKS_TO_GATHER).then(|| Gatherer::new(ranks as usize));
+    let exceeds_share = slice_budget.is_some_and(|budget| !contents.fits(budget / u64::from(ranks.max(1))));
+    if gatherer.is_none() && !exceeds_share {
+        return Ok(());
+    }
+    append_survey(&file, &survey_file(&file, Some(Census::default()), gatherer).encode_to_vec())
 }
 
 impl Job {
     /// Enough for a profile, which has no times but those of its notes.
     pub(crate) fn timing_by_wall_clocks(&self) -> Timing {
         let (clocks, wall_offsets_ns) = clocks_of(self);
-        Timing { clocks, corrections: align(&wall_offsets_ns, Vec::new()).corrections, notes: Vec::new() }
+        let corrections = align(&wall_offsets_ns, Vec::new()).corrections;
+        Timing { clocks, corrections, wall_clock_error_ns: 0, notes: Vec::new() }
     }
 
     pub(crate) fn timing(&self) -> &Timing {
-        self.timing.get_or_init(|| self.survey(false).0)
+        self.timing.get_or_init(|| self.align_clocks(&self.survey_files(false, self.has_several_clocks()).1))
     }
 
-    /// The census is empty unless it `counts`.
-    pub(crate) fn survey(&self, counts: bool) -> (Timing, Census) {
+    fn has_several_clocks(&self) -> bool {
+        self.files.iter().any(|file| file.origin.clock != self.files[0].origin.clock)
+    }
+
+    /// The same reading of the files settles the timing.
+    pub(crate) fn census(&self) -> JobCensus {
+        let gathers = self.has_several_clocks() && self.timing.get().is_none();
+        let (census, evidence) = self.survey_files(true, gathers);
+        self.timing.get_or_init(|| self.align_clocks(&evidence));
+        census
+    }
+
+    /// Its windows go by the job's clock, as those of the merged trace do.
+    pub(crate) fn census_on_one_clock(&self) -> Census {
+        let timing = self.timing();
+        in_turns(self.files.len(), Census::default(), |index, turn| {
+            let (mut census, ids) = (Census::default(), Ids::default());
+            census.accept(Event::Origin(self.origin()));
+            let mut filter = RankFilter::new(String::new(), ids.for_rank(&[]), timing.correction(index), &mut census);
+            let _ =
+                File::open(&self.files[index].path).map(|file| read_on_one_thread(file, Scope::Timeline, &mut filter));
+            let numbers = census.to_numbers();
+            turn.wait().add(&numbers);
+        })
+    }
+
+    fn survey_files(&self, counts: bool, gathers: bool) -> (JobCensus, Vec<RankEvidence>) {
+        let (clocks, count) = (clocks_of(self).0, if counts || gathers { self.files.len() } else { 0 });
+        in_turns(count, (JobCensus::default(), Vec::new()), |index, turn| {
+            let Ok(file) = File::open(&self.files[index].path) else { return };
+            let stored = Index::read(&file).survey().and_then(|bytes| Survey::decode(&*bytes).ok());
+            let survey = stored.filter(|stored| !gathers || stored.evidence.is_some()).unwrap_or_else(|| {
+                survey_file(&file, counts.then(Census::default), gathers.then(|| Gatherer::new(count)))
+            });
+            let (census, evidence) = turn.wait();
+            census.all.add(&survey.census);
+            if clocks[index] == 0 {
+                census.first_host.add(&survey.census);
+            }
+            evidence.extend(survey.evidence.filter(|_| gathers).map(|it| (clocks[index], it)));
+        })
+    }
+
+    fn align_clocks(&self, evidence: &[RankEvidence]) -> Timing {
         let (clocks, wall_offsets_ns) = clocks_of(self);
-        let has_several = wall_offsets_ns.len() > 1;
-        if !has_several && !counts {
-            return (self.timing_by_wall_clocks(), Census::default());
-        }
-        let total = std::sync::Mutex::new(Census::default());
-        let survey = |(file, &clock): (&RankFile, &usize)| {
-            let (mut census, gatherer) = (Census::default(), has_several.then(|| Gatherer::new(clock, clocks.len())));
-            let evidence = survey_file(file, counts.then_some(&mut census), gatherer);
-            total.lock().unwrap().add(&census.to_numbers());
-            evidence
-        };
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
-        let evidence: Vec<_> = match rayon::ThreadPoolBuilder::new().num_threads(threads).build() {
-            Ok(pool) => pool.install(|| self.files.par_iter().zip(&clocks).filter_map(survey).collect()),
-            Err(_) => self.files.iter().zip(&clocks).filter_map(survey).collect(),
-        };
-        let alignment = align(&wall_offsets_ns, orders(&{ evidence }));
+        let alignment = align(&wall_offsets_ns, orders(evidence));
+        let by_wall = wall_offsets_ns.iter().map(|offset| offset.saturating_sub(wall_offsets_ns[0]));
+        let wall_errors = alignment.corrections.iter().zip(by_wall).map(|(it, by_wall)| it.offset_ns.abs_diff(by_wall));
+        let wall_clock_error_ns = wall_errors.max().unwrap_or(0);
 
         let ranks = self.files.iter().zip(&clocks).filter(|&(_, &clock)| clock != 0);
         let unbounded = ranks.filter(|&(_, &clock)| alignment.errors_ns[clock].is_none());
@@ -103,6 +175,6 @@ impl Job {
                 describe_ranks(unbounded)
             )));
         }
-        (Timing { clocks, corrections: alignment.corrections, notes }, total.into_inner().unwrap())
+        Timing { clocks, corrections: alignment.corrections, wall_clock_error_ns, notes }
     }
 }

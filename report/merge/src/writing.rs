@@ -1,22 +1,33 @@
 //! Writes the merged trace, which appears whole or not at all.
 
-use crate::run::Job;
+use crate::ids::Ids;
+use crate::part::{MergedFile, Part};
+use crate::run::{Job, RankFile};
+use crate::survey::JobCensus;
+use crate::turns::{self, in_turns};
 use anyhow::{Context, Result};
-use omnitrace_analysis::Census;
-use omnitrace_events::{Event, Note, Sink};
-use omnitrace_perfetto::{Scope, TraceWriter};
+use omnitrace_analysis::Fit;
+use omnitrace_events::{Event, Note};
+use omnitrace_perfetto::{Contents, IdSpace, Index, Scope, read};
 use std::fs::{File, Permissions};
-use std::io::Seek;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
+
+/// Wall clocks that are further apart put a host's windows on other parts of the run than its own census has them on.
+const LARGEST_HARMLESS_CLOCK_ERROR_NS: u64 = 10_000_000;
 
 pub struct Merged {
     pub bytes: u64,
     pub slices: u64,
     /// What the merge has to add to the ranks' own: how the clocks were aligned, and what did not fit.
     pub notes: Vec<Note>,
+    /// The notes that say what the ranks' files lack.
+    pub losses: Vec<Note>,
+    /// The slices and the instants for arrows to their ends, both of which count against the budget.
+    pub(crate) budgeted_slices: u64,
 }
 
 impl Job {
@@ -29,7 +40,7 @@ impl Job {
             let (job, (done, outcome)) = (self.clone(), mpsc::channel());
             std::thread::Builder::new()
                 .name("merge".into())
-                .spawn(move || done.send(job.write(file, slice_budget)).ok())?;
+                .spawn(move || done.send(job.write(&Arc::new(file), slice_budget)).ok())?;
             let merged = match outcome.recv_timeout(limit.unwrap_or(Duration::MAX)) {
                 Err(RecvTimeoutError::Timeout) => anyhow::bail!("it takes longer than --merge-timeout allows"),
                 outcome => outcome.context("the merge failed")??,
@@ -40,51 +51,74 @@ impl Job {
         merge().with_context(|| format!("cannot write {}", path.display()))
     }
 
-    fn write(&self, mut file: File, slice_budget: Option<u64>) -> Result<Merged> {
-        let Some(budget) = slice_budget else { return self.write_whole(file, |_| {}) };
-        // Hardly any slice takes less than two bytes, so small files are counted as they are written.
-        let bytes: u64 = self.files.iter().filter_map(|file| Some(file.path.metadata().ok()?.len())).sum();
-        let mut census = Census::default();
-        if bytes / 2 <= budget {
-            let merged = self.write_whole(file.try_clone()?, |event| census.accept(event))?;
-            if census.fits(budget) {
-                return Ok(merged);
-            }
-            file.set_len(0)?;
-            file.rewind()?;
-        } else {
-            let timing;
-            (timing, census) = self.survey(true);
-            self.timing.get_or_init(|| timing);
-            if census.fits(budget) {
-                return self.write_whole(file, |_| {});
-            }
-        }
-        self.write_with(file, |sink, notes| {
-            let mut overview = census.fit(budget, sink);
-            self.read(Scope::Everything, &mut overview);
-            notes.push(overview.description());
-        })
-    }
-
-    fn write_whole(&self, file: File, mut watch: impl FnMut(Event<'_>)) -> Result<Merged> {
-        self.write_with(file, |sink, _| {
-            self.read(Scope::Everything, &mut |event: Event<'_>| {
-                watch(event);
-                sink.accept(event);
-            });
-        })
-    }
-
-    /// `feed` sends the events, and may add to the notes.
-    fn write_with(&self, file: File, feed: impl FnOnce(&mut dyn Sink, &mut Vec<Note>)) -> Result<Merged> {
-        let (mut writer, mut notes) = (TraceWriter::new(file)?, self.timing().notes.clone());
-        writer.order_processes();
-        let mut sink = |event: Event<'_>| {
-            writer.wait_for_room();
-            writer.accept(event);
+    fn write(&self, file: &Arc<File>, slice_budget: Option<u64>) -> Result<Merged> {
+        let contents =
+            turns::map(self.files.len(), |index| Index::read(&File::open(&self.files[index].path).ok()?).contents);
+        let mut sum = Contents::default();
+        contents.iter().flatten().for_each(|contents| sum.add_counts(contents));
+        let is_known_to_fit = |budget| contents.iter().all(Option::is_some) && sum.fits(budget);
+        let Some(budget) = slice_budget.filter(|&budget| !is_known_to_fit(budget)) else {
+            return self.write_parts(file, &contents, None);
         };
-        feed(&mut sink, &mut notes);
-        Ok(Merged { slices: writer.slice_count(), bytes: writer.finish()?, notes })
+        let JobCensus { all, first_host } = self.census();
+        if all.fits(budget) {
+            return self.write_parts(file, &contents, None);
+        }
+        let (mut fit, clock_error_ns) = (all.plan(budget), self.timing().wall_clock_error_ns);
+        let is_estimated = clock_error_ns > LARGEST_HARMLESS_CLOCK_ERROR_NS;
+        if is_estimated {
+            // The hosts of a job mostly do the same, so the first stands for all, with a margin.
+            let share = first_host.slices() as f64 / all.slices().max(1) as f64;
+            let Fit { threshold_ns, window_ns, .. } = first_host.plan((0.95 * share * budget as f64) as u64);
+            fit = Fit { threshold_ns, window_ns, ..fit };
+        }
+        let merged = self.write_parts(file, &contents, Some(fit))?;
+        let least = if is_estimated { budget.min(all.slices()) / 4 * 3 } else { 0 };
+        if clock_error_ns == 0 || (least..=budget).contains(&merged.budgeted_slices) {
+            return Ok(merged);
+        }
+        self.write_parts(file, &contents, Some(self.census_on_one_clock().plan(budget)))
+    }
+
+    /// One for each file. Only if they are those that the ranks have used can their blocks be copied.
+    fn id_spaces(&self) -> Vec<IdSpace> {
+        let own = |file: &RankFile| IdSpace::of_rank(file.rank).filter(|_| file.rank.count == self.files[0].rank.count);
+        let count = self.files.len() as u32;
+        let by_index = || (0..count).map(|index| IdSpace { index, count }).collect();
+        self.files.iter().map(own).collect::<Option<_>>().unwrap_or_else(by_index)
+    }
+
+    /// The pids and thread ids in the ledgers of a file that has no list of contents.
+    fn ids_in(path: &Path) -> Vec<u32> {
+        let mut ids = Vec::new();
+        let mut collect = |event: Event<'_>| match event {
+            Event::Process { pid, .. } => ids.push(pid),
+            Event::Thread { task, .. } => ids.push(task.tid),
+            _ => {}
+        };
+        let _ = File::open(path).map(|file| read(file, Scope::Profile, &mut collect));
+        ids
+    }
+
+    fn write_parts(&self, file: &Arc<File>, contents: &[Option<Contents>], fit: Option<Fit>) -> Result<Merged> {
+        let known_ids = |index: usize| {
+            contents[index].as_ref().map_or_else(|| Self::ids_in(&self.files[index].path), |it| it.ids.clone())
+        };
+        let (ids, titles, spaces, timing) = (Ids::default(), self.titles(), self.id_spaces(), self.timing());
+        let rank_ids = Vec::from_iter(turns::map(self.files.len(), known_ids).iter().map(|known| ids.for_rank(known)));
+        let spill_folder = self.folder();
+        let merged = in_turns(self.files.len(), MergedFile::start(file, self)?, |index, turn| {
+            let part = Part {
+                path: &self.files[index].path,
+                title: &titles[index],
+                ids: &rank_ids[index],
+                correction: timing.correction(index),
+                space: spaces[index],
+                fit,
+                spill_folder,
+            };
+            part.add(turn);
+        });
+        merged.finish(self, fit)
     }
 }

@@ -6,9 +6,10 @@ use crate::summary::{Summary, counted, describe_ending, quoted, say};
 use omnitrace_analysis::{FlatProfile, bytes, count, printable};
 use omnitrace_events::{Note, NoteKind};
 use omnitrace_exports::profile_files;
-use omnitrace_merge::{Job, describe_ranks};
+use omnitrace_merge::{Job, Merged, describe_ranks, prepare_rank};
 use omnitrace_perfetto::Scope;
 use omnitrace_settings::Settings;
+use rustix::thread::{CpuSet, sched_setaffinity};
 use std::collections::BTreeMap;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
@@ -20,13 +21,24 @@ const STRAGGLING: Duration = Duration::from_secs(3);
 /// A prefix may add folders, and a later job may have moved files aside.
 const SEARCH_DEPTH: usize = 4;
 
-/// The rank's trace is complete. If it is the last, this ends the job.
-pub fn end_rank(seat: &Seat, outcome: &Outcome, profile: &FlatProfile, folder: &OutputFolder, settings: &Settings) {
+/// The rank's `trace` is complete. If it is the last, this ends the job.
+pub fn end_rank(
+    seat: &Seat,
+    trace: &Path,
+    outcome: &Outcome,
+    profile: &FlatProfile,
+    folder: &OutputFolder,
+    settings: &Settings,
+) {
     let Seat { roster, rank, is_handed_over } = seat;
     let say_how_to_merge = |why: &str| {
         let (number, folder) = (rank.number, quoted(roster.folder()));
         say(&format!("omnitrace: rank {number} {why}. If no summary follows: omnitrace-report --merge {folder}\n"));
     };
+    if settings.combine_traces {
+        // If this fails, the merge does the work itself.
+        let _ = prepare_rank(trace, *rank, slice_budget(settings));
+    }
     if let Err(error) = seat.leave(outcome) {
         let results = Vec::from_iter(outcome.results().map(|line| line.to_string()));
         let results = printable(&results.join(" "), usize::MAX);
@@ -79,6 +91,31 @@ fn results_of(outcomes: &[(u32, Outcome)]) -> Vec<Note> {
     endings.chain(results).collect()
 }
 
+fn slice_budget(settings: &Settings) -> Option<u64> {
+    (!settings.exact).then_some(settings.slice_budget.into())
+}
+
+/// A launcher pins each rank to a core, but the other ranks have now left theirs. The kernel still keeps this thread and
+/// those that it starts to the cores of the job's control group.
+fn use_all_cores() {
+    let mut all = CpuSet::new();
+    (0..CpuSet::MAX_CPU).for_each(|core| all.set(core));
+    let _ = sched_setaffinity(None, &all);
+}
+
+/// The job's profile, and the lines of the summary about its files.
+fn write_profile(job: &Job, program: &str, settings: &Settings) -> (FlatProfile, Vec<Note>) {
+    let mut profile = FlatProfile::default();
+    job.read(Scope::Profile, &mut profile);
+    (profile, profile_files::write_for_job(job, Some(program), settings))
+}
+
+/// `None` if the traces are not to be merged.
+fn merge(job: &Job, settings: &Settings) -> Option<anyhow::Result<Merged>> {
+    let limit = Some(settings.merge_timeout.0).filter(|limit| !limit.is_zero());
+    settings.combine_traces.then(|| job.merge(&job.merged_path(), slice_budget(settings), limit))
+}
+
 fn end_job(roster: &Roster, attendance: &Attendance, trace_folder: &Path, settings: &Settings, more: &[Note]) {
     if !roster.take_on_ending(attendance) {
         return;
@@ -88,8 +125,12 @@ fn end_job(roster: &Roster, attendance: &Attendance, trace_folder: &Path, settin
     let Some(job) = outcomes.first().and_then(|_| find(roster.folder()).or_else(|| find(trace_folder))) else {
         return say(&format!("omnitrace: no rank has left a trace in {}\n", quoted(roster.folder())));
     };
-    let mut profile = FlatProfile::default();
-    job.read(Scope::Profile, &mut profile);
+    use_all_cores();
+    let (merging, (profile, profile_results)) = std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, || merge(&job, settings));
+        let profile = write_profile(&job, &outcomes[0].1.program, settings);
+        (thread.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(|| merge(&job, settings)), profile)
+    });
 
     let (folder, merged, mut results) = (job.folder(), job.merged_path(), results_of(&outcomes));
     results.extend_from_slice(more);
@@ -97,8 +138,7 @@ fn end_job(roster: &Roster, attendance: &Attendance, trace_folder: &Path, settin
     results.push(Note::remark(format!("Traces: {ranks} in {}", folder.display())));
     let by_hand = format!("To merge them: omnitrace-report --merge {}", quoted(folder));
     let mut file_to_open = &job.files[0].path;
-    let (budget, limit) = ((!settings.exact).then_some(settings.slice_budget.into()), settings.merge_timeout.0);
-    match settings.combine_traces.then(|| job.merge(&merged, budget, Some(limit).filter(|limit| !limit.is_zero()))) {
+    match merging {
         None => results.push(Note::remark(by_hand)),
         Some(Err(error)) => results.push(Note::new(NoteKind::Error, format!("{error:#}. {by_hand}"))),
         Some(Ok(written)) => {
@@ -108,7 +148,7 @@ fn end_job(roster: &Roster, attendance: &Attendance, trace_folder: &Path, settin
             file_to_open = &merged;
         }
     }
-    results.extend(profile_files::write_for_job(&job, Some(&outcomes[0].1.program), settings));
+    results.extend(profile_results);
     let all = || outcomes.iter().map(|(_, outcome)| outcome);
     let statuses = || all().filter_map(|outcome| outcome.status);
     let summary = Summary {

@@ -108,7 +108,7 @@ impl Recording<'_> {
             let (job, status) = (seat.rank.job, status.map(ExitStatus::into_raw));
             let results = results.into_iter().map(Into::into).collect();
             let outcome = Outcome { job, program: name, status, elapsed_ns, processes, threads, results };
-            job::end_rank(seat, &outcome, profile, &folder, settings);
+            job::end_rank(seat, &trace, &outcome, profile, &folder, settings);
         } else {
             let mut overview = None;
             if written.trace_bytes.is_ok() {

@@ -5,6 +5,7 @@
 
 use super::{Correction, excess};
 use crate::evidence::Order;
+use crate::turns;
 
 /// Twice what NTP corrects. A steeper corridor comes from a queue that grew, not from a clock.
 const STEEPEST: f64 = 1e-3;
@@ -43,7 +44,12 @@ fn fit(corrections: &[Correction], orders: &[Order]) -> Option<(f64, f64)> {
     let (mut low, mut high) = (-STEEPEST, STEEPEST);
     for _ in 0..36 {
         let slope = low.midpoint(high);
-        let widens = touched(&floor, slope).unwrap_or(middle) > touched(&ceiling, -slope).unwrap_or(middle);
+        let on_floor = touched(&floor, slope).unwrap_or(middle);
+        let on_ceiling = touched(&ceiling, -slope).unwrap_or(middle);
+        let widens = on_floor > on_ceiling;
+        // A steeper line touches the floor no later and the ceiling no earlier, so the other points no longer matter.
+        floor.retain(|&(time, _)| if widens { time <= on_floor } else { time >= on_floor });
+        ceiling.retain(|&(time, _)| if widens { time >= on_ceiling } else { time <= on_ceiling });
         *(if widens { &mut low } else { &mut high }) = slope;
     }
     let worth = (last - first) * if floor.is_empty() || ceiling.is_empty() { ONE_WAY_WORTH } else { 1.0 };
@@ -52,9 +58,11 @@ fn fit(corrections: &[Correction], orders: &[Order]) -> Option<(f64, f64)> {
 
 /// Joins the clocks pair by pair, the best known first.
 pub fn correct(corrections: &mut [Correction], orders: &mut [Order]) {
-    orders.sort_unstable_by_key(pair);
-    let pairs = orders.chunk_by(|a, b| pair(a) == pair(b));
-    let mut fits: Vec<_> = pairs.filter_map(|orders| Some((pair(&orders[0]), fit(corrections, orders)?))).collect();
+    // They come in long runs, which the stable sort makes use of.
+    orders.sort_by_key(pair);
+    let pairs = Vec::from_iter(orders.chunk_by(|a, b| pair(a) == pair(b)));
+    let fits = turns::map(pairs.len(), |index| Some((pair(&pairs[index][0]), fit(corrections, pairs[index])?)));
+    let mut fits = Vec::from_iter(fits.into_iter().flatten());
     fits.sort_by(|(_, (_, a)), (_, (_, b))| b.total_cmp(a));
     // For each clock, the first of those that it is joined to, and its rate against that one.
     let mut rates: Vec<_> = (0..corrections.len()).map(|clock| (clock, 0.0)).collect();
