@@ -66,6 +66,15 @@ struct Checksum {
 }
 
 impl Checksum {
+    /// A product's top 16 bits add up four bytes, each with a weight.
+    #[inline(always)]
+    fn of_word(word: u64) -> Self {
+        let [even, odd] = [word, word >> 8].map(|word| word & 0x00ff_00ff_00ff_00ff);
+        let dot = |bytes: u64, weights: u64| (bytes.wrapping_mul(weights) >> 48) as u32;
+        let sum = dot(even + odd, 0x0001_0001_0001_0001);
+        Self { sum, weighted_sum: dot(even, 0x0008_0006_0004_0002) + dot(odd, 0x0007_0005_0003_0001) }
+    }
+
     #[inline(always)]
     fn extended(self, bytes: &[u8]) -> Self {
         bytes.iter().fold(self, |Self { sum, weighted_sum }, &byte| {
@@ -117,12 +126,17 @@ pub struct Shortcut {
     len: u32,
 }
 
-/// The state that changes with every byte.
+/// Where the next bits go.
 #[derive(Clone, Copy, Default)]
-struct Cursor {
+struct BitCursor {
     bits: u64,
     bit_count: u32,
     written: usize,
+}
+
+/// What the stream inflates to so far.
+#[derive(Clone, Copy, Default)]
+struct PlainCursor {
     /// Counts plain bytes, and leaps by a window between streams so that no phrase carries over.
     position: u64,
     /// Adler-32, not yet reduced.
@@ -130,7 +144,7 @@ struct Cursor {
     weighted_sum: u64,
 }
 
-impl Cursor {
+impl BitCursor {
     /// Takes up to 56 bits.
     #[inline(always)]
     fn put(&mut self, bits: u64, len: u32, output: &mut Output) {
@@ -141,7 +155,9 @@ impl Cursor {
         self.bits >>= self.bit_count & 56;
         self.bit_count &= 7;
     }
+}
 
+impl PlainCursor {
     #[inline(always)]
     fn account_for(&mut self, len: u32, checksum: Checksum) {
         self.position += u64::from(len);
@@ -161,10 +177,29 @@ struct Tables {
     repetitions: [Bits; (LONGEST_PHRASE + 1) * NEAR],
 }
 
+impl Tables {
+    #[inline(always)]
+    fn distance(&self, bytes: u64) -> Distance {
+        let (symbol, extra) = split((bytes as u32 - 1) % WINDOW as u32, 2);
+        Distance { symbol, bits: extra.after(self.distance_codes[symbol]) }
+    }
+
+    /// The bits of a match, and their number.
+    #[inline(always)]
+    fn match_bits(&self, match_len: usize, distance: Distance) -> (u64, u32) {
+        let length = self.lengths[match_len];
+        (
+            u64::from(length.value) | u64::from(distance.bits.value).wrapping_shl(length.len),
+            length.len + distance.bits.len,
+        )
+    }
+}
+
 type Output = [u8; CAPACITY + 8];
 
 pub struct Deflater {
-    cursor: Cursor,
+    cursor: BitCursor,
+    plain: PlainCursor,
     tables: Box<Tables>,
     output: Box<Output>,
     stream_start: u64,
@@ -175,7 +210,8 @@ pub struct Deflater {
 
 /// Writes by shortcuts. It is apart from the [`Deflater`] so that its state can live in registers.
 pub struct ShortcutWriter<'a> {
-    cursor: Cursor,
+    cursor: BitCursor,
+    plain: PlainCursor,
     tables: &'a Tables,
     output: &'a mut Output,
 }
@@ -185,7 +221,7 @@ impl ShortcutWriter<'_> {
     #[inline(always)]
     pub fn write<const N: usize>(&mut self, shortcut: &Shortcut, phrases: &mut [Phrase], ending: [u8; N]) -> bool {
         let Some(phrase) = phrases.get_mut(shortcut.phrase as usize) else { return false };
-        let distance = (self.cursor.position - phrase.position) as usize;
+        let distance = (self.plain.position - phrase.position) as usize;
         if distance >= NEAR {
             return false;
         }
@@ -199,16 +235,16 @@ impl ShortcutWriter<'_> {
         if len > 56 {
             return false;
         }
-        phrase.position = self.cursor.position;
+        phrase.position = self.plain.position;
         self.cursor.put(bits, len, self.output);
-        self.cursor.account_for(shortcut.len + N as u32, shortcut.checksum.extended(&ending));
+        self.plain.account_for(shortcut.len + N as u32, shortcut.checksum.extended(&ending));
         true
     }
 }
 
 /// Writes and counts any symbols. Its state, too, lives in registers.
 struct SymbolWriter<'a> {
-    cursor: Cursor,
+    cursor: BitCursor,
     tables: &'a mut Tables,
     output: &'a mut Output,
     is_counting: bool,
@@ -229,16 +265,15 @@ impl SymbolWriter<'_> {
         self.cursor.put(code.bits.into(), code.len.into(), self.output);
     }
 
+    /// For bytes that are not being counted, with fewer stores than one by one.
     #[inline(always)]
-    fn put_new_byte(&mut self, byte: u8) {
-        self.put_byte(byte);
-        self.cursor.account_for(1, Checksum::default().extended(&[byte]));
-    }
-
-    #[inline(always)]
-    fn distance(&self, bytes: u64) -> Distance {
-        let (symbol, extra) = split(bytes as u32 - 1, 2);
-        Distance { symbol, bits: extra.after(self.tables.distance_codes[symbol]) }
+    fn put_word(&mut self, word: u64) {
+        for bytes in word.to_le_bytes().chunks(3) {
+            let codes = bytes.iter().map(|&byte| self.tables.codes[usize::from(byte)]);
+            let (bits, len) =
+                codes.fold((0, 0), |(bits, len), code| (bits | u64::from(code.bits) << len, len + u32::from(code.len)));
+            self.cursor.put(bits, len, self.output);
+        }
     }
 
     /// Returns the bits that it wrote, and their number.
@@ -248,9 +283,7 @@ impl SymbolWriter<'_> {
             self.tables.counts[length_symbol(match_len).0] += 1;
             self.tables.distance_counts[distance.symbol] += 1;
         }
-        let length = self.tables.lengths[match_len];
-        let bits = u64::from(length.value) | u64::from(distance.bits.value).wrapping_shl(length.len);
-        let len = length.len + distance.bits.len;
+        let (bits, len) = self.tables.match_bits(match_len, distance);
         self.cursor.put(bits, len, self.output);
         (bits, len)
     }
@@ -305,7 +338,6 @@ impl Revision<'_> {
     pub fn replace(&mut self, offset: usize, count: usize, mut next_byte: impl FnMut() -> u8) {
         self.writer.put_repeated(&self.bytes[self.done..offset], self.distance);
         self.done = offset + count;
-        let following = (self.bytes.len() - self.done) as u32;
         let (mut change, mut weighted_change) = (0u32, 0u32);
         for place in &mut self.bytes[offset..self.done] {
             let byte = next_byte();
@@ -313,7 +345,29 @@ impl Revision<'_> {
             weighted_change = weighted_change.wrapping_add(change);
             self.writer.put_byte(byte);
         }
-        let Checksum { sum, weighted_sum } = &mut self.checksum;
+        self.change_checksum(change, weighted_change);
+    }
+
+    /// The same for eight bytes, of which the first is the word's lowest.
+    #[inline(always)]
+    pub fn replace_word(&mut self, offset: usize, word: u64) {
+        if self.writer.is_counting {
+            let mut bytes = word.to_le_bytes().into_iter();
+            return self.replace(offset, 8, || bytes.next().unwrap_or(0));
+        }
+        self.writer.put_repeated(&self.bytes[self.done..offset], self.distance);
+        self.writer.put_word(word);
+        self.done = offset + 8;
+        let place = self.bytes[offset..].first_chunk_mut().expect("the word is within the passage");
+        let [old, new] =
+            [u64::from_le_bytes(std::mem::replace(place, word.to_le_bytes())), word].map(Checksum::of_word);
+        self.change_checksum(new.sum.wrapping_sub(old.sum), new.weighted_sum.wrapping_sub(old.weighted_sum));
+    }
+
+    /// The changes are those to the checksum of the bytes that are done.
+    #[inline(always)]
+    fn change_checksum(&mut self, change: u32, weighted_change: u32) {
+        let (Checksum { sum, weighted_sum }, following) = (&mut self.checksum, (self.bytes.len() - self.done) as u32);
         *sum = sum.wrapping_add(change);
         *weighted_sum = weighted_sum.wrapping_add(weighted_change).wrapping_add(change.wrapping_mul(following));
     }
@@ -329,20 +383,21 @@ impl Deflater {
         let (distance_counts, lengths) = ([1; DISTANCE_SYMBOLS], [Bits::default(); LONGEST_MATCH + 1]);
         let tables = Box::new(Tables { codes, distance_codes, counts, distance_counts, lengths, repetitions });
         let output = vec![0; size_of::<Output>()].try_into().expect("it has that size");
-        let mut deflater =
-            Self { cursor: Cursor::default(), tables, output, stream_start: 0, streams: 0, code_version: 0 };
+        let (cursor, plain) = Default::default();
+        let mut deflater = Self { cursor, plain, tables, output, stream_start: 0, streams: 0, code_version: 0 };
         deflater.rebuild_codes();
         deflater.start();
         deflater
     }
 
-    fn is_counting(&self) -> bool {
+    #[inline]
+    pub fn is_counting(&self) -> bool {
         self.streams.is_multiple_of(STREAMS_PER_COUNT)
     }
 
     /// How much the stream inflates to.
     pub fn plain_bytes(&self) -> usize {
-        (self.cursor.position - self.stream_start) as usize
+        (self.plain.position - self.stream_start) as usize
     }
 
     pub fn is_full(&self) -> bool {
@@ -364,80 +419,110 @@ impl Deflater {
     }
 
     pub fn bytes(&mut self, bytes: &[u8]) {
-        self.with_writer(|writer| bytes.iter().for_each(|&byte| writer.put_new_byte(byte)));
+        for chunk in bytes.chunks(Passage::LONGEST) {
+            self.with_writer(|writer| chunk.iter().for_each(|&byte| writer.put_byte(byte)));
+            self.plain.account_for(chunk.len() as u32, Checksum::default().extended(chunk));
+        }
     }
 
     /// Writes from 3 to [`LONGEST_PHRASE`] bytes and returns them as a phrase.
     pub fn spell(&mut self, bytes: &[u8]) -> Phrase {
         assert!((3..=LONGEST_PHRASE).contains(&bytes.len()));
-        let position = self.cursor.position;
+        let position = self.plain.position;
         self.bytes(bytes);
         Phrase { position, checksum: Checksum::default().extended(bytes), len: bytes.len() as u8 }
     }
 
     /// Writes the phrase again, unless it is too far back or was never spelt.
     pub fn repeat(&mut self, phrase: &mut Phrase) -> bool {
-        let distance = self.cursor.position - phrase.position;
+        let distance = self.plain.position - phrase.position;
         if distance > WINDOW {
             return false;
         }
-        let (bits, len) = self.with_writer(|writer| writer.put_match(phrase.len.into(), writer.distance(distance)));
+        let (bits, len) =
+            self.with_writer(|writer| writer.put_match(phrase.len.into(), writer.tables.distance(distance)));
         if distance < NEAR as u64 {
             self.tables.repetitions[usize::from(phrase.len) * NEAR + distance as usize] = Bits::new(bits, len);
         }
-        phrase.position = self.cursor.position;
-        self.cursor.account_for(phrase.len.into(), phrase.checksum);
+        phrase.position = self.plain.position;
+        self.plain.account_for(phrase.len.into(), phrase.checksum);
         true
     }
 
     /// Whether it is too far back to be of use, or was never written.
     #[inline]
     pub fn is_stale(&self, passage: &Passage) -> bool {
-        self.cursor.position - passage.position > WINDOW
+        self.plain.position - passage.position > WINDOW
     }
 
     /// Writes at most [`Passage::LONGEST`] bytes, and makes them the passage. Those that the passage had at the same
     /// places are repeated from there.
     pub fn resembling(&mut self, bytes: &[u8], passage: &mut Passage) {
         assert!(bytes.len() <= Passage::LONGEST);
-        let (position, checksum) = (self.cursor.position, Checksum::default().extended(bytes));
+        let (position, checksum) = (self.plain.position, Checksum::default().extended(bytes));
         let earlier = if self.is_stale(passage) { &[][..] } else { &passage.bytes };
         self.with_writer(|writer| {
-            let (distance, mut done) = (writer.distance((position - passage.position).clamp(1, WINDOW)), 0);
+            let (distance, mut done) = (writer.tables.distance((position - passage.position).clamp(1, WINDOW)), 0);
             for (at, &byte) in bytes.iter().enumerate().filter(|&(at, byte)| earlier.get(at) != Some(byte)) {
                 writer.put_repeated(&bytes[done..at], distance);
                 writer.put_byte(byte);
                 done = at + 1;
             }
             writer.put_repeated(&bytes[done..], distance);
-            writer.cursor.account_for(bytes.len() as u32, checksum);
         });
+        self.plain.account_for(bytes.len() as u32, checksum);
         bytes.clone_into(&mut passage.bytes);
         (passage.position, passage.checksum) = (position, checksum);
     }
 
-    /// Writes a passage that is not stale again with the changes that `revise` makes, which it keeps, and then the
-    /// `ending`, which it does not.
+    /// Writes a passage that is not stale again as it is, and then one or two bytes. Says whether it could.
     #[inline(always)]
-    pub fn revise(
+    pub fn repeat_passage(&mut self, passage: &mut Passage, first: u8, second: Option<u8>) -> bool {
+        let plain_len = passage.bytes.len();
+        if self.is_counting() || !(SHORTEST_MATCH..=LONGEST_MATCH).contains(&plain_len) {
+            return false;
+        }
+        let distance = self.tables.distance(self.plain.position - passage.position);
+        let ((mut bits, mut len), mut checksum) = (self.tables.match_bits(plain_len, distance), passage.checksum);
+        for byte in [first].into_iter().chain(second) {
+            let code = self.tables.codes[usize::from(byte)];
+            (bits, len) = (bits | u64::from(code.bits).wrapping_shl(len), len + u32::from(code.len));
+            checksum = checksum.extended(&[byte]);
+        }
+        if len > 56 {
+            return false;
+        }
+        passage.position = self.plain.position;
+        self.cursor.put(bits, len, &mut self.output);
+        self.plain.account_for(plain_len as u32 + 1 + u32::from(second.is_some()), checksum);
+        true
+    }
+
+    /// Writes a passage that is not stale again with the changes that `revise` makes, which it keeps, and then an
+    /// `ending` of a few bytes, which it does not. `IS_COUNTING` must be what [`Self::is_counting`] says.
+    #[inline(always)]
+    pub fn revise<const IS_COUNTING: bool>(
         &mut self,
         passage: &mut Passage,
         revise: impl FnOnce(&mut Revision<'_>),
         ending: impl Iterator<Item = u8>,
     ) {
-        let (cursor, is_counting) = (self.cursor, self.is_counting());
-        let writer = SymbolWriter { cursor, tables: &mut self.tables, output: &mut self.output, is_counting };
-        let distance = writer.distance(cursor.position - std::mem::replace(&mut passage.position, cursor.position));
+        let distance = self.tables.distance(self.plain.position - passage.position);
+        let (cursor, tables, output) = (self.cursor, &mut *self.tables, &mut *self.output);
+        let writer = SymbolWriter { cursor, tables, output, is_counting: IS_COUNTING };
         let mut revision =
             Revision { writer, bytes: &mut passage.bytes, checksum: passage.checksum, distance, done: 0 };
         revise(&mut revision);
-        let Revision { mut writer, bytes, checksum, done, .. } = revision;
+        let Revision { mut writer, bytes, mut checksum, done, .. } = revision;
         writer.put_repeated(&bytes[done..], distance);
-        writer.cursor.account_for(bytes.len() as u32, checksum);
+        (passage.position, passage.checksum) = (self.plain.position, checksum);
+        let mut len = bytes.len() as u32;
         for byte in ending {
-            writer.put_new_byte(byte);
+            writer.put_byte(byte);
+            (len, checksum) = (len + 1, checksum.extended(&[byte]));
         }
-        (self.cursor, passage.checksum) = (writer.cursor, checksum);
+        self.cursor = writer.cursor;
+        self.plain.account_for(len, checksum);
     }
 
     /// For the phrase at `index` followed by up to four bytes. It holds until [`Deflater::code_version`] changes.
@@ -459,9 +544,14 @@ impl Deflater {
     #[inline(always)]
     pub fn with_shortcuts(&mut self, write: impl FnOnce(&mut ShortcutWriter<'_>)) {
         if !self.is_counting() {
-            let mut writer = ShortcutWriter { cursor: self.cursor, tables: &self.tables, output: &mut self.output };
+            let mut writer = ShortcutWriter {
+                cursor: self.cursor,
+                plain: self.plain,
+                tables: &self.tables,
+                output: &mut self.output,
+            };
             write(&mut writer);
-            self.cursor = writer.cursor;
+            (self.cursor, self.plain) = (writer.cursor, writer.plain);
         }
     }
 
@@ -479,8 +569,9 @@ impl Deflater {
     }
 
     fn start(&mut self) {
-        self.stream_start = self.cursor.position + WINDOW + 1;
-        self.cursor = Cursor { position: self.stream_start, sum: 1, ..Cursor::default() };
+        self.stream_start = self.plain.position + WINDOW + 1;
+        self.plain = PlainCursor { position: self.stream_start, sum: 1, weighted_sum: 0 };
+        self.cursor = BitCursor::default();
         // The zlib header; the last block, with its own codes; how many codes of each of the three kinds follow.
         let header =
             [(0x0178, 16), (0b101, 3), (SYMBOLS as u64 - 257, 5), (DISTANCE_SYMBOLS as u64 - 1, 5), (19 - 4, 4)];
@@ -498,7 +589,7 @@ impl Deflater {
         let end = self.with_writer(|writer| writer.counted_code(END_OF_BLOCK));
         self.put(end.bits.into(), end.len.into());
         self.put(0, self.cursor.bit_count.wrapping_neg() % 8);
-        let checksum = ((self.cursor.weighted_sum % MODULUS) << 16) as u32 | (self.cursor.sum % MODULUS) as u32;
+        let checksum = ((self.plain.weighted_sum % MODULUS) << 16) as u32 | (self.plain.sum % MODULUS) as u32;
         self.put(checksum.swap_bytes().into(), 32);
         let taken = take(&self.output[..self.cursor.written]);
         if self.is_counting() {
@@ -554,16 +645,26 @@ mod tests {
                         deflater.resembling(&bytes, passage);
                     } else {
                         bytes.clone_from(&passage.bytes);
-                        let changed = [0..random.usize(..9), random.usize(9..=bytes.len() - 2)..bytes.len() - 1];
+                        let changed = [0..random.usize(..9), 10..18, random.usize(18..bytes.len())..bytes.len() - 1];
                         changed.iter().for_each(|range| random.fill(&mut bytes[range.clone()]));
                         let revise = |revision: &mut Revision<'_>| {
                             for range in changed {
+                                if let Ok(word) = bytes[range.clone()].try_into() {
+                                    revision.replace_word(range.start, u64::from_le_bytes(word));
+                                    continue;
+                                }
                                 let mut new = bytes[range.clone()].iter();
                                 revision.replace(range.start, range.len(), || *new.next().unwrap());
                             }
                         };
-                        deflater.revise(passage, revise, tail.iter().copied());
+                        match deflater.is_counting() {
+                            true => deflater.revise::<true>(passage, revise, tail.iter().copied()),
+                            false => deflater.revise::<false>(passage, revise, tail.iter().copied()),
+                        }
                         bytes.extend(&tail);
+                        if deflater.repeat_passage(passage, tail[0], tail.get(1).copied()) {
+                            bytes.extend(passage.bytes.iter().chain(tail.iter().take(2)));
+                        }
                         revised += 1;
                     }
                     plain.extend(bytes);

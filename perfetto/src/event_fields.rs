@@ -85,8 +85,9 @@ pub enum Encoding {
     Fixed64,
 }
 
-/// Part of an event. The kind and the qualifier decide the bytes that come before the number.
+/// Part of an event. Its kind and its qualifier decide the bytes that come before its number.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub struct Field {
     pub kind: FieldKind,
     pub qualifier: u32,

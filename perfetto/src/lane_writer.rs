@@ -7,7 +7,7 @@ use crate::messages::*;
 use crate::packets::Packets;
 use crate::slice_packets::{EDGES_PER_STEP, Sequence};
 use crate::templates::{Time, TrackEventPacket};
-use omnitrace_events::{Detail, Edge, Fact, Name, Nanos, Turn};
+use omnitrace_events::{Detail, Edge, Fact, Nanos, Turn, Value};
 
 /// What all lanes of a writer share.
 #[derive(Default)]
@@ -16,10 +16,16 @@ pub struct Workspace {
     /// How many instants have been written for arrows to the ends of slices. To Perfetto they are slices too.
     pub arrivals: u64,
     interned: InternedData,
-    /// The event that is being put together, and the instant that goes before it.
+    /// Room for the event that is being put together, and the instant that goes before it.
     fields: Vec<Field>,
     arrival_fields: Vec<Field>,
 }
+
+/// Besides those of its details, an event has at most its kind, how it ended and its track.
+const MOST_OTHER_FIELDS: usize = 3;
+/// A function has this many templates, among which its signed arguments choose. Those are peers, tags and the like, which
+/// take turns in a loop.
+const VARIANTS: u64 = 4;
 
 impl Workspace {
     /// For another writer of the same file.
@@ -50,6 +56,13 @@ fn flows_to_begins<'a>(edges: &'a [Edge], details: &'a [Detail]) -> impl Iterato
     })
 }
 
+/// Adds a field to the first `count`, and returns how many there are then.
+#[inline(always)]
+fn put(fields: &mut [Field], count: usize, field: Field) -> usize {
+    fields[count] = field;
+    count + 1
+}
+
 impl LaneWriter {
     pub fn new(sequence: Sequence, name: String, uuid: u64, parent: u64, is_sampled: bool) -> Self {
         let (deeper_tracks, arguments) = Default::default();
@@ -59,6 +72,9 @@ impl LaneWriter {
     /// Returns how many slices began.
     pub fn write(&mut self, edges: &[Edge], details: &[Detail], shared: &mut Workspace, packets: &mut Packets) -> u64 {
         let (depth_before, mut next, mut rest) = (self.sequence.depth, 0, details);
+        if shared.fields.len() < details.len() + MOST_OTHER_FIELDS {
+            shared.fields.resize(details.len() + MOST_OTHER_FIELDS, Field::new(FieldKind::End, 0));
+        }
         while next < edges.len() {
             let next_detailed = rest.first().map_or(edges.len(), |detail| detail.edge as usize);
             if next < next_detailed && !self.is_sampled {
@@ -100,22 +116,23 @@ impl LaneWriter {
         let Workspace { fan_out, arrivals, interned, fields, arrival_fields } = shared;
         let (Edge { time, name, turn }, depth) = (edges[index], self.sequence.depth);
         let is_begin = turn == Turn::Begin;
-        fields.clear();
+        let (fields, mut count, mut variant) = (&mut fields[..], 0, 0u64);
         if is_begin {
             let ids = self.sequence.intern(name, interned);
-            fields.push(Field { kind: FieldKind::Begin, qualifier: ids.category, number: ids.name.into() });
+            count =
+                put(fields, count, Field { kind: FieldKind::Begin, qualifier: ids.category, number: ids.name.into() });
             self.sequence.depth += 1;
         } else {
-            fields.push(Field::new(FieldKind::End, 0));
+            count = put(fields, count, Field::new(FieldKind::End, 0));
             if turn != Turn::End {
-                fields.push(Field { kind: FieldKind::Ending, qualifier: turn as u32, number: 0 });
+                count = put(fields, count, Field { kind: FieldKind::Ending, qualifier: turn as u32, number: 0 });
             }
             self.sequence.depth = depth.saturating_sub(1);
         }
         let (level, mut place): (_, Place) = (depth.min(self.sequence.depth), (self.uuid, time));
         if level >= LEVELS_PER_TRACK {
             place.0 = self.deeper_track(level, packets);
-            fields.push(Field::new(FieldKind::Track, place.0));
+            count = put(fields, count, Field::new(FieldKind::Track, place.0));
         }
         let mut rest = details;
         while let [detail, after @ ..] = rest
@@ -123,7 +140,12 @@ impl LaneWriter {
         {
             rest = after;
             let field = match detail.fact {
-                Fact::Argument(key, value) => self.arguments.field(key, value, interned),
+                Fact::Argument(key, value) => {
+                    if let Value::Integer(number) = value {
+                        variant = variant.wrapping_mul(3).wrapping_add(number as u64);
+                    }
+                    self.arguments.field(key, value, interned)
+                }
                 Fact::Resumed => Field::new(FieldKind::Resumed, 0),
                 Fact::FlowOut(flow) => {
                     fan_out.start(flow, place);
@@ -145,18 +167,24 @@ impl LaneWriter {
                     continue;
                 }
             };
-            fields.push(field);
+            count = put(fields, count, field);
         }
         if !interned.event_names.is_empty() || !interned.annotation_texts.is_empty() {
             self.send_interned(interned, packets);
         }
+        let subject = name.index() as u64 * VARIANTS + variant % VARIANTS;
         if !arrival_fields.is_empty() {
-            self.send(arrival_fields, name, Nanos(time.0.saturating_sub(1)), &[], packets);
-            arrival_fields.clear();
+            self.send_arrival(arrival_fields, subject, time, packets);
             *arrivals += 1;
         }
-        self.send(fields, name, time, &details[..details.len() - rest.len()], packets);
+        self.send(&fields[..count], subject, time, &details[..details.len() - rest.len()], packets);
         rest
+    }
+
+    #[inline(never)]
+    fn send_arrival(&mut self, fields: &mut Vec<Field>, subject: u64, end: Nanos, packets: &mut Packets) {
+        self.send(fields, subject, Nanos(end.0.saturating_sub(1)), &[], packets);
+        fields.clear();
     }
 
     #[cold]
@@ -165,19 +193,24 @@ impl LaneWriter {
         packets.add(Packet { sequence, sequence_flags: NEEDS_STATE, interned, ..Default::default() });
     }
 
-    /// The fields were made from `details`, for a slice of that `name`.
-    #[inline(never)]
-    fn send(&mut self, fields: &[Field], name: Name, time: Nanos, details: &[Detail], packets: &mut Packets) {
-        let delta = Time::Delta(time.since(self.sequence.time));
+    /// The fields were made from `details`.
+    #[inline(always)]
+    fn send(&mut self, fields: &[Field], subject: u64, time: Nanos, details: &[Detail], packets: &mut Packets) {
+        let delta = time.since(self.sequence.time);
         self.sequence.time = self.sequence.time.max(time);
-        let packet = TrackEventPacket { sequence: self.sequence.id, fields, time: delta };
-        if self.is_sampled || !packets.add_as_revision(packet, name.index() as u64) {
-            self.send_in_full(packet, name, details, packets);
+        if self.is_sampled || !packets.add_as_revision(self.packet(fields, subject, delta)) {
+            self.send_in_full(fields, subject, delta, details, packets);
         }
     }
 
+    #[inline(always)]
+    fn packet<'a>(&self, fields: &'a [Field], subject: u64, delta: u64) -> TrackEventPacket<'a> {
+        TrackEventPacket { sequence: self.sequence.id, fields, time: Time::Delta(delta), subject }
+    }
+
     #[inline(never)]
-    fn send_in_full(&mut self, packet: TrackEventPacket<'_>, name: Name, details: &[Detail], packets: &mut Packets) {
+    fn send_in_full(&mut self, fields: &[Field], subject: u64, delta: u64, details: &[Detail], packets: &mut Packets) {
+        let packet = self.packet(fields, subject, delta);
         if !details.is_empty() {
             let mut interned = InternedData::default();
             for detail in details {
@@ -191,7 +224,7 @@ impl LaneWriter {
         }
         match self.is_sampled {
             true => packets.add_uncompressed(packet, &self.arguments),
-            false => packets.add_as_template(packet, name.index() as u64, &self.arguments),
+            false => packets.add_as_template(packet, &self.arguments),
         }
     }
 }

@@ -16,6 +16,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 /// How much of the general packets is compressed together.
 const BLOCK_BYTES: usize = 440 << 10;
 
+/// Fewer counter values and further arrows than this between two flushes are not worth a block of their own.
+const MOST_INFREQUENT_EVENTS: u32 = 64;
+
 /// What all the writers of a file share.
 #[derive(Default)]
 struct Shared {
@@ -26,22 +29,41 @@ struct Shared {
     arrows: AtomicU64,
 }
 
-/// It is large, so a writer gets one only with its first slice.
+/// It is large, so a writer gets one only when it has a use for it.
 struct Compressor {
     deflater: Deflater,
     templates: Templates,
 }
 
-#[cold]
-fn new_compressor() -> Compressor {
-    Compressor { deflater: Deflater::new(), templates: Templates::default() }
+impl Compressor {
+    #[cold]
+    fn new() -> Self {
+        Self { deflater: Deflater::new(), templates: Templates::default() }
+    }
+
+    #[inline(always)]
+    fn revise(&mut self, packet: TrackEventPacket<'_>) -> bool {
+        self.templates.choose(packet, &self.deflater).revise(packet, &mut self.deflater)
+    }
+
+    fn replace(&mut self, packet: TrackEventPacket<'_>, arguments: &ArgumentEncoder, too_long: &mut Vec<u8>) {
+        self.templates.choose(packet, &self.deflater).replace(packet, arguments, &mut self.deflater, too_long);
+    }
+
+    fn take_block(&mut self) -> Option<Block> {
+        (self.deflater.plain_bytes() > 0).then(|| Block::Compressed(self.deflater.finish(wrap_compressed)))
+    }
 }
 
 pub struct Packets {
     shared: Arc<Shared>,
     /// The packets that a merge has to change. A rank's file has them in blocks of their own.
     replaceable: Vec<u8>,
-    compressor: Option<Compressor>,
+    slices: Option<Compressor>,
+    /// For counter values and further arrows, whose bytes want other Huffman codes than those of slices.
+    events: Option<Compressor>,
+    /// How many of those have gone to the general packets since `events` was last sent.
+    infrequent_events: u32,
     /// For putting together a packet that follows no template.
     layout: Layout,
     bytes: Vec<u8>,
@@ -52,8 +74,8 @@ pub struct Packets {
 
 impl Packets {
     pub fn new(file: FileSender) -> Self {
-        let (shared, replaceable, compressor, layout, bytes, sent_blocks) = Default::default();
-        Self { shared, replaceable, compressor, layout, bytes, sent_blocks, file }
+        let (shared, replaceable, slices, events, infrequent_events, layout, bytes, sent_blocks) = Default::default();
+        Self { shared, replaceable, slices, events, infrequent_events, layout, bytes, sent_blocks, file }
     }
 
     /// For another writer of the same file.
@@ -134,34 +156,34 @@ impl Packets {
     pub fn add_end(&mut self, ours: Ours) {
         let mut bytes = Vec::new();
         append_packet(&self.in_sequence(Packet { ours: Some(ours.into()), ..Default::default() }), &mut bytes);
+        self.send_events();
         self.slices().bytes(&bytes);
         self.send_if_full();
     }
 
     #[inline]
     pub fn slices(&mut self) -> &mut Deflater {
-        &mut self.compressor.get_or_insert_with(new_compressor).deflater
+        &mut self.slices.get_or_insert_with(Compressor::new).deflater
     }
 
-    /// Writes the packet among the slices if the template for its `subject` fits, and says whether it did.
+    /// Writes the packet among the slices if its template fits, and says whether it did.
     #[inline(always)]
-    pub fn add_as_revision(&mut self, packet: TrackEventPacket<'_>, subject: u64) -> bool {
-        let Compressor { deflater, templates } = self.compressor.get_or_insert_with(new_compressor);
-        let is_written = templates.choose(packet, subject, deflater).revise(packet, deflater);
-        if deflater.is_full() {
-            self.send_all();
+    pub fn add_as_revision(&mut self, packet: TrackEventPacket<'_>) -> bool {
+        let slices = self.slices.get_or_insert_with(Compressor::new);
+        let is_written = slices.revise(packet);
+        if slices.deflater.is_full() {
+            self.send_slices();
         }
         is_written
     }
 
-    /// Writes the packet among the slices, and makes it the template for its `subject`.
-    pub fn add_as_template(&mut self, packet: TrackEventPacket<'_>, subject: u64, arguments: &ArgumentEncoder) {
-        let Compressor { deflater, templates } = self.compressor.get_or_insert_with(new_compressor);
-        templates.choose(packet, subject, deflater).replace(packet, arguments, deflater, &mut self.bytes);
+    /// Writes the packet among the slices, and makes it a template.
+    pub fn add_as_template(&mut self, packet: TrackEventPacket<'_>, arguments: &ArgumentEncoder) {
+        self.slices.get_or_insert_with(Compressor::new).replace(packet, arguments, &mut self.bytes);
         if self.bytes.is_empty() {
             return self.send_if_full();
         }
-        self.send_all();
+        self.send_slices();
         self.append_general(|bytes| bytes.extend(&self.bytes));
     }
 
@@ -174,20 +196,29 @@ impl Packets {
         });
     }
 
-    /// For an event of the general sequence that has one field besides its track, and comes too often for zlib.
+    /// For an event of the general sequence that has one field besides its track, and may come too often for zlib.
     pub fn add_frequent_event(&mut self, field: Field, track: u64, time: Nanos) {
         let fields = &[field, Field::new(FieldKind::Track, track)];
-        let packet = TrackEventPacket { sequence: self.general_sequence(), fields, time: Time::Absolute(time.0) };
-        let subject = track << 8 ^ u64::from(field.qualifier);
-        if !self.add_as_revision(packet, subject) {
-            self.add_as_template(packet, subject, &ArgumentEncoder::default());
+        let (sequence, subject) = (self.general_sequence(), track << 8 ^ u64::from(field.qualifier));
+        let packet = TrackEventPacket { sequence, fields, time: Time::Absolute(time.0), subject };
+        if self.infrequent_events < MOST_INFREQUENT_EVENTS {
+            self.infrequent_events += 1;
+            return self.add_uncompressed(packet, &ArgumentEncoder::default());
+        }
+        let events = self.events.get_or_insert_with(Compressor::new);
+        if !events.revise(packet) {
+            events.replace(packet, &ArgumentEncoder::default(), &mut self.bytes);
+        }
+        if events.deflater.is_full() {
+            self.send_events();
+            self.infrequent_events = MOST_INFREQUENT_EVENTS;
         }
     }
 
     #[inline]
     pub fn send_if_full(&mut self) {
-        if self.compressor.as_ref().is_some_and(|compressor| compressor.deflater.is_full()) {
-            self.send_all();
+        if self.slices.as_ref().is_some_and(|slices| slices.deflater.is_full()) {
+            self.send_slices();
         }
     }
 
@@ -202,20 +233,27 @@ impl Packets {
         }
     }
 
+    fn send_events(&mut self) {
+        self.infrequent_events = 0;
+        if let Some(block) = self.events.as_mut().and_then(Compressor::take_block) {
+            self.send_general();
+            self.file.send(block);
+        }
+    }
+
     /// Sends this writer's slices, if it has any, and what they may refer to.
+    #[cold]
     pub fn send_slices(&mut self) {
-        let Some(Compressor { deflater, .. }) = &mut self.compressor else { return };
-        if deflater.plain_bytes() > 0 {
-            let block = Block::Compressed(deflater.finish(wrap_compressed));
+        if let Some(block) = self.slices.as_mut().and_then(Compressor::take_block) {
             self.send_general();
             self.file.send(block);
             self.sent_blocks += 1;
         }
     }
 
-    #[cold]
     pub fn send_all(&mut self) {
         self.send_general();
+        self.send_events();
         self.send_slices();
     }
 }

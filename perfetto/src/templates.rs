@@ -9,8 +9,8 @@ use crate::event_fields::{ArgumentEncoder, Encoding, Field};
 use crate::slice_packets::{EVENT_KEY, FLAGS, PACKET_KEY, SEQUENCE_KEY, TIMESTAMP_KEY};
 use prost::encoding::{encode_varint, encoded_len_varint};
 
-/// Events have two templates to choose from, so that two that are busy at once do not keep evicting each other.
-const TEMPLATE_PAIRS: usize = 512;
+/// They come in pairs, of which an event may take either, so that two that are busy at once do not keep evicting each other.
+const TEMPLATES: usize = 1024;
 /// One more than any [`crate::event_fields::FieldKind`] that an event starts with.
 const FIRST_FIELD_KINDS: usize = 8;
 const LONGEST_VARINT: usize = 10;
@@ -27,6 +27,8 @@ pub struct TrackEventPacket<'a> {
     pub sequence: u32,
     pub fields: &'a [Field],
     pub time: Time,
+    /// Packets that are equal in this are likely to have equal numbers, as the calls of one function with one peer are.
+    pub subject: u64,
 }
 
 /// A number in a packet.
@@ -87,9 +89,8 @@ impl Slot {
             let mut digits = digits(number, first, self.width.into());
             revision.replace(self.offset as usize + first, last + 1 - first, || digits.next().unwrap_or(0));
         } else if highest - lowest > 40 {
-            // For the ids of messages, which are hashes, a loop of a fixed length is faster.
-            let mut bytes = number.to_le_bytes().into_iter();
-            revision.replace(self.offset as usize, 8, || bytes.next().unwrap_or(0));
+            // For the ids of messages, which are hashes, it is faster to write all eight bytes.
+            revision.replace_word(self.offset as usize, number);
         } else {
             let (first, last) = (usize::from(lowest / 8), usize::from(highest / 8));
             let mut rest = number >> (8 * first);
@@ -180,23 +181,73 @@ impl TrackEventPacket<'_> {
 }
 
 #[derive(Default)]
+#[repr(align(64))]
 pub struct Template {
     key: u64,
+    /// The template that was used after this one last time.
+    successor: usize,
     layout: Layout,
     passage: Passage,
 }
 
 impl Template {
+    /// Writes the packet if it differs from the template's only in a delta of the same length, and says whether it did.
+    /// The template must not be stale.
+    #[inline(always)]
+    fn repeat(&mut self, packet: TrackEventPacket<'_>, deflater: &mut Deflater) -> bool {
+        let (Self { layout, passage, .. }, Time::Delta(delta @ ..0x4000)) = (self, packet.time) else { return false };
+        let is_equal = |(slot, field): (&Slot, &Field)| (slot.shape ^ field.shape() | slot.number ^ field.number) == 0;
+        let has_second = delta >= 0x80;
+        layout.sequence == packet.sequence
+            && layout.length.number == layout.length_without_delta + 1 + u64::from(has_second)
+            && layout.fields.len() == packet.fields.len()
+            && layout.fields.iter().zip(packet.fields).all(is_equal)
+            && match has_second {
+                true => deflater.repeat_passage(passage, delta as u8 | 0x80, Some((delta >> 7) as u8)),
+                false => deflater.repeat_passage(passage, delta as u8, None),
+            }
+    }
+
     /// Writes the packet if it differs from the template's only in numbers that fit, and says whether it did. A
     /// sequence's times must be all absolute or all deltas.
     #[inline(always)]
     pub fn revise(&mut self, packet: TrackEventPacket<'_>, deflater: &mut Deflater) -> bool {
+        let TrackEventPacket { sequence, fields, time, .. } = packet;
+        match time {
+            _ if deflater.is_stale(&self.passage) => false,
+            _ if self.repeat(packet, deflater) => true,
+            _ if deflater.is_counting() => self.revise_while_counting(sequence, fields, time, deflater),
+            Time::Delta(delta) => self.revise_with_delta(sequence, fields, delta, deflater),
+            Time::Absolute(_) => self.revise_numbers::<false>(packet, deflater),
+        }
+    }
+
+    #[cold]
+    fn revise_while_counting(&mut self, sequence: u32, fields: &[Field], time: Time, deflater: &mut Deflater) -> bool {
+        self.revise_numbers::<true>(TrackEventPacket { sequence, fields, time, subject: 0 }, deflater)
+    }
+
+    /// It is a function of its own so that it has all the registers.
+    #[inline(never)]
+    fn revise_with_delta(&mut self, sequence: u32, fields: &[Field], delta: u64, deflater: &mut Deflater) -> bool {
+        self.revise_numbers::<false>(
+            TrackEventPacket { sequence, fields, time: Time::Delta(delta), subject: 0 },
+            deflater,
+        )
+    }
+
+    #[inline(always)]
+    fn revise_numbers<const IS_COUNTING: bool>(
+        &mut self,
+        packet: TrackEventPacket<'_>,
+        deflater: &mut Deflater,
+    ) -> bool {
         let Self { layout, passage, .. } = self;
-        if deflater.is_stale(passage) || !layout.fits(packet) {
+        if !layout.fits(packet) {
             return false;
         }
         let (delta, delta_len) = packet.delta();
-        deflater.revise(
+        deflater.revise::<IS_COUNTING>(
             passage,
             #[inline(always)]
             |revision| {
@@ -241,44 +292,50 @@ impl Template {
 }
 
 pub struct Templates {
-    all: Box<[Template; 2 * TEMPLATE_PAIRS]>,
+    all: Box<[Template; TEMPLATES]>,
     /// For each kind of first field, the template that was used last.
     latest: [usize; FIRST_FIELD_KINDS],
+    previous: usize,
 }
 
 impl Default for Templates {
     fn default() -> Self {
-        let all = Box::from_iter((0..2 * TEMPLATE_PAIRS).map(|_| Template::default()));
-        Self { all: all.try_into().ok().expect("there are that many"), latest: [0; FIRST_FIELD_KINDS] }
+        let all = Box::from_iter((0..TEMPLATES).map(|_| Template::default()));
+        Self { all: all.try_into().ok().expect("there are that many"), latest: [0; FIRST_FIELD_KINDS], previous: 0 }
     }
 }
 
 impl Templates {
-    /// The one for such packets about one `subject`, which is a function or a track. If that has not been used lately,
+    /// The one for such packets about that subject. If that has not been used lately,
     /// it becomes a copy of the latest of its kind: kernels of many names have much the same arguments.
     #[inline(always)]
-    pub fn choose(&mut self, packet: TrackEventPacket<'_>, subject: u64, deflater: &Deflater) -> &mut Template {
+    pub fn choose(&mut self, packet: TrackEventPacket<'_>, deflater: &Deflater) -> &mut Template {
         let kind = packet.fields[0].kind as usize % FIRST_FIELD_KINDS;
-        let key =
-            subject << 32 ^ u64::from(packet.sequence) << 12 ^ (packet.fields.len() * FIRST_FIELD_KINDS + kind) as u64;
-        let pair = 2 * (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - TEMPLATE_PAIRS.ilog2())) as usize;
-        let mut index = pair + usize::from(self.all[pair].key != key);
+        let key = packet.subject << 32
+            ^ u64::from(packet.sequence) << 12
+            ^ (packet.fields.len() * FIRST_FIELD_KINDS + kind) as u64;
+        // In a loop the guess is right, and the processor need not wait for the key to know where the template is.
+        let mut index = self.all[self.previous % TEMPLATES].successor % TEMPLATES;
         if self.all[index].key != key || deflater.is_stale(&self.all[index].passage) {
-            index = self.renew(pair, key, self.latest[kind]);
+            index = self.find(key, self.latest[kind], deflater) % TEMPLATES;
         }
-        self.latest[kind] = index;
+        (self.latest[kind], self.previous) = (index, index);
         &mut self.all[index]
     }
 
     #[inline(never)]
-    fn renew(&mut self, pair: usize, key: u64, latest: usize) -> usize {
+    fn find(&mut self, key: u64, latest: usize, deflater: &Deflater) -> usize {
+        let pair = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - TEMPLATES.ilog2())) as usize & !1;
         let [first, second] = [&self.all[pair], &self.all[pair + 1]];
         let takes_second = first.key != key && (second.key == key || second.passage.is_older_than(&first.passage));
         let index = pair + usize::from(takes_second);
-        if let Ok([own, latest]) = self.all.get_disjoint_mut([index, latest]) {
+        if (self.all[index].key != key || deflater.is_stale(&self.all[index].passage))
+            && let Ok([own, latest]) = self.all.get_disjoint_mut([index, latest])
+        {
             own.copy(latest);
         }
         self.all[index].key = key;
+        self.all[self.previous].successor = index;
         index
     }
 }
