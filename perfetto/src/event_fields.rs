@@ -25,13 +25,13 @@ const NAME: u64 = key(23, LengthDelimited);
 const COUNTER_VALUE: u64 = key(44, SixtyFourBit);
 const FLOW_OUT: u64 = key(47, SixtyFourBit);
 const FLOW_IN: u64 = key(48, SixtyFourBit);
-/// Our own, in `LegacyEvent`: a flow that ends here, but that Perfetto gets through other events. It is in there
-/// because Perfetto reports an unknown field of the event itself as an error.
-const FLOW_DRAWN_ELSEWHERE: u64 = key(7878, SixtyFourBit);
 
-// The other fields of `LegacyEvent`.
-const PHASE: u64 = key(2, Varint);
-const UNSCOPED_ID: u64 = key(6, Varint);
+// The fields of `LegacyEvent`.
+const BIND_ID: u64 = key(8, Varint);
+const FLOW_DIRECTION: u64 = key(13, Varint);
+const INWARDS: u64 = 1;
+/// Our own, in formats 2 and 3: a flow that ends here, but that Perfetto gets through other events.
+const FLOW_DRAWN_ELSEWHERE: u64 = key(7878, SixtyFourBit);
 
 // The fields of `DebugAnnotation`.
 const KEY_ID: u64 = key(1, Varint);
@@ -60,15 +60,16 @@ pub enum FieldKind {
     Arrival,
     /// Its number is the bits of the value.
     Counter,
-    /// One end of an arrow of the older kind. Its qualifier is the phase, and its number the arrow's id.
-    LegacyFlow,
     Track,
     /// Its qualifier is the [`Turn`].
     Ending,
     Resumed,
     FlowOut,
+    /// Perfetto closes the flow here.
     FlowIn,
-    FlowDrawnElsewhere,
+    /// An arrow to here that leaves its flow open for others, as from the launch of a graph to each of its kernels. An
+    /// event can have only one.
+    SharedFlowIn,
     // The rest are arguments. Their qualifier is the index of their key's name.
     Integer,
     Unsigned,
@@ -130,8 +131,8 @@ impl Field {
         use FieldKind::*;
         match self.kind {
             End | Arrival | Ending | Resumed => Encoding::Absent,
-            Counter | FlowOut | FlowIn | FlowDrawnElsewhere | Real => Encoding::Fixed64,
-            Begin | LegacyFlow | Track | Integer | Unsigned | Pointer | Text => Encoding::Varint,
+            Counter | FlowOut | FlowIn | Real => Encoding::Fixed64,
+            Begin | SharedFlowIn | Track | Integer | Unsigned | Pointer | Text => Encoding::Varint,
         }
     }
 
@@ -154,7 +155,6 @@ impl Field {
                 put_text(NAME, "arrival", bytes);
             }
             FieldKind::Counter => put_varints([TYPE, COUNTER.into(), COUNTER_VALUE], bytes),
-            FieldKind::LegacyFlow => put_nested(LEGACY, [PHASE, qualifier, UNSCOPED_ID], width, bytes),
             FieldKind::Track => put_varints([TRACK], bytes),
             FieldKind::Ending => {
                 ENDINGS.iter().filter(|it| it.0 as u32 == self.qualifier).for_each(|it| put_flag(it.1, bytes));
@@ -162,7 +162,7 @@ impl Field {
             FieldKind::Resumed => put_flag(RESUMED, bytes),
             FieldKind::FlowOut => put_varints([FLOW_OUT], bytes),
             FieldKind::FlowIn => put_varints([FLOW_IN], bytes),
-            FieldKind::FlowDrawnElsewhere => put_nested(LEGACY, [FLOW_DRAWN_ELSEWHERE], width, bytes),
+            FieldKind::SharedFlowIn => put_nested(LEGACY, [FLOW_DIRECTION, INWARDS, BIND_ID], width, bytes),
         }
     }
 }
@@ -270,6 +270,7 @@ impl FactDecoder {
                     let legacy = &mut delimited(bytes)?;
                     while !legacy.is_empty() {
                         match varint(legacy)? {
+                            BIND_ID => _ = facts.add(Fact::FlowIn(varint(legacy)?)),
                             FLOW_DRAWN_ELSEWHERE => _ = facts.add(Fact::FlowIn(fixed64(legacy)?)),
                             other => skip(other, legacy)?,
                         }

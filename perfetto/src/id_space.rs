@@ -32,7 +32,7 @@ impl IdSpace {
         }
     }
 
-    /// For a track or an arrow. `serial` counts from 1.
+    /// `serial` counts from 1.
     pub(crate) fn uuid(self, serial: u64) -> u64 {
         if self.count == 0 { serial } else { (u64::from(self.index) + 1) << UUID_BITS | serial }
     }

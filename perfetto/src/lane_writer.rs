@@ -2,7 +2,6 @@
 
 use crate::LEVELS_PER_TRACK;
 use crate::event_fields::{ArgumentEncoder, Field, FieldKind};
-use crate::fan_out::{FanOut, Place};
 use crate::messages::*;
 use crate::packets::Packets;
 use crate::slice_packets::{EDGES_PER_STEP, Sequence};
@@ -12,7 +11,6 @@ use omnitrace_events::{Detail, Edge, Fact, Nanos, Turn, Value};
 /// What all lanes of a writer share.
 #[derive(Default)]
 pub struct Workspace {
-    pub fan_out: FanOut,
     /// How many instants have been written for arrows to the ends of slices. To Perfetto they are slices too.
     pub arrivals: u64,
     interned: InternedData,
@@ -27,18 +25,9 @@ const MOST_OTHER_FIELDS: usize = 3;
 /// take turns in a loop.
 const VARIANTS: u64 = 4;
 
-impl Workspace {
-    /// For another writer of the same file.
-    pub fn branch(&self) -> Self {
-        let (arrivals, interned, fields, arrival_fields) = Default::default();
-        Self { fan_out: self.fan_out.branch(), arrivals, interned, fields, arrival_fields }
-    }
-}
-
 pub struct LaneWriter {
     sequence: Sequence,
     name: String,
-    uuid: u64,
     /// The track under which the deeper ones hang.
     parent: u64,
     /// One for each [`LEVELS_PER_TRACK`] levels beyond the first.
@@ -46,14 +35,6 @@ pub struct LaneWriter {
     /// Samples make few edges, in long runs that recur, so the slow compressor does four times better on them.
     is_sampled: bool,
     arguments: ArgumentEncoder,
-}
-
-/// The flows that end at a batch's begins.
-fn flows_to_begins<'a>(edges: &'a [Edge], details: &'a [Detail]) -> impl Iterator<Item = u64> + 'a {
-    details.iter().filter_map(|detail| match detail.fact {
-        Fact::FlowIn(flow) if edges[detail.edge as usize].turn == Turn::Begin => Some(flow),
-        _ => None,
-    })
 }
 
 /// Adds a field to the first `count`, and returns how many there are then.
@@ -64,9 +45,9 @@ fn put(fields: &mut [Field], count: usize, field: Field) -> usize {
 }
 
 impl LaneWriter {
-    pub fn new(sequence: Sequence, name: String, uuid: u64, parent: u64, is_sampled: bool) -> Self {
+    pub fn new(sequence: Sequence, name: String, parent: u64, is_sampled: bool) -> Self {
         let (deeper_tracks, arguments) = Default::default();
-        Self { sequence, name, uuid, parent, deeper_tracks, is_sampled, arguments }
+        Self { sequence, name, parent, deeper_tracks, is_sampled, arguments }
     }
 
     /// Returns how many slices began.
@@ -86,10 +67,9 @@ impl LaneWriter {
                     continue;
                 }
             }
-            rest = self.write_general(edges, next, rest, shared, packets);
+            rest = self.write_general(edges[next], next, rest, shared, packets);
             next += 1;
         }
-        shared.fan_out.settle(packets);
         (edges.len() + self.sequence.depth).saturating_sub(depth_before) as u64 / 2
     }
 
@@ -107,15 +87,14 @@ impl LaneWriter {
     #[inline(always)]
     fn write_general<'a>(
         &mut self,
-        edges: &[Edge],
+        Edge { time, name, turn }: Edge,
         index: usize,
         details: &'a [Detail],
         shared: &mut Workspace,
         packets: &mut Packets,
     ) -> &'a [Detail] {
-        let Workspace { fan_out, arrivals, interned, fields, arrival_fields } = shared;
-        let (Edge { time, name, turn }, depth) = (edges[index], self.sequence.depth);
-        let is_begin = turn == Turn::Begin;
+        let Workspace { arrivals, interned, fields, arrival_fields } = shared;
+        let (is_begin, depth) = (turn == Turn::Begin, self.sequence.depth);
         let (fields, mut count, mut variant) = (&mut fields[..], 0, 0u64);
         if is_begin {
             let ids = self.sequence.intern(name, interned);
@@ -129,12 +108,13 @@ impl LaneWriter {
             }
             self.sequence.depth = depth.saturating_sub(1);
         }
-        let (level, mut place): (_, Place) = (depth.min(self.sequence.depth), (self.uuid, time));
-        if level >= LEVELS_PER_TRACK {
-            place.0 = self.deeper_track(level, packets);
-            count = put(fields, count, Field::new(FieldKind::Track, place.0));
+        let level = depth.min(self.sequence.depth);
+        let track =
+            (level >= LEVELS_PER_TRACK).then(|| Field::new(FieldKind::Track, self.deeper_track(level, packets)));
+        if let Some(track) = track {
+            count = put(fields, count, track);
         }
-        let mut rest = details;
+        let (mut rest, mut flow_in) = (details, FieldKind::SharedFlowIn);
         while let [detail, after @ ..] = rest
             && detail.edge as usize <= index
         {
@@ -147,21 +127,14 @@ impl LaneWriter {
                     self.arguments.field(key, value, interned)
                 }
                 Fact::Resumed => Field::new(FieldKind::Resumed, 0),
-                Fact::FlowOut(flow) => {
-                    fan_out.start(flow, place);
-                    Field::new(FieldKind::FlowOut, flow)
-                }
-                Fact::FlowIn(flow) if is_begin => {
-                    let is_first = fan_out.end(flow, place, flows_to_begins(edges, details));
-                    Field::new(if is_first { FieldKind::FlowIn } else { FieldKind::FlowDrawnElsewhere }, flow)
-                }
+                Fact::FlowOut(flow) => Field::new(FieldKind::FlowOut, flow),
+                Fact::FlowIn(flow) if is_begin => Field::new(std::mem::replace(&mut flow_in, FieldKind::FlowIn), flow),
                 // Perfetto points an arrow at whichever of its slices began later, which would turn round that to a call
                 // that was already waiting. So the arrows to a slice's end go to an instant just inside it.
                 Fact::FlowIn(flow) => {
                     if arrival_fields.is_empty() {
                         arrival_fields.push(Field::new(FieldKind::Arrival, 0));
-                        arrival_fields
-                            .extend((level >= LEVELS_PER_TRACK).then(|| Field::new(FieldKind::Track, place.0)));
+                        arrival_fields.extend(track);
                     }
                     arrival_fields.push(Field::new(FieldKind::FlowIn, flow));
                     continue;

@@ -4,7 +4,6 @@ mod blocks;
 mod contents;
 mod deflate;
 mod event_fields;
-mod fan_out;
 mod file;
 mod huffman;
 mod id_space;

@@ -118,10 +118,6 @@ pub struct TrackEvent {
     pub value: Option<f64>,
 }
 
-pub const FLOW_START: u32 = b's' as u32;
-/// It binds to the next slice that begins on its track.
-pub const FLOW_END: u32 = b'f' as u32;
-
 #[derive(Clone, PartialEq, Message)]
 pub struct TrackDescriptor {
     #[prost(uint64, required, tag = "1")]

@@ -9,15 +9,14 @@ use crate::messages::*;
 use crate::templates::{Layout, Templates, Time, TrackEventPacket};
 use omnitrace_events::Nanos;
 use prost::Message;
-use std::ops::Range;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 /// How much of the general packets is compressed together.
 const BLOCK_BYTES: usize = 440 << 10;
 
-/// Fewer counter values and further arrows than this between two flushes are not worth a block of their own.
-const MOST_INFREQUENT_EVENTS: u32 = 64;
+/// Fewer counter values than this between two flushes are not worth a block of their own.
+const MOST_INFREQUENT_VALUES: u32 = 64;
 
 /// What all the writers of a file share.
 #[derive(Default)]
@@ -26,7 +25,6 @@ struct Shared {
     space: OnceLock<IdSpace>,
     sequences: AtomicU32,
     uuids: AtomicU64,
-    arrows: AtomicU64,
 }
 
 /// It is large, so a writer gets one only when it has a use for it.
@@ -60,10 +58,10 @@ pub struct Packets {
     /// The packets that a merge has to change. A rank's file has them in blocks of their own.
     replaceable: Vec<u8>,
     slices: Option<Compressor>,
-    /// For counter values and further arrows, whose bytes want other Huffman codes than those of slices.
-    events: Option<Compressor>,
-    /// How many of those have gone to the general packets since `events` was last sent.
-    infrequent_events: u32,
+    /// For counter values, whose bytes want other Huffman codes than those of slices.
+    counters: Option<Compressor>,
+    /// How many of those have gone to the general packets since `counters` was last sent.
+    infrequent_values: u32,
     /// For putting together a packet that follows no template.
     layout: Layout,
     bytes: Vec<u8>,
@@ -74,8 +72,8 @@ pub struct Packets {
 
 impl Packets {
     pub fn new(file: FileSender) -> Self {
-        let (shared, replaceable, slices, events, infrequent_events, layout, bytes, sent_blocks) = Default::default();
-        Self { shared, replaceable, slices, events, infrequent_events, layout, bytes, sent_blocks, file }
+        let (shared, replaceable, slices, counters, infrequent_values, layout, bytes, sent_blocks) = Default::default();
+        Self { shared, replaceable, slices, counters, infrequent_values, layout, bytes, sent_blocks, file }
     }
 
     /// For another writer of the same file.
@@ -110,11 +108,6 @@ impl Packets {
 
     pub fn new_uuid(&self) -> u64 {
         self.space().uuid(self.shared.uuids.fetch_add(1, Relaxed) + 1)
-    }
-
-    pub fn new_arrow_ids(&self, count: u64) -> Range<u64> {
-        let first = self.space().uuid(self.shared.arrows.fetch_add(count, Relaxed) + 1);
-        first..first + count
     }
 
     fn append_general(&self, append: impl FnOnce(&mut Vec<u8>)) {
@@ -156,7 +149,7 @@ impl Packets {
     pub fn add_end(&mut self, ours: Ours) {
         let mut bytes = Vec::new();
         append_packet(&self.in_sequence(Packet { ours: Some(ours.into()), ..Default::default() }), &mut bytes);
-        self.send_events();
+        self.send_counters();
         self.slices().bytes(&bytes);
         self.send_if_full();
     }
@@ -196,22 +189,22 @@ impl Packets {
         });
     }
 
-    /// For an event of the general sequence that has one field besides its track, and may come too often for zlib.
-    pub fn add_frequent_event(&mut self, field: Field, track: u64, time: Nanos) {
-        let fields = &[field, Field::new(FieldKind::Track, track)];
-        let (sequence, subject) = (self.general_sequence(), track << 8 ^ u64::from(field.qualifier));
-        let packet = TrackEventPacket { sequence, fields, time: Time::Absolute(time.0), subject };
-        if self.infrequent_events < MOST_INFREQUENT_EVENTS {
-            self.infrequent_events += 1;
+    /// Some counters change with every call, which is too often for zlib.
+    pub fn add_counter_value(&mut self, track: u64, time: Nanos, value: f64) {
+        let fields = &[Field::new(FieldKind::Counter, value.to_bits()), Field::new(FieldKind::Track, track)];
+        let (sequence, time) = (self.general_sequence(), Time::Absolute(time.0));
+        let packet = TrackEventPacket { sequence, fields, time, subject: track };
+        if self.infrequent_values < MOST_INFREQUENT_VALUES {
+            self.infrequent_values += 1;
             return self.add_uncompressed(packet, &ArgumentEncoder::default());
         }
-        let events = self.events.get_or_insert_with(Compressor::new);
-        if !events.revise(packet) {
-            events.replace(packet, &ArgumentEncoder::default(), &mut self.bytes);
+        let counters = self.counters.get_or_insert_with(Compressor::new);
+        if !counters.revise(packet) {
+            counters.replace(packet, &ArgumentEncoder::default(), &mut self.bytes);
         }
-        if events.deflater.is_full() {
-            self.send_events();
-            self.infrequent_events = MOST_INFREQUENT_EVENTS;
+        if counters.deflater.is_full() {
+            self.send_counters();
+            self.infrequent_values = MOST_INFREQUENT_VALUES;
         }
     }
 
@@ -233,9 +226,9 @@ impl Packets {
         }
     }
 
-    fn send_events(&mut self) {
-        self.infrequent_events = 0;
-        if let Some(block) = self.events.as_mut().and_then(Compressor::take_block) {
+    fn send_counters(&mut self) {
+        self.infrequent_values = 0;
+        if let Some(block) = self.counters.as_mut().and_then(Compressor::take_block) {
             self.send_general();
             self.file.send(block);
         }
@@ -253,7 +246,7 @@ impl Packets {
 
     pub fn send_all(&mut self) {
         self.send_general();
-        self.send_events();
+        self.send_counters();
         self.send_slices();
     }
 }

@@ -155,7 +155,7 @@ impl Tracks {
         let (name, parent, ours) = self.describe(track, first, packets);
         let uuid = match parent {
             Some(parent) => {
-                // The further arrows of a graph's launch cannot end on a track that may be merged.
+                // Perfetto would otherwise join the rows of a GPU's queue, which have one name, into one track.
                 let merging = if first.role().is_on_gpu() { NEVER_MERGED } else { 0 };
                 packets.add_track(TrackDescriptor { name: name.clone(), parent, merging, ..Default::default() })
             }
@@ -172,7 +172,7 @@ impl Tracks {
             ..Default::default()
         });
         let is_sampled = matches!(track, Track::Samples(_));
-        LaneWriter::new(Sequence::new(sequence, time), name, uuid, parent.unwrap_or(uuid), is_sampled)
+        LaneWriter::new(Sequence::new(sequence, time), name, parent.unwrap_or(uuid), is_sampled)
     }
 
     #[inline]

@@ -1,7 +1,6 @@
 //! The sink that writes a trace.
 
 use crate::contents::ContentsRecorder;
-use crate::event_fields::{Field, FieldKind};
 use crate::file::{Block, FileThread, append_packet, compress, wrap_ours};
 use crate::id_space::IdSpace;
 use crate::incomplete::IncompleteMark;
@@ -79,13 +78,13 @@ fn note_instant(track: u64, time: Nanos, name: String) -> Packet {
 }
 
 impl TraceWriter {
-    fn with(thread: Option<FileThread>, packets: Packets, tracks: Tracks, workspace: Workspace) -> Self {
+    fn with(thread: Option<FileThread>, packets: Packets, tracks: Tracks) -> Self {
         Self {
             thread,
             packets,
             tracks,
             lanes: FxHashMap::default(),
-            workspace,
+            workspace: Workspace::default(),
             notes_track: None,
             is_notes_track_described: false,
             samples: SampleEncoder::default(),
@@ -104,7 +103,7 @@ impl TraceWriter {
 
     pub fn new(file: impl io::Write + Send + 'static) -> io::Result<Self> {
         let (thread, sender) = FileThread::spawn(file)?;
-        Ok(Self::with(Some(thread), Packets::new(sender), Tracks::default(), Workspace::default()))
+        Ok(Self::with(Some(thread), Packets::new(sender), Tracks::default()))
     }
 
     /// A further writer into the same file, for another thread. This one is its trunk.
@@ -114,7 +113,7 @@ impl TraceWriter {
     /// [`Event::ThreadEnd`] after the branch has. Each needs [`Event::Flush`], and the trunk is finished last. Only slices
     /// may be given to several writers at the same time.
     pub fn branch(&self) -> Self {
-        let branch = Self::with(None, self.packets.branch(), self.tracks.branch(), self.workspace.branch());
+        let branch = Self::with(None, self.packets.branch(), self.tracks.branch());
         Self { branch_counts: Arc::clone(&self.branch_counts), ..branch }
     }
 
@@ -186,10 +185,8 @@ impl TraceWriter {
             self.flush();
             self.branch_counts.slices.fetch_add(self.slice_count, Relaxed);
             self.branch_counts.arrivals.fetch_add(self.workspace.arrivals, Relaxed);
-            self.workspace.fan_out.hand_over();
             return Ok(self.packets.file.written_bytes());
         };
-        self.workspace.fan_out.take_over(&mut self.packets);
         self.flush_timeline();
         if let Some(contents) = self.contents.take().filter(|_| self.has_ended) {
             let slices = self.slice_count + self.branch_counts.slices.load(Relaxed);
@@ -203,7 +200,6 @@ impl TraceWriter {
     }
 
     fn flush_timeline(&mut self) {
-        self.workspace.fan_out.settle(&mut self.packets);
         self.samples
             .take_symbols()
             .for_each(|symbols| self.packets.add(Packet { symbols: Some(symbols), ..Default::default() }));
@@ -279,7 +275,7 @@ impl TraceWriter {
             let event = TrackEvent { kind: COUNTER, track, value: Some(value), ..Default::default() };
             return self.packets.add_replaceable(event_packet(time, event));
         }
-        self.packets.add_frequent_event(Field::new(FieldKind::Counter, value.to_bits()), track, time);
+        self.packets.add_counter_value(track, time, value);
     }
 
     fn notes_track(&mut self) -> u64 {

@@ -8,8 +8,6 @@ use std::fs::File;
 #[test]
 fn arrows_fan_out_across_branches_whichever_end_comes_first() {
     const REGIONS: u64 = 3000;
-    /// Perfetto gives further arrows the smallest ids, which the flows of a recording never have.
-    const FIRST_FLOW: u64 = 1 << 50;
     let sandbox = Sandbox::new();
     let mut trunk = TraceWriter::new(File::create(sandbox.path("trace.proto")).unwrap()).unwrap();
     let [region, share] = ["region", "share"].map(|name| Name::new("ompt", name));
@@ -21,8 +19,8 @@ fn arrows_fan_out_across_branches_whichever_end_comes_first() {
         for number in std::mem::replace(&mut done[thread], end)..end {
             let edge = |name, turn, after_ns| Edge { time: Nanos(1000 * (number + 1) + after_ns), name, turn };
             let (name, start_ns, flow) = match thread {
-                0 => (region, 0, Fact::FlowOut(FIRST_FLOW + number)),
-                _ => (share, random.u64(10..100), Fact::FlowIn(FIRST_FLOW + number)),
+                0 => (region, 0, Fact::FlowOut(number)),
+                _ => (share, random.u64(10..100), Fact::FlowIn(number)),
             };
             batch.push(edge(name, Turn::Begin, start_ns)).unsigned(key!("region"), number).add(flow);
             batch.push(edge(name, Turn::End, 900));

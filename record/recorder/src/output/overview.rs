@@ -10,7 +10,7 @@ use std::path::Path;
 /// Returns the overview's size.
 pub fn write_overview(trace: &Path, overview: &Path, slice_budget: u64) -> Result<u64> {
     let mut census = Census::default();
-    read(File::open(trace)?, Scope::Everything, &mut census)?;
+    read(File::open(trace)?, Scope::Timeline, &mut census)?;
     let mut writer = TraceWriter::new(File::create(overview)?)?;
     let mut sink = |event: Event<'_>| {
         writer.wait_for_room();
