@@ -101,6 +101,7 @@ pub struct Index {
     pub contents: Option<Contents>,
     /// See [`append_survey`].
     survey: Vec<u8>,
+    pub excerpt: Vec<u8>,
     /// The blocks that a merge copies.
     blocks: Vec<Range<u64>>,
     first_time: Option<u64>,
@@ -116,7 +117,7 @@ impl Index {
             index.contents = ours.contents.or(index.contents);
             index.first_time = ours.first_time.into_iter().chain(index.first_time).min();
             if !ours.survey.is_empty() {
-                index.survey = ours.survey;
+                (index.survey, index.excerpt) = (ours.survey, ours.excerpt);
             }
         }
         Self { blocks: packets.skipped, ..index }
@@ -165,9 +166,10 @@ impl CopyableTimeline {
     }
 }
 
-/// Adds what a merge has worked out from a finished trace to its end, where no other reader looks.
-pub fn append_survey(mut trace: &File, survey: &[u8]) -> io::Result<()> {
+/// Adds what a merge has worked out from a finished trace to its end, where no other reader looks. The `excerpt` may be
+/// empty.
+pub fn append_survey(mut trace: &File, survey: &[u8], excerpt: Vec<u8>) -> io::Result<()> {
     let len = trace.seek(SeekFrom::End(0))?;
-    let packet = wrap_ours(Ours { survey: compress(survey, Compression::fast()), ..Default::default() });
+    let packet = wrap_ours(Ours { survey: compress(survey, Compression::fast()), excerpt, ..Default::default() });
     trace.write_all(&packet).or_else(|error| trace.set_len(len).and(Err(error)))
 }

@@ -1,7 +1,6 @@
 //! Huffman codes as deflate wants them (RFC 1951, section 3.2.2).
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::VecDeque;
 
 pub const LONGEST: u32 = 15;
 
@@ -31,13 +30,17 @@ pub fn codes<const N: usize>(counts: &[u32; N]) -> [Code; N] {
 /// Flattening the counts more shortens the longest code.
 fn lengths<const N: usize>(counts: &[u32; N], flattening: u32) -> [u8; N] {
     let floor = (counts.iter().map(|&count| u64::from(count)).sum::<u64>() >> 13).max(1) << flattening;
-    let mut heap: BinaryHeap<_> =
-        counts.iter().enumerate().map(|(node, &count)| Reverse((floor.max(count.into()), node))).collect();
-    let mut parents = vec![0; 2 * N - 1];
+    let mut leaves: Vec<_> = counts.iter().enumerate().map(|(node, &count)| (floor.max(count.into()), node)).collect();
+    leaves.sort_unstable();
+    // Inner nodes are made in the order of their weights, so the lightest node is at the front of one of two queues.
+    let (mut queues, mut parents) = ([leaves.into(), VecDeque::with_capacity(N)], vec![0; 2 * N - 1]);
     for parent in N..2 * N - 1 {
-        let [Reverse(a), Reverse(b)] = [(); 2].map(|()| heap.pop().expect("each round leaves one node fewer"));
+        let [a, b] = [(); 2].map(|()| {
+            let lighter = queues.iter_mut().filter(|queue| !queue.is_empty()).min_by_key(|queue| queue[0]);
+            lighter.and_then(VecDeque::pop_front).expect("each round leaves one node fewer")
+        });
         (parents[a.1], parents[b.1]) = (parent, parent);
-        heap.push(Reverse((a.0 + b.0, parent)));
+        queues[1].push_back((a.0 + b.0, parent));
     }
     let mut depths = vec![0; 2 * N - 1];
     for node in (0..2 * N - 2).rev() {

@@ -333,6 +333,9 @@ pub struct Ours {
     /// After the last ledger of a rank's file, if at all: its census and its evidence about clocks, in zlib format.
     #[prost(bytes, tag = "16")]
     pub survey: Vec<u8>,
+    /// Beside that: a whole trace, which is a thinned copy of the rank's.
+    #[prost(bytes, tag = "18")]
+    pub excerpt: Vec<u8>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -135,10 +135,13 @@ impl Census {
         let rows =
             rows_within(slices.saturating_sub(long), &mut self.slices_by_row(|row| row.count_below(threshold_ns)));
         let others = (slices / 5).max(1);
+        // An excerpt that has one sample in a smaller power of two then has all that this keeps.
+        let least_stride = self.samples.div_ceil(others).max(1);
+        let sample_stride = least_stride.next_multiple_of(1 << (least_stride / 4).max(1).ilog2());
         Fit {
             threshold_ns,
             window_ns: if threshold_ns == 0 { 0 } else { window_ns_before(rows) },
-            sample_stride: self.samples.div_ceil(others).max(1),
+            sample_stride,
             counter_scale: self.counters.scale_for(others),
         }
     }

@@ -53,6 +53,13 @@ pub struct LeftOut {
     pub readings: u64,
 }
 
+impl std::ops::AddAssign for LeftOut {
+    fn add_assign(&mut self, more: Self) {
+        self.slices = self.slices.saturating_add(more.slices);
+        self.readings = self.readings.saturating_add(more.readings);
+    }
+}
+
 impl Fit {
     pub fn describe(self, left_out: LeftOut) -> Note {
         let counters = match left_out.readings {

@@ -1,16 +1,22 @@
 //! The rank files' events as one stream: one rank after the other, named, on one clock, and with ids of their own.
 
+use crate::held_events::{HeldEvent, ProfileSums};
 use crate::ids::Ids;
 use crate::notes::{Notes, describe_ranges};
 use crate::rank_filter::{RankEnding, RankFilter};
 use crate::run::{Job, RankFile};
 use crate::survey::Timing;
+use crate::turns;
 use omnitrace_events::{Event, Name, Nanos, Note, NoteKind, Origin, Owner, Reading, Sink};
-use omnitrace_perfetto::{Ending, Scope, read};
+use omnitrace_perfetto::{Ending, Scope, read, read_on_one_thread};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::ops::RangeInclusive;
+use std::path::Path;
+
+/// This many ranks have their profiles read side by side, and are in memory at once.
+const PROFILES_AT_ONCE: usize = 32;
 
 /// One of a host's machine-wide counters, which each of its ranks has recorded.
 struct HostCounter {
@@ -88,6 +94,18 @@ impl Joint {
     }
 }
 
+fn read_profile(path: &Path) -> (Vec<HeldEvent>, ProfileSums, anyhow::Result<Ending>) {
+    let (mut events, mut sums) = (Vec::new(), ProfileSums::default());
+    let mut hold = |event: Event<'_>| {
+        if !sums.take(event) {
+            events.extend(HeldEvent::of(event));
+        }
+    };
+    let outcome =
+        File::open(path).map_err(Into::into).and_then(|file| read_on_one_thread(file, Scope::Profile, &mut hold));
+    (events, sums, outcome)
+}
+
 impl Job {
     /// That of the whole job.
     pub(crate) fn origin(&self) -> Origin {
@@ -133,13 +151,26 @@ impl Job {
 
     /// Whatever is missing from the files, or wrong with them, becomes a note. Only then is the ending not whole.
     pub fn read(&self, scope: Scope, sink: &mut dyn Sink) -> Ending {
-        match scope {
-            Scope::Profile => self.join(scope, &self.timing_by_wall_clocks(), sink),
-            _ => self.join(scope, self.timing(), sink),
+        if scope != Scope::Profile {
+            return self.join(self.timing(), sink, |path, sink| read(File::open(path)?, scope, sink));
         }
+        let chunks = self.files.chunks(PROFILES_AT_ONCE);
+        let mut profiles = chunks.flat_map(|files| turns::map(files.len(), |index| read_profile(&files[index].path)));
+        self.join(&self.timing_by_wall_clocks(), sink, |_, sink| {
+            let (events, sums, outcome) = profiles.next().expect("each file has one");
+            events.iter().for_each(|event| sink.accept(event.as_event()));
+            sums.send(sink);
+            outcome
+        })
     }
 
-    fn join(&self, scope: Scope, timing: &Timing, sink: &mut dyn Sink) -> Ending {
+    /// `send` gives the events of each file in turn.
+    fn join(
+        &self,
+        timing: &Timing,
+        sink: &mut dyn Sink,
+        mut send: impl FnMut(&Path, &mut dyn Sink) -> anyhow::Result<Ending>,
+    ) -> Ending {
         let (mut joint, ids) = (Joint::default(), Ids::default());
         sink.accept(Event::Origin(self.origin()));
         for (index, (RankFile { path, .. }, title)) in self.files.iter().zip(self.titles()).enumerate() {
@@ -147,7 +178,7 @@ impl Job {
             let mut join = |event: Event<'_>| joint.join(&title, event, sink);
             let mut filter =
                 RankFilter::new(title.label.clone(), ids.for_rank(&[]), timing.correction(index), &mut join);
-            let outcome = File::open(path).map_err(Into::into).and_then(|file| read(file, scope, &mut filter));
+            let outcome = send(path, &mut filter);
             let ending = filter.finish(path, outcome);
             joint.end_rank(&title, ending);
         }

@@ -6,13 +6,16 @@
 
 mod clocks;
 mod evidence;
+mod excerpt;
 mod finding;
+mod held_events;
 mod ids;
 mod joining;
 mod notes;
 mod part;
 mod rank_filter;
 mod run;
+mod spool;
 mod survey;
 #[cfg(test)]
 mod tests;

@@ -1,28 +1,29 @@
 //! Makes one rank's part of the merged trace, and adds it to the file when its turn has come.
 //!
 //! If neither its times nor its ids change and nothing is left out, the rank's timeline is copied as it is, and only its
-//! profile and its names are written again. Otherwise all of it is.
+//! profile and its names are written again. Otherwise all of it is, from the rank's excerpt if that has enough.
 
 use crate::clocks::Correction;
+use crate::held_events::HeldEvent;
 use crate::ids::RankIds;
 use crate::joining::{Joint, RankTitle};
 use crate::rank_filter::{RankEnding, RankFilter};
 use crate::run::Job;
+use crate::spool::Spool;
+use crate::survey::stored_excerpt;
 use crate::turns::Turn;
 use crate::writing::Merged;
 use anyhow::Result;
 use omnitrace_analysis::{Fit, LeftOut, Overview};
-use omnitrace_events::{Event, Name, Nanos, Note, Owner, Reading, Sink};
+use omnitrace_events::{Event, Nanos, Owner, Reading, Sink};
 use omnitrace_perfetto::{CopyableTimeline, IdSpace, Index, Scope, Timeline, TraceWriter, read_on_one_thread};
 use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io::{self, Cursor, Seek, Write};
 use std::path::Path;
-use std::sync::{Arc, Mutex};
-use tempfile::SpooledTempFile;
+use std::sync::Arc;
+use tempfile::SpooledData;
 
-/// A larger part waits for its turn in a temporary file.
-const MOST_BYTES_IN_MEMORY: usize = 16 << 20;
-/// A rank with more of these events goes on only when its turn has come.
+/// A rank with more events for the whole job's tracks goes on only when its turn has come.
 const MOST_HELD_EVENTS: usize = 1 << 18;
 
 /// What the parts are added to.
@@ -52,7 +53,7 @@ impl MergedFile {
         Ok(Self { file: Arc::clone(file), writer, joint, slices, arrivals, left_out, error })
     }
 
-    fn join(&mut self, title: &RankTitle, events: &mut Vec<JobEvent>) {
+    fn join(&mut self, title: &RankTitle, events: &mut Vec<HeldEvent>) {
         let mut has_written = false;
         let mut write = |event: Event<'_>| {
             has_written = true;
@@ -67,9 +68,9 @@ impl MergedFile {
 
     fn append(&mut self, part: WrittenPart, title: &RankTitle) -> io::Result<()> {
         let WrittenPart { bytes, timeline, slices, arrivals, left_out, mut job_events, ending } = part;
-        match bytes.into_inner() {
-            tempfile::SpooledData::InMemory(bytes) => (&*self.file).write_all(bytes.get_ref())?,
-            tempfile::SpooledData::OnDisk(mut file) => {
+        match bytes {
+            SpooledData::InMemory(bytes) => (&*self.file).write_all(bytes.get_ref())?,
+            SpooledData::OnDisk(mut file) => {
                 file.rewind()?;
                 io::copy(&mut file, &mut &*self.file)?;
             }
@@ -78,8 +79,7 @@ impl MergedFile {
         self.join(title, &mut job_events);
         self.joint.end_rank(title, ending);
         (self.slices, self.arrivals) = (self.slices.saturating_add(slices), self.arrivals.saturating_add(arrivals));
-        self.left_out.slices += left_out.slices;
-        self.left_out.readings += left_out.readings;
+        self.left_out += left_out;
         Ok(())
     }
 
@@ -101,54 +101,29 @@ impl MergedFile {
     }
 }
 
-/// One of a rank's events whose track belongs to the whole job.
-enum JobEvent {
-    Reading(Reading),
-    Throttled(Name, Nanos),
-    Note(Note, Nanos),
+/// Whether the event's track belongs to the whole job.
+fn is_for_job(event: Event<'_>) -> bool {
+    matches!(
+        event,
+        Event::Reading(Reading { owner: Owner::Machine, .. }) | Event::Throttled { .. } | Event::Note { .. }
+    )
 }
 
-impl JobEvent {
-    fn of(event: Event<'_>) -> Option<Self> {
-        match event {
-            Event::Reading(reading) if reading.owner == Owner::Machine => Some(Self::Reading(reading)),
-            Event::Throttled { name, time } => Some(Self::Throttled(name, time)),
-            Event::Note { time, note } => Some(Self::Note(note.clone(), time)),
-            _ => None,
-        }
-    }
-
-    fn as_event(&self) -> Event<'_> {
-        match *self {
-            Self::Reading(reading) => Event::Reading(reading),
-            Self::Throttled(name, time) => Event::Throttled { name, time },
-            Self::Note(ref note, time) => Event::Note { time, note },
-        }
-    }
-}
-
-/// A part's bytes, which its writer's thread fills. They are taken out once that has ended.
-#[derive(Clone)]
-struct SharedBytes(Arc<Mutex<SpooledTempFile>>);
-
-impl Write for SharedBytes {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+/// What a part is made from.
+#[derive(Clone, Copy)]
+enum Source<'a> {
+    File(Timeline),
+    Excerpt(&'a [u8]),
 }
 
 struct WrittenPart {
-    bytes: SpooledTempFile,
+    bytes: SpooledData,
     /// It follows the bytes.
     timeline: Option<CopyableTimeline>,
     slices: u64,
     arrivals: u64,
     left_out: LeftOut,
-    job_events: Vec<JobEvent>,
+    job_events: Vec<HeldEvent>,
     ending: RankEnding,
 }
 
@@ -159,13 +134,16 @@ pub struct Part<'a> {
     pub correction: &'a Correction,
     pub space: IdSpace,
     pub fit: Option<Fit>,
+    /// How far the job's windows may be from those of the rank's own wall clock.
+    pub clock_error_ns: u64,
     /// Where a large part waits for its turn.
     pub spill_folder: &'a Path,
 }
 
 impl Part<'_> {
     pub fn add(&self, turn: &mut Turn<'_, MergedFile>) {
-        let part = self.copy(turn).transpose().unwrap_or_else(|| self.write(Timeline::Written, turn));
+        let part = self.copy(turn).transpose().or_else(|| self.write_from_excerpt(turn));
+        let part = part.unwrap_or_else(|| self.write(Source::File(Timeline::Written), self.fit, turn));
         let merged = turn.wait();
         if merged.error.is_none() {
             merged.error = part.and_then(|part| merged.append(part, self.title)).err();
@@ -177,45 +155,57 @@ impl Part<'_> {
         let is_unchanged = self.fit.is_none() && self.correction.changes_nothing() && self.ids.changes_nothing();
         let Some(Ok(file)) = is_unchanged.then(|| File::open(self.path)) else { return Ok(None) };
         let Some(timeline) = Index::read(&file).copyable_timeline(file, self.space) else { return Ok(None) };
-        let mut part = self.write(Timeline::Copied, turn)?;
+        let mut part = self.write(Source::File(Timeline::Copied), None, turn)?;
         let contents = &timeline.contents;
         (part.slices, part.arrivals) = (contents.slices, contents.arrivals);
         part.ending.latest = part.ending.latest.max(Nanos(contents.last_time));
         Ok(Some(WrittenPart { timeline: Some(timeline), ..part }))
     }
 
-    fn write(&self, timeline: Timeline, turn: &mut Turn<'_, MergedFile>) -> io::Result<WrittenPart> {
-        let bytes = SharedBytes(Arc::new(Mutex::new(SpooledTempFile::new_in(MOST_BYTES_IN_MEMORY, self.spill_folder))));
-        let (mut writer, mut job_events) = (TraceWriter::part(bytes.clone(), self.space, timeline)?, Vec::new());
+    /// `None` unless the rank has left an excerpt with all that the merged trace is to have.
+    fn write_from_excerpt(&self, turn: &mut Turn<'_, MergedFile>) -> Option<io::Result<WrittenPart>> {
+        let (fit, (excerpt, trace)) = (self.fit?, stored_excerpt(&File::open(self.path).ok()?)?);
+        let mut part = self.write(Source::Excerpt(&trace), Some(excerpt.narrowed_to(fit, self.clock_error_ns)?), turn);
+        part.iter_mut().for_each(|part| part.left_out += excerpt.left_out());
+        Some(part).filter(|part| !part.as_ref().is_ok_and(|part| part.ending.fault.is_some()))
+    }
+
+    fn write(&self, source: Source<'_>, fit: Option<Fit>, turn: &mut Turn<'_, MergedFile>) -> io::Result<WrittenPart> {
+        let (spool, mut job_events) = (Spool::new(self.spill_folder), Vec::new());
+        let timeline = if let Source::File(timeline) = source { timeline } else { Timeline::Written };
+        let mut writer = TraceWriter::part(spool.clone(), self.space, timeline)?;
         let mut sink = |event: Event<'_>| {
-            let Some(event) = JobEvent::of(event) else {
+            if !is_for_job(event) {
                 writer.wait_for_room();
                 return writer.accept(event);
-            };
-            job_events.push(event);
+            }
+            job_events.extend(HeldEvent::of(event));
             if job_events.len() == MOST_HELD_EVENTS {
                 turn.wait().join(self.title, &mut job_events);
             }
         };
-        let scope = if timeline == Timeline::Copied { Scope::ProfileAndMachine } else { Scope::Everything };
-        let (ending, left_out) = match self.fit {
-            None => (self.read(scope, &mut sink), LeftOut::default()),
+        let (ending, left_out) = match fit {
+            None => (self.read(source, &mut sink), LeftOut::default()),
             Some(fit) => {
                 let mut overview = Overview::new(fit, &mut sink);
-                (self.read(scope, &mut overview), overview.finish_part())
+                (self.read(source, &mut overview), overview.finish_part())
             }
         };
         let (slices, arrivals) = (writer.slice_count(), writer.arrival_count());
         writer.finish()?;
-        let bytes = std::mem::replace(&mut *bytes.0.lock().unwrap(), SpooledTempFile::new(0));
-        Ok(WrittenPart { bytes, timeline: None, slices, arrivals, left_out, job_events, ending })
+        Ok(WrittenPart { bytes: spool.take(), timeline: None, slices, arrivals, left_out, job_events, ending })
     }
 
-    fn read(&self, scope: Scope, sink: &mut dyn Sink) -> RankEnding {
+    fn read(&self, source: Source<'_>, sink: &mut dyn Sink) -> RankEnding {
         sink.accept(Event::Origin(self.title.origin));
         let mut filter = RankFilter::new(self.title.label.clone(), self.ids.clone(), self.correction, sink);
-        let outcome =
-            File::open(self.path).map_err(Into::into).and_then(|file| read_on_one_thread(file, scope, &mut filter));
+        let outcome = match source {
+            Source::Excerpt(trace) => read_on_one_thread(Cursor::new(trace), Scope::Everything, &mut filter),
+            Source::File(timeline) => {
+                let scope = if timeline == Timeline::Copied { Scope::ProfileAndMachine } else { Scope::Everything };
+                File::open(self.path).map_err(Into::into).and_then(|file| read_on_one_thread(file, scope, &mut filter))
+            }
+        };
         filter.finish(self.path, outcome)
     }
 }

@@ -1,10 +1,9 @@
 //! Makes one rank's events fit for the job's stream: named, on the job's clock, and with ids of their own.
 
 use crate::clocks::Correction;
+use crate::held_events::ProfileSums;
 use crate::ids::RankIds;
-use omnitrace_events::{
-    Edge, Event, Nanos, Note, NoteKind, PeerTraffic, Reading, RunningTotals, RunningTraffic, Sample, Sink, Task,
-};
+use omnitrace_events::{Edge, Event, Nanos, Note, NoteKind, PeerTraffic, Reading, Sample, Sink, Task};
 use omnitrace_perfetto::Ending;
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -18,9 +17,7 @@ pub struct RankFilter<'a> {
     correction: Option<&'a Correction>,
     edges: Vec<Edge>,
     latest: Nanos,
-    /// The instalments of a long run would make up most of the merged file.
-    totals: RunningTotals,
-    traffic: RunningTraffic,
+    sums: ProfileSums,
     /// Those that have not ended, as in a file that is cut off.
     threads: BTreeSet<Task>,
     processes: BTreeSet<u32>,
@@ -36,8 +33,8 @@ pub struct RankEnding {
 impl<'a> RankFilter<'a> {
     pub fn new(label: String, ids: RankIds<'a>, correction: &'a Correction, sink: &'a mut dyn Sink) -> Self {
         let correction = Some(correction).filter(|correction| !correction.changes_nothing());
-        let (edges, latest, totals, traffic, threads, processes) = Default::default();
-        Self { sink, ids, label, correction, edges, latest, totals, traffic, threads, processes }
+        let (edges, latest, sums, threads, processes) = Default::default();
+        Self { sink, ids, label, correction, edges, latest, sums, threads, processes }
     }
 
     fn time(&mut self, time: Nanos) -> Nanos {
@@ -48,8 +45,7 @@ impl<'a> RankFilter<'a> {
 
     /// `outcome` is that of reading the file at `path`.
     pub fn finish(self, path: &Path, outcome: anyhow::Result<Ending>) -> RankEnding {
-        self.sink.accept(Event::Totals(self.totals.as_slice()));
-        self.sink.accept(Event::Traffic(&self.traffic.to_vec()));
+        self.sums.send(self.sink);
         self.threads.into_iter().for_each(|task| self.sink.accept(Event::ThreadEnd(task)));
         self.processes.into_iter().for_each(|pid| self.sink.accept(Event::ProcessEnd(pid)));
         let fault = match outcome {
@@ -105,11 +101,11 @@ impl Sink for RankFilter<'_> {
                 Event::Reading(Reading { owner: ids.owner(reading.owner), time: self.time(reading.time), ..reading })
             }
             Event::Totals(totals) => {
-                totals.iter().for_each(|total| self.totals.add(ids.task(total.task), total));
+                totals.iter().for_each(|total| self.sums.totals.add(ids.task(total.task), total));
                 return;
             }
             Event::Traffic(traffic) => {
-                traffic.iter().for_each(|&peer| self.traffic.add(PeerTraffic { pid: ids.id(peer.pid), ..peer }));
+                traffic.iter().for_each(|&peer| self.sums.traffic.add(PeerTraffic { pid: ids.id(peer.pid), ..peer }));
                 return;
             }
             Event::Throttled { name, time } => Event::Throttled { name, time: self.time(time) },

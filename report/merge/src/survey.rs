@@ -4,6 +4,7 @@
 
 use crate::clocks::{Correction, align};
 use crate::evidence::{Evidence, Gatherer, RankEvidence, orders};
+use crate::excerpt::Excerpt;
 use crate::ids::Ids;
 use crate::notes::describe_ranks;
 use crate::rank_filter::RankFilter;
@@ -29,6 +30,20 @@ struct Survey {
     census: Vec<u64>,
     #[prost(message, optional, tag = "2")]
     evidence: Option<Evidence>,
+    #[prost(message, optional, tag = "3")]
+    excerpt: Option<Excerpt>,
+}
+
+impl Survey {
+    fn stored(index: &Index) -> Option<Self> {
+        Self::decode(&*index.survey()?).ok()
+    }
+}
+
+/// The excerpt that the rank has left, with its trace.
+pub fn stored_excerpt(file: &File) -> Option<(Excerpt, Vec<u8>)> {
+    let index = Some(Index::read(file)).filter(|index| !index.excerpt.is_empty())?;
+    Some((Survey::stored(&index)?.excerpt?, index.excerpt))
 }
 
 /// The windows of these go by each host's own wall clock.
@@ -69,7 +84,7 @@ fn clocks_of(job: &Job) -> (Vec<usize>, Vec<i64>) {
 }
 
 /// What is wrong with the file is noted when it is read again.
-fn survey_file(file: &File, mut census: Option<Census>, mut gatherer: Option<Gatherer>) -> Survey {
+fn survey_file(file: &File, mut census: Option<&mut Census>, mut gatherer: Option<Gatherer>) -> Survey {
     let _ = read_on_one_thread(file, Scope::Timeline, &mut |event: Event<'_>| {
         census.iter_mut().for_each(|census| census.accept(event));
         if let (Event::Slices { track, edges, details }, Some(gatherer)) = (event, &mut gatherer) {
@@ -79,20 +94,24 @@ fn survey_file(file: &File, mut census: Option<Census>, mut gatherer: Option<Gat
     Survey {
         census: census.map(|census| census.to_numbers()).unwrap_or_default(),
         evidence: gatherer.map(Gatherer::finish),
+        excerpt: None,
     }
 }
 
-/// Does a rank's share of the survey, if the merge is likely to need it, and adds the result to its finished `trace`.
+/// Surveys a rank's finished `trace` and makes its excerpt, as far as the merge is likely to need them, and adds them to it.
 /// All ranks do this at once on their own cores, where the merge would have only those of one host.
 pub fn prepare_rank(trace: &Path, rank: Rank, slice_budget: Option<u64>) -> io::Result<()> {
     let (file, ranks) = (File::options().read(true).write(true).open(trace)?, rank.count.unwrap_or(1));
     let Some(contents) = Index::read(&file).contents else { return Ok(()) };
     let gatherer = (ranks >= LEAST_RANKS_TO_GATHER).then(|| Gatherer::new(ranks as usize));
-    let exceeds_share = slice_budget.is_some_and(|budget| !contents.fits(budget / u64::from(ranks.max(1))));
-    if gatherer.is_none() && !exceeds_share {
+    let share = slice_budget.map_or(u64::MAX, |budget| budget / u64::from(ranks.max(1)));
+    if gatherer.is_none() && contents.fits(share) {
         return Ok(());
     }
-    append_survey(&file, &survey_file(&file, Some(Census::default()), gatherer).encode_to_vec())
+    let mut census = Census::default();
+    let survey = survey_file(&file, Some(&mut census), gatherer);
+    let (excerpt, excerpt_trace) = Excerpt::make(&file, trace.parent().unwrap_or(trace), &census, share).unzip();
+    append_survey(&file, &Survey { excerpt, ..survey }.encode_to_vec(), excerpt_trace.unwrap_or_default())
 }
 
 impl Job {
@@ -137,9 +156,9 @@ impl Job {
         let (clocks, count) = (clocks_of(self).0, if counts || gathers { self.files.len() } else { 0 });
         in_turns(count, (JobCensus::default(), Vec::new()), |index, turn| {
             let Ok(file) = File::open(&self.files[index].path) else { return };
-            let stored = Index::read(&file).survey().and_then(|bytes| Survey::decode(&*bytes).ok());
+            let stored = Survey::stored(&Index::read(&file));
             let survey = stored.filter(|stored| !gathers || stored.evidence.is_some()).unwrap_or_else(|| {
-                survey_file(&file, counts.then(Census::default), gathers.then(|| Gatherer::new(count)))
+                survey_file(&file, counts.then(Census::default).as_mut(), gathers.then(|| Gatherer::new(count)))
             });
             let (census, evidence) = turn.wait();
             census.all.add(&survey.census);
@@ -154,7 +173,8 @@ impl Job {
         let (clocks, wall_offsets_ns) = clocks_of(self);
         let alignment = align(&wall_offsets_ns, orders(evidence));
         let by_wall = wall_offsets_ns.iter().map(|offset| offset.saturating_sub(wall_offsets_ns[0]));
-        let wall_errors = alignment.corrections.iter().zip(by_wall).map(|(it, by_wall)| it.offset_ns.abs_diff(by_wall));
+        let wall_errors =
+            alignment.corrections.iter().zip(by_wall).map(|(it, by_wall)| it.largest_distance_from(by_wall));
         let wall_clock_error_ns = wall_errors.max().unwrap_or(0);
 
         let ranks = self.files.iter().zip(&clocks).filter(|&(_, &clock)| clock != 0);

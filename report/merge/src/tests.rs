@@ -106,11 +106,11 @@ fn merge_and_compare(folder: &Path) -> (Merged, Vec<u8>) {
     (merged, fs::read(job.merged_path()).unwrap())
 }
 
-/// Whether the middle of the rank's file is in the merged one as it was.
+/// Whether most of the rank's file is in the merged one as it was. Some may be even if it was written again.
 fn is_copied(folder: &Path, number: usize, merged: &[u8]) -> bool {
     let rank = fs::read(rank_path(folder, number)).unwrap();
-    let mut excerpts = rank[rank.len() / 3..2 * rank.len() / 3].chunks_exact(2000);
-    excerpts.any(|excerpt| merged.windows(excerpt.len()).any(|window| window == excerpt))
+    let found = rank.chunks_exact(500).filter(|chunk| merged.windows(chunk.len()).any(|window| window == *chunk));
+    500 * found.count() > rank.len() * 2 / 3
 }
 
 #[test]
@@ -195,4 +195,27 @@ fn the_budget_holds_if_the_first_host_is_unlike_the_others() {
     let job = job_in(folder.path());
     let merged = job.merge(&job.merged_path(), Some(BUDGET), None).unwrap();
     assert!((BUDGET * 3 / 4..=BUDGET).contains(&merged.budgeted_slices), "{}", merged.budgeted_slices);
+}
+
+/// The ranks' own timelines are spoilt after they have prepared, so the second merge can only succeed by their excerpts.
+#[test]
+fn excerpts_give_what_the_whole_files_give() {
+    const BUDGET: u64 = 500;
+    let folder = write_job(&[("a", 0, 100), ("a", 0, 101), ("b", 20_000, 100), ("b", 20_000, 101)], Some(4));
+    let job = job_in(folder.path());
+    let merge = || {
+        job.merge(&job.merged_path(), Some(BUDGET), None).unwrap();
+        lines(|sink| _ = read(File::open(job.merged_path()).unwrap(), Scope::Everything, sink).unwrap())
+    };
+    let expected = merge();
+    for file in &job.files {
+        let middle = file.path.metadata().unwrap().len() as usize * 7 / 12;
+        prepare_rank(&file.path, file.rank, Some(BUDGET)).unwrap();
+        let mut bytes = fs::read(&file.path).unwrap();
+        bytes[middle] ^= 0x55;
+        fs::write(&file.path, bytes).unwrap();
+    }
+    assert!(merge() == expected);
+    let wider = job.merge(&job.merged_path(), Some(10 * BUDGET), None).unwrap();
+    assert_eq!(wider.losses.len(), 4);
 }

@@ -115,6 +115,7 @@ impl Job {
                 correction: timing.correction(index),
                 space: spaces[index],
                 fit,
+                clock_error_ns: timing.wall_clock_error_ns,
                 spill_folder,
             };
             part.add(turn);

@@ -31,6 +31,12 @@ impl Correction {
         self.offset_ns == 0 && self.knots_ns.iter().all(|&knot| knot == 0.0)
     }
 
+    /// The most by which it differs from a constant offset.
+    pub fn largest_distance_from(&self, offset_ns: i64) -> u64 {
+        let distance = |&knot: &f64| self.offset_ns.saturating_add(knot as i64).abs_diff(offset_ns);
+        self.knots_ns.iter().map(distance).max().unwrap_or(0)
+    }
+
     pub fn is_plausible(&self) -> bool {
         self.knots_ns.windows(2).all(|piece| (piece[1] - piece[0]).abs() * self.pieces_per_ns < STEEPEST_BEND)
     }
