@@ -140,8 +140,8 @@ impl<F: Read + Seek> OuterPackets<F> {
         }
     }
 
-    /// Gives `take` each packet, with its plain packets if it is a block of the timeline, for as long as it says `true`.
-    /// At most `most_threads` threads of its own help with that.
+    /// Gives `take` each packet, with its plain packets if it is a block of the timeline, for as long as it says
+    /// `true`. At most `most_threads` threads of its own help with that.
     pub fn inflate_each(
         mut self,
         most_threads: usize,

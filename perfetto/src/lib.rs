@@ -5,7 +5,6 @@ mod contents;
 mod deflate;
 mod event_fields;
 mod file;
-mod huffman;
 mod id_space;
 mod incomplete;
 mod lane_reader;
