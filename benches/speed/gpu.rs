@@ -6,7 +6,7 @@ use std::path::Path;
 pub fn hip_calls(bench: &Bench) {
     let libraries = format!("{}/rocm-6.3.3/lib", test_tools());
     // Where the tests build it too.
-    let folder = Path::new(env!("CARGO_BIN_EXE_omnitrace-run")).with_file_name("simulated-gpu");
+    let folder = Path::new(env!("CARGO_BIN_EXE_omnitrace-run")).with_file_name("gpu-tests");
     let mut cargo = std::process::Command::new(env!("CARGO"));
     cargo.args(["build", "--quiet", "--locked", "--release", "--package", "omnitrace-simulated-gpu"]);
     assert!(cargo.env("CARGO_TARGET_DIR", &folder).env("CARGO_BUILD_BUILD_DIR", &folder).status().unwrap().success());

@@ -1,8 +1,9 @@
 //! Our commands beside their peers and the floor, in one run. docs/performance.md has the method and the figures.
 //!
-//!     cargo bench --bench speed -- [probes] [regions] [start] [openmp] [mpi] [hip] [rewrite] [overhead] [scaling] [report] [merge] [job] [exports] [growth] [sampling [python3.11] [clang] [LAMMPS]]
+//!     cargo bench --bench speed -- [full-node] [recorder-time] [long-job [ten-minutes]] [probes] [regions] [start] [openmp] [mpi] [hip] [rewrite] [overhead] [scaling] [report] [merge] [job] [exports] [growth] [sampling [python3.11] [clang] [LAMMPS]]
 
 mod exports;
+mod full_node;
 mod gpu;
 mod measure;
 mod merge;
@@ -20,6 +21,9 @@ type Part = fn(&measure::Bench);
 
 fn main() {
     let parts: [(&str, Part); _] = [
+        ("full-node", full_node::slowdowns),
+        ("recorder-time", full_node::recorder_time),
+        ("long-job", full_node::long_job),
         ("probes", probes::calls),
         ("regions", regions::regions_and_pauses),
         ("hip", gpu::hip_calls),

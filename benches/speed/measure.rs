@@ -1,6 +1,6 @@
 //! Times shell lines in a scratch folder.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -21,6 +21,10 @@ pub struct Timing {
 impl Bench {
     pub fn new() -> Self {
         Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
     }
 
     /// Our tools are on `PATH`, their results go to `out`, and `$ROOT` is the repository.

@@ -2,6 +2,7 @@
 
 use crate::process::{self, PROCESS};
 use crate::x86_64::probe::{reserve, thread_state};
+use crate::x86_64::system_calls::current_cpu;
 use crate::x86_64::{read_tsc, stack_pointer, with_signals_blocked};
 use crate::{hooks, modules, region_metrics, shared_memory, unwinding};
 use core::cell::Cell;
@@ -9,13 +10,10 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 use omnitrace_events::arena::{Arena, Header};
 use omnitrace_events::record::{Cursor, Record, Tag, Words};
-use omnitrace_events::{RegionMetric, Ticks};
+use omnitrace_events::taking::Taken;
+use omnitrace_events::{RegionMetric, Task, Ticks};
 use rustix::thread::futex;
 use rustix::time::{ClockId, Timespec, clock_gettime};
-
-/// A sleeping recorder is woken once in this many chunks: rarely enough to cost nothing, and soon enough that the
-/// records are still in the cache.
-const CHUNKS_PER_WAKE: u32 = 32;
 
 /// How often a waiting thread looks whether the recorder is still there.
 const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
@@ -161,29 +159,38 @@ fn refill(arena: Arena<'static>, state: &ThreadState) -> Refill {
         state.tid.store(process::current_tid(), Relaxed);
         state.stream.store(header.last_stream.fetch_add(1, Relaxed) + 1, Relaxed);
     }
-    let chunk = header.free.pop(arena.labels).or_else(|| {
+    let task = Task { pid, tid: state.tid.load(Relaxed) };
+    let taken = Taken::new(arena, task).or_else(|| {
         header.chunk_wanted.store(1, SeqCst);
-        header.free.pop(arena.labels)
+        Taken::new(arena, task)
     });
-    let Some(chunk) = chunk else {
+    let Some(taken) = taken else {
         return if header.exhausted.load(Relaxed) == 0 { Refill::NoneFree } else { Refill::Never };
     };
-    let Some(slots) = shared_memory::chunk(arena, chunk) else { return Refill::Never };
-    if !is_first {
-        shared_memory::warm(chunk, slots);
-    }
-    let label = &arena.labels[chunk as usize];
+    let (index, label) = (taken.index, taken.label());
+    let Some(slots) = shared_memory::chunk(arena, index) else { return Refill::Never };
     label.stream.store(state.stream.load(Relaxed), Relaxed);
-    label.pid.store(pid, Relaxed);
     label.origin.store(process::ORIGIN.load(Relaxed), Relaxed);
     label.is_muted.store(hooks::is_muted().into(), Relaxed);
-    label.tid.store(state.tid.load(Relaxed), Relaxed);
-    header.announced.push(arena.labels, chunk);
+    label.cpu.store(current_cpu(), Relaxed);
+    taken.announce();
+    if !is_first {
+        shared_memory::warm(index, slots);
+    }
     state.cursor.store(Cursor::over(slots).0, Relaxed);
-    if (header.chunks_taken.fetch_add(1, Relaxed) + 1).is_multiple_of(CHUNKS_PER_WAKE) {
+    if header.chunks_taken.fetch_add(1, Relaxed) >= header.chunks_per_wake.load(Relaxed) {
         wake_recorder(header);
     }
     Refill::Done
+}
+
+/// Tells the recorder that the part of the program whose speed matters is over.
+#[cold]
+pub fn wind_down() {
+    if let Some(arena) = process::recording() {
+        arena.header.is_winding_down.store(1, Relaxed);
+        wake_recorder(arena.header);
+    }
 }
 
 fn wake_recorder(header: &Header) {

@@ -41,7 +41,7 @@ pub fn map(file: OwnedFd, offer: ArenaOffer) -> rustix::io::Result<()> {
     Ok(())
 }
 
-/// The chunk with an index from the free stack. If there is no room to map it, it goes back there.
+/// The chunk with an index from the free stack. `None` if there is no room to map it.
 pub fn chunk(arena: Arena<'static>, index: u32) -> Option<&'static Chunk> {
     let level = (usize::BITS - (index as usize / FIRST_SEGMENT_CHUNKS).leading_zeros()) as usize;
     let end = FIRST_SEGMENT_CHUNKS << level;
@@ -53,7 +53,6 @@ pub fn chunk(arena: Arena<'static>, index: u32) -> Option<&'static Chunk> {
             let Ok(view) =
                 mm::mremap(core::ptr::from_ref(arena.header).cast_mut().cast(), 0, offset(end), MremapFlags::MAYMOVE)
             else {
-                arena.header.free.push(arena.labels, index);
                 return None;
             };
             let is_first = SEGMENTS[level]

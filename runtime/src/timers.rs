@@ -11,6 +11,8 @@ use crate::x86_64::sampling::{Context, return_from_signal};
 use crate::x86_64::system_calls;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
+use omnitrace_events::Task;
+use omnitrace_events::taking::Taken;
 use omnitrace_events::timer::{self, TimerSample};
 use rustix::time::ClockId;
 
@@ -87,13 +89,13 @@ extern "C" fn take_sample(_: i32, info: &SignalInfo, context: &Context) {
     else {
         return;
     };
-    let taken =
-        arena.header.free.pop(arena.labels).and_then(|index| Some((index, shared_memory::chunk(arena, index)?)));
-    let Some((index, chunk)) = taken else {
+    let tid = current_tid();
+    let taken = Taken::new(arena, Task { pid: PROCESS.pid.load(Relaxed), tid });
+    let Some((chunk, taken)) = taken.and_then(|taken| Some((shared_memory::chunk(arena, taken.index)?, taken))) else {
         arena.header.lost_samples.fetch_add(1, Relaxed);
         return;
     };
-    let (tid, sample) = (current_tid(), chunk.as_ptr().cast_mut().cast::<TimerSample>());
+    let sample = chunk.as_ptr().cast_mut().cast::<TimerSample>();
     // SAFETY: the chunk is ours until it is announced, and has room for the sample and the stack.
     unsafe {
         sample.write(TimerSample {
@@ -101,8 +103,6 @@ extern "C" fn take_sample(_: i32, info: &SignalInfo, context: &Context) {
             instruction_pointer: context.instruction_pointer,
             stack_pointer: context.stack_pointer,
             frame_pointer: context.frame_pointer,
-            pid: PROCESS.pid.load(Relaxed),
-            tid,
             parent: rustix::process::Pid::as_raw(rustix::process::getppid()) as u32,
             periods: info.overruns.saturating_add(1),
             is_in_kernel: context.is_after_system_call().into(),
@@ -114,6 +114,6 @@ extern "C" fn take_sample(_: i32, info: &SignalInfo, context: &Context) {
             ) as u32,
         });
     }
-    arena.labels[index as usize].stream.store(timer::STREAM, Relaxed);
-    arena.header.announced.push(arena.labels, index);
+    taken.label().stream.store(timer::STREAM, Relaxed);
+    taken.announce();
 }

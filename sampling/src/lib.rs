@@ -1,35 +1,19 @@
 //! Stack samples, counters and metrics, taken from outside the program.
 //!
-//! The kernel copies registers and stack into the rings in [`perf`]; where it may not, timers in the process do. An
-//! [`Observer`] thread hands those copies to the `interpreter`, which follows each process's `address_space` and walks
-//! the stacks (`unwind`) through each `module`'s tables. `unsampled` accounts for the time that gives no samples, and
-//! `metrics` reads /proc. All of it comes out as [`Observation`]s.
+//! Capture uses the half that talks to the kernel: the rings in [`perf`], the files of [`procfs`], the [`metrics`] and a
+//! process's [`stacks`]. Decode uses [`unwinding`], which needs only the log and the files that the log names.
 
-mod address_space;
 mod clocks;
-mod interpreter;
-mod jit;
 mod limits;
-mod locate;
 mod mappings;
-mod memory;
-mod metrics;
-mod module;
-mod observation;
-mod observer;
+pub mod metrics;
 pub mod perf;
-mod procfs;
-mod truncation;
-mod unsampled;
-mod unwind;
+pub mod procfs;
+pub mod stacks;
+pub mod unwinding;
 mod x86_64;
 
-pub use address_space::Trampolines;
 pub use clocks::{cpu_time_ns, now, until_shared_tick};
 pub use limits::raise_descriptor_limit;
-pub use locate::locate;
 pub use mappings::{Mapping, memory_maps, memory_maps_up_to};
-pub use metrics::DeviceOptions;
-pub use observation::{Observation, Options, StackOptions};
-pub use observer::{Observer, ObserverHandle};
 pub use procfs::threads_of;

@@ -1,6 +1,7 @@
 //! The few small files of /proc that are read many times a second.
 
 use omnitrace_events::Task;
+use omnitrace_log::Schedule;
 use rustix::process::{Resource, getrlimit};
 use std::fs::File;
 use std::io;
@@ -95,21 +96,31 @@ impl Usage {
 }
 
 /// A thread's `schedstat`, which unlike `stat` is exact.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Schedule {
-    pub running_ns: u64,
-    /// Ready to run, but without a CPU.
-    pub queued_ns: u64,
-    /// How often it has been given a CPU.
-    pub turns: u64,
+pub fn schedule_of(task: Task, file: &mut Polled) -> Option<Schedule> {
+    let text = file.read_of(task, "schedstat").ok()?;
+    let mut numbers = text.split_whitespace().map(|number| number.parse().ok());
+    Some(Schedule { running_ns: numbers.next()??, queued_ns: numbers.next()??, turns: numbers.next()?? })
 }
 
-impl Schedule {
-    pub fn of(task: Task, file: &mut Polled) -> Option<Self> {
-        let text = file.read_of(task, "schedstat").ok()?;
-        let mut numbers = text.split_whitespace().map(|number| number.parse().ok());
-        Some(Self { running_ns: numbers.next()??, queued_ns: numbers.next()??, turns: numbers.next()?? })
-    }
+/// How many of a process's threads are running, or ready to.
+pub fn running_threads(pid: u32) -> usize {
+    let is_running = |&tid: &u32| {
+        read_of(Task { pid, tid }, "stat")
+            .is_ok_and(|stat| stat.rsplit_once(')').is_some_and(|it| it.1.starts_with(" R")))
+    };
+    threads_of(pid).unwrap_or_default().into_iter().filter(is_running).count()
+}
+
+/// For how long these CPUs, which are in order, have been idle since the machine started, in all.
+pub fn idle_ns(cpus: &[u32]) -> Option<u64> {
+    let idle_ticks = |line: &str| {
+        let mut words = line.strip_prefix("cpu").filter(|rest| !rest.starts_with(' '))?.split(' ');
+        cpus.binary_search(&words.next()?.parse().ok()?).ok()?;
+        // The fifth number is the idle time during which some thread waited for a disk.
+        Some(words.skip(3).take(2).filter_map(|ticks| ticks.parse::<u64>().ok()).sum::<u64>())
+    };
+    let ticks: u64 = std::fs::read_to_string("/proc/stat").ok()?.lines().filter_map(idle_ticks).sum();
+    Some(ticks * (1_000_000_000 / rustix::param::clock_ticks_per_second()))
 }
 
 /// What a blocked thread is doing.

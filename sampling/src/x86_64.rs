@@ -3,23 +3,10 @@
 use framehop::x86_64::UnwindRegsX86_64;
 use framehop::{FrameAddress, Unwinder as _};
 use omnitrace_elf::SharedBytes;
+use omnitrace_log::Registers;
 use perf_event_open_sys::bindings::{PERF_REG_X86_BP, PERF_REG_X86_IP, PERF_REG_X86_SP};
 
 pub use framehop::x86_64::{CacheX86_64 as RuleCache, UnwinderX86_64 as Unwinder};
-
-/// The instruction, stack and frame pointers.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Registers {
-    pub ip: u64,
-    pub sp: u64,
-    pub bp: u64,
-}
-
-impl Registers {
-    pub fn new(ip: u64, sp: u64, bp: u64) -> Self {
-        Self { ip, sp, bp }
-    }
-}
 
 /// The caller's registers by the unwind tables, or `None` in a thread's first frame.
 pub fn by_tables(
@@ -31,7 +18,7 @@ pub fn by_tables(
 ) -> Result<Option<Registers>, ()> {
     let mut all = UnwindRegsX86_64::new(address.address(), registers.sp, registers.bp);
     let caller = unwinder.unwind_frame(address, &mut all, cache, read).map_err(drop)?;
-    Ok(caller.map(|_| Registers::new(all.ip(), all.sp(), all.bp())))
+    Ok(caller.map(|_| Registers { ip: all.ip(), sp: all.sp(), bp: all.bp() }))
 }
 
 /// The registers that unwinding needs.
@@ -39,25 +26,38 @@ pub const PERF_REGISTERS: u64 = 1 << PERF_REG_X86_BP | 1 << PERF_REG_X86_SP | 1 
 
 /// From the values of [`PERF_REGISTERS`], in the kernel's order.
 pub fn registers_from_perf([bp, sp, ip]: [u64; 3]) -> Registers {
-    Registers::new(ip, sp, bp)
+    Registers { ip, sp, bp }
 }
 
 /// What a signal interrupted, from the `ucontext_t` at `context`.
 pub fn interrupted_registers(context: u64, mut read: impl FnMut(u64) -> Result<u64, ()>) -> Result<Registers, ()> {
     let general = context.wrapping_add(std::mem::offset_of!(libc::ucontext_t, uc_mcontext) as u64);
     let mut register = |index: i32| read(general.wrapping_add(8 * index as u64));
-    Ok(Registers::new(register(libc::REG_RIP)?, register(libc::REG_RSP)?, register(libc::REG_RBP)?))
+    Ok(Registers { ip: register(libc::REG_RIP)?, sp: register(libc::REG_RSP)?, bp: register(libc::REG_RBP)? })
 }
 
 /// What `ret` would make of the registers.
 pub fn after_return(registers: Registers, mut read: impl FnMut(u64) -> Result<u64, ()>) -> Result<Registers, ()> {
-    Ok(Registers::new(read(registers.sp)?, registers.sp.wrapping_add(8), registers.bp))
+    Ok(Registers { ip: read(registers.sp)?, sp: registers.sp.wrapping_add(8), ..registers })
 }
 
 /// The caller's registers, for code that keeps a frame pointer.
 pub fn by_frame_pointer(registers: Registers, mut read: impl FnMut(u64) -> Result<u64, ()>) -> Result<Registers, ()> {
     let frame = Some(registers.bp).filter(|&frame| (registers.sp..1 << 63).contains(&frame)).ok_or(())?;
-    Ok(Registers::new(read(frame + 8)?, frame + 16, read(frame)?))
+    Ok(Registers { ip: read(frame + 8)?, sp: frame + 16, bp: read(frame)? })
+}
+
+/// Where in `bytes`, which start at `address`, glibc's control block of a thread is. It is aligned to a cache line, and
+/// starts with its own address, that of a table and its own again. Its sixth word is the stack protector's canary, whose
+/// first byte is zero.
+pub fn thread_control_block_in(address: u64, bytes: &[u8]) -> Option<usize> {
+    let skipped = (address.wrapping_neg() % 64) as usize;
+    let is_block = |&(index, line): &(usize, &[u8; 64])| {
+        let (own, words) = (address.wrapping_add((skipped + 64 * index) as u64), line.as_chunks::<8>().0);
+        let word = |index: usize| u64::from_le_bytes(words[index]);
+        word(0) == own && word(2) == own && word(1) != own && word(5) != 0 && word(5) as u8 == 0
+    };
+    bytes.get(skipped..)?.as_chunks().0.iter().enumerate().find(is_block).map(|(index, _)| skipped + 64 * index)
 }
 
 /// Not zero, which would pass for the end of the stack.

@@ -39,6 +39,17 @@ fn no_completed_call_is_lost_whenever_the_program_is_killed() {
     }
 }
 
+/// The limit on file size leaves few buffers, so a leak would soon take them all.
+#[test]
+fn children_that_are_killed_in_the_midst_of_their_calls_leave_their_buffers_to_the_others() {
+    let sandbox = Sandbox::with("killed_workers.c", "");
+    for _ in 0..3 {
+        sandbox.run("ulimit -f 2600; taskset -c 0 omnitrace-instrument --exact -R '^(step|meet)$' -- ./app").ok();
+    }
+    let (_, trace) = sandbox.record("omnitrace-instrument --exact -R '^(step|meet)$' -- ./app");
+    assert!(trace.calls()["meet"] == 32 && is_whole(&trace));
+}
+
 const LEFT_BEHIND: &str = "find /tmp /var/tmp /dev/shm -mindepth 1";
 
 #[test]
@@ -120,7 +131,7 @@ fn the_program_does_not_wait_for_a_stalled_file_system() {
     let sandbox = Sandbox::with("on_request.c", "");
     sandbox.run("gcc -shared -fPIC $TESTS/programs/stalling.c -o stalling.so").ok();
     let ring = "omnitrace-instrument -R '^step$' --trace-fill-policy ring_buffer --slice-budget 100000";
-    for (command, calls, is_too_much) in [(EXACT, 45_000_000, true), (ring, 3_000_000, false)] {
+    for (command, calls, is_too_much) in [(EXACT, 80_000_000, true), (ring, 3_000_000, false)] {
         let _ = std::fs::remove_dir_all(sandbox.path("results"));
         let mut running = sandbox.start(&format!("env LD_PRELOAD=./stalling.so {command} -- ./app"));
         running.line();

@@ -22,6 +22,8 @@ mod hard_cases;
 mod jobs;
 mod jobs_on_clusters;
 mod kokkos;
+mod logs;
+mod long_runs;
 mod metrics;
 mod mpi;
 mod nvtx;

@@ -21,7 +21,7 @@ const MPI: Toolkit =
     Toolkit { variables: &["MPI_HOME", "I_MPI_ROOT", "MPICH_DIR"], compilers: &["mpicc"], usual_place: None };
 
 fn perf() -> Finding {
-    let request = Request { trigger: Trigger::Clock(1_000_000), ..Request::default() };
+    let request = Request { trigger: Trigger::Clock(vec![1_000_000]), ..Request::default() };
     Rings::open(&request).map(|_| "stack samples come from the kernel, without signals".into()).map_err(|error| {
         let fix = match format!("{error:#}") {
             why if why.contains("paranoid") => "run `sysctl kernel.perf_event_paranoid=2` as root",

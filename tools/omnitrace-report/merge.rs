@@ -1,16 +1,17 @@
 //! `--merge`: one trace of whatever the ranks of a job have left.
 
+use crate::input::find_completed_run;
 use crate::output::say;
 use anyhow::{Result, bail};
 use omnitrace_analysis::{bytes, count, printable};
 use omnitrace_exports::profile_files;
-use omnitrace_merge::{Run, find_run};
+use omnitrace_merge::Run;
 use omnitrace_settings::Settings;
 use std::io::Write;
 use std::path::Path;
 
 pub fn merge(folder: &Path, settings: &Settings) -> Result<()> {
-    let job = match find_run(folder)? {
+    let job = match find_completed_run(folder)? {
         (Run::Job(job), _) => job,
         (Run::Single(path), _) if path == folder => bail!("{} is a file; name the folder of a job", path.display()),
         (Run::Single(path), _) => {

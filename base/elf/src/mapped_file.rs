@@ -6,7 +6,7 @@ use memmap2::Mmap;
 use std::fs::{File, Metadata};
 use std::ops::{Deref, Range};
 use std::path::Path;
-use std::rc::Rc;
+use std::sync::Arc;
 
 pub struct MappedFile {
     bytes: Mmap,
@@ -47,19 +47,23 @@ unsafe impl StableDeref for MappedFile {}
 /// Bytes that several readers keep alive.
 #[derive(Clone)]
 pub struct SharedBytes {
-    owner: Rc<dyn Deref<Target = [u8]>>,
+    owner: Arc<dyn Deref<Target = [u8]> + Send + Sync>,
     range: Range<usize>,
 }
 
 impl SharedBytes {
-    pub fn new(bytes: impl StableDeref<Target = [u8]> + 'static) -> Self {
-        Self { range: 0..bytes.len(), owner: Rc::new(bytes) }
+    pub fn new(bytes: impl StableDeref<Target = [u8]> + Send + Sync + 'static) -> Self {
+        Self { range: 0..bytes.len(), owner: Arc::new(bytes) }
+    }
+
+    pub fn of_shared(file: Arc<MappedFile>) -> Self {
+        Self { range: 0..file.len(), owner: file }
     }
 
     /// Keeps `part`, which is empty or was borrowed from these bytes.
     pub fn share(&self, part: &[u8]) -> Self {
         let start = if part.is_empty() { 0 } else { part.as_ptr().addr() - self.owner.as_ptr().addr() };
-        Self { owner: Rc::clone(&self.owner), range: start..start + part.len() }
+        Self { owner: Arc::clone(&self.owner), range: start..start + part.len() }
     }
 }
 
@@ -83,7 +87,7 @@ impl std::fmt::Debug for SharedBytes {
     }
 }
 
-// SAFETY: `new` takes only an owner that always gives the same bytes, and the range never changes.
+// SAFETY: the constructors take only an owner that always gives the same bytes, and the range never changes.
 unsafe impl StableDeref for SharedBytes {}
 // SAFETY: a clone has the same owner and range, and keeps the owner alive.
 unsafe impl CloneStableDeref for SharedBytes {}

@@ -2,9 +2,11 @@
 //!
 //! A chunk goes round: the recorder puts it on the `free` stack; a thread pops it, labels it, pushes it on the
 //! `announced` stack and fills it; the recorder reads it as it fills, and frees it once the thread has moved on.
+//! [`crate::taking`] covers a thread that is killed between the two stacks.
 //! Everything is atomic, so a process that scribbles here can spoil events but not the recorder's memory.
 
 use crate::record::Slot;
+use crate::taking::Takers;
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
 
 pub const SLOTS_PER_CHUNK: usize = 2048;
@@ -38,7 +40,11 @@ pub struct Header {
     pub chunk_wanted: AtomicU32,
     /// Non-zero while live threads hold every chunk, so that waiting for one is useless.
     pub exhausted: AtomicU32,
+    /// How many chunks have been taken since the recorder last looked, and at how many it wants to be woken.
     pub chunks_taken: AtomicU32,
+    pub chunks_per_wake: AtomicU32,
+    /// Non-zero once the part of the program whose speed matters is over, so that decoding need not wait any longer.
+    pub is_winding_down: AtomicU32,
     pub last_stream: AtomicU32,
     /// How many entries of `throttled` are filled.
     pub throttled_count: AtomicU32,
@@ -47,6 +53,7 @@ pub struct Header {
     pub lost_records: AtomicU64,
     pub free: ChunkStack,
     pub announced: ChunkStack,
+    pub takers: Takers,
     /// Ids of functions whose probes every process is to take out.
     pub throttled: [AtomicU32; THROTTLE_CAPACITY],
     /// Non-zero for the functions whose probes are to record nothing for now.
@@ -76,6 +83,8 @@ pub struct Label {
     pub origin: AtomicU32,
     /// Non-zero if the thread's functions are to be ignored, until a message says otherwise.
     pub is_muted: AtomicU32,
+    /// Where the thread was running when it took the chunk.
+    pub cpu: AtomicU32,
 }
 
 /// A lock-free stack of chunks. The low half is the top's index plus one; the high half counts changes, against ABA.

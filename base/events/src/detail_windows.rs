@@ -8,7 +8,7 @@ use crate::Nanos;
 const SECOND_NS: u64 = 1_000_000_000;
 
 /// One window starts in each second of the wall clock. It lasts until its user has recorded as much as it may.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct DetailWindows {
     /// See [`crate::Origin::wall_offset_ns`].
     pub wall_offset_ns: i64,

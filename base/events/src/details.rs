@@ -33,6 +33,8 @@ pub enum Fact {
     FlowIn(u64),
     /// On a begin: an earlier slice had to be ended, and this one continues it. It is not another call.
     Resumed,
+    /// On a begin: the slice only stands for [`crate::OmittedCalls`]. No timeline gets such a slice.
+    Omitted(crate::OmittedFigure),
 }
 
 /// A fact about one of a batch of edges. A batch's details are in the order of its edges.

@@ -15,6 +15,7 @@ pub mod plan;
 pub mod record;
 mod region_metric;
 mod roles;
+pub mod taking;
 pub mod timer;
 mod units;
 
@@ -24,6 +25,8 @@ mod detail_windows;
 mod details;
 #[cfg(feature = "std")]
 mod names;
+#[cfg(feature = "std")]
+mod omitted;
 #[cfg(feature = "std")]
 mod recent;
 #[cfg(feature = "std")]
@@ -38,4 +41,6 @@ pub use region_metric::RegionMetric;
 pub use roles::Role;
 pub use units::*;
 #[cfg(feature = "std")]
-pub use {detail_windows::DetailWindows, details::*, names::*, recent::Recent, stream::*, totals::*, traffic::*};
+pub use {
+    detail_windows::DetailWindows, details::*, names::*, omitted::*, recent::Recent, stream::*, totals::*, traffic::*,
+};

@@ -3,11 +3,13 @@
 //! A message takes its place among the probes' records: a slot for each [`PIECE_BYTES`] of its payload, then a head
 //! with the time and one value. Every slot is committed by itself, so a signal handler may come between any two.
 
+use crate::Nanos;
 use crate::record::{Record, Tag, Words};
+use bytemuck::Pod;
 
 pub const PIECE_BYTES: usize = 12;
 /// The slots of a message are reserved together if there are at most this many.
-pub const MOST_SLOTS_AT_ONCE: usize = 8;
+pub const MOST_SLOTS_AT_ONCE: usize = 16;
 /// A longer payload is cut to this.
 pub const LONGEST_PAYLOAD: usize = 1 << 16;
 
@@ -35,7 +37,57 @@ pub struct Head {
     pub has_payload: bool,
 }
 
+/// A message that has been put together. The program can write over its buffers, so none of it can be trusted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Message<'a> {
+    pub api: u8,
+    pub phase: Phase,
+    pub operation: u16,
+    pub time: Nanos,
+    /// A hook can send 48 bits, which is enough for an address.
+    pub value: u64,
+    pub payload: &'a [u8],
+}
+
+impl<'a> Message<'a> {
+    #[inline(always)]
+    pub fn new(Head { api, phase, operation, .. }: Head, time: Nanos, value: u64, payload: &'a [u8]) -> Self {
+        Self { api, phase, operation, time, value, payload }
+    }
+
+    #[inline(always)]
+    pub fn head(&self) -> Head {
+        Head { api: self.api, phase: self.phase, operation: self.operation, has_payload: !self.payload.is_empty() }
+    }
+
+    /// The start of the payload as a `T`, and what follows it.
+    #[inline]
+    pub fn split<T: Pod>(&self) -> Option<(T, &'a [u8])> {
+        let (start, rest) = self.payload.split_at_checked(size_of::<T>())?;
+        Some((bytemuck::pod_read_unaligned(start), rest))
+    }
+
+    #[inline]
+    pub fn read<T: Pod>(&self) -> Option<T> {
+        Some(self.split()?.0)
+    }
+}
+
 impl Head {
+    #[inline(always)]
+    pub fn of(Tag(tag): Tag) -> Self {
+        Self {
+            api: (tag >> API_AT) as u8,
+            phase: match (tag >> PHASE_AT) % 4 {
+                0 => Phase::Begin,
+                1 => Phase::End,
+                _ => Phase::Other,
+            },
+            operation: (tag >> Tag::KIND_BITS) as u16,
+            has_payload: tag & HAS_PAYLOAD != 0,
+        }
+    }
+
     #[inline(always)]
     pub const fn tag(self) -> Tag {
         let payload = if self.has_payload { HAS_PAYLOAD } else { 0 };
@@ -75,12 +127,7 @@ impl Part {
             return None;
         }
         Some(if tag & IS_PIECE == 0 {
-            Self::Head(Head {
-                api: (tag >> API_AT) as u8,
-                phase: [Phase::Begin, Phase::End, Phase::Other, Phase::Other][(tag >> PHASE_AT) as usize % 4],
-                operation: (tag >> Tag::KIND_BITS) as u16,
-                has_payload: tag & HAS_PAYLOAD != 0,
-            })
+            Self::Head(Head::of(record.tag))
         } else {
             let mut bytes = [0; PIECE_BYTES];
             bytes[..8].copy_from_slice(&record.ticks.0.to_le_bytes());

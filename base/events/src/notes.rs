@@ -3,6 +3,7 @@
 macro_rules! kinds {
     ($($(#[$comment:meta])* $kind:ident = $code:literal, $opening:literal;)+) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[cfg_attr(feature = "std", derive(serde::Serialize, serde::Deserialize))]
         pub enum NoteKind {
             $($(#[$comment])* $kind = $code,)+
         }
@@ -100,7 +101,7 @@ impl NoteKind {
 
 /// Its `Display` is the sentence that the user sees.
 #[cfg(feature = "std")]
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Note {
     pub kind: NoteKind,
     /// The rest of the sentence, after the kind's [`NoteKind::opening`].

@@ -68,7 +68,7 @@ pub struct Sample<'a> {
 }
 
 /// What a counter measures. The counter's track ends with it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Owner {
     Machine,
     Process(u32),
@@ -100,7 +100,7 @@ pub struct Reading {
 }
 
 /// A process's place in a parallel job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Rank {
     /// Equal in the ranks of one job.
     pub job: u64,

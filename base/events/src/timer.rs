@@ -15,8 +15,6 @@ pub struct TimerSample {
     pub instruction_pointer: u64,
     pub stack_pointer: u64,
     pub frame_pointer: u64,
-    pub pid: u32,
-    pub tid: u32,
     pub parent: u32,
     /// Timers go by the scheduler's tick, which may be longer than their period.
     pub periods: u32,

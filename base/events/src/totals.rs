@@ -47,7 +47,7 @@ impl std::ops::AddAssign for Sums {
 }
 
 /// How the durations of the calls that have ended are spread. Without a histogram the rest means nothing.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Spread {
     pub sum: i64,
     pub squares: f64,

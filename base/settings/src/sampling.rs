@@ -11,7 +11,7 @@ fn starts_with_digit(word: &OsStr) -> bool {
 }
 
 /// Some threads or CPUs.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Numbers(Vec<RangeInclusive<u32>>);
 
 impl Numbers {
@@ -163,6 +163,13 @@ impl Settings {
     pub fn samples_by_cpu_time(&self) -> bool {
         let is_chosen = self.cputime.is_on || self.sample.0.contains(&TimerKind::Cpu);
         is_chosen || !self.samples_by_wall_clock() && !self.overflow.is_on
+    }
+
+    /// The samples a second that a whole job may take. `None` if the user has said how often each thread is sampled.
+    pub fn sample_budget_hz(&self) -> Option<f64> {
+        let own = [self.cputime.values.0, self.realtime.values.0, self.cputime_freq, self.realtime_freq];
+        let is_given = own.iter().any(Option::is_some) || self.given("sampling_freq").is_some();
+        (!is_given && self.sample_budget > 0).then_some(self.sample_budget.into())
     }
 
     pub fn reads_devices(&self) -> bool {

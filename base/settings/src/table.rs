@@ -238,7 +238,7 @@ settings! {
     fill_policy: FillPolicy = "discard", ["PERFETTO_FILL_POLICY"], RECORDERS "trace-fill-policy" "";
     /// The most kilobytes that such a timeline takes. It also keeps to `--slice-budget`.
     buffer_size_kb: u32 = "1024000", ["PERFETTO_BUFFER_SIZE_KB"], RECORDERS "trace-buffer-size" "";
-    /// The trace on disk is brought up to date after this many milliseconds.
+    /// What has been recorded reaches the disk, in the trace or in its log, after this many milliseconds.
     flush_interval_ms: u32 = "500", ["PERFETTO_FLUSH_PERIOD_MS"], RECORDERS "flush-interval" "";
 
     ["Jobs"]
@@ -255,6 +255,8 @@ settings! {
     /// Stack samples for each second of a thread's CPU time.
     sampling_freq: Frequency = "300", ["SAMPLING_FREQ"],
         [Run] "sampling-freq" "f", [Sample] "freq" "f", [Instrument] "sampling-freq" "";
+    /// Unless a frequency is given, the busy threads and ranks of a job share about this many samples a second. 0 means no limit.
+    sample_budget: u32 = "600", ["SAMPLING_BUDGET"], RECORDERS "sampling-budget" "";
     /// Sample by each thread's CPU time, which is the default, optionally with its own frequency, delay and threads.
     cputime: Timer, ["SAMPLING_CPUTIME"], [Run, Instrument] "sample-cputime" "", [Sample] "cputime" "";
     /// Sample by the wall clock, which also shows where threads wait.

@@ -1,73 +1,70 @@
-//! Hands each message to its process's decoder for that API.
+//! Hands each message to its API's decoder.
+//!
+//! Threads are decoded side by side. OpenMP and stand-ins need only the thread's own [`ThreadDecoder`]. The other APIs
+//! have one decoder for each process, in its [`ProcessDecoders`], which a thread holds for a run of messages.
 
-use crate::{Api, LateEnd, Locator, Timeline, kokkos, openmp, regions, threads};
-use bytemuck::Pod;
-use omnitrace_events::message::{Head, Phase};
-use omnitrace_events::{Detail, Edge, Event, Nanos, Note, NoteKind, Sink, Task, Track};
-use rustc_hash::FxHashMap;
+use crate::openmp::{Construct, Names, OpenMpDecoder};
+use crate::summary::StandIn;
+use crate::{Api, Locator, Sender, ThreadTimeline, Timeline, kokkos, mpi, regions, threads};
+use omnitrace_events::message::{Message, Phase};
+use omnitrace_events::{Edge, Event, Name, Nanos, Note, NoteKind, Sink, Task, Track};
+use serde::{Deserialize, Serialize};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-type Constructor = fn() -> Box<dyn Decoder>;
+/// What the settings say about decoding.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct DecoderConfig {
+    pub kokkos: kokkos::Naming,
+    /// Some of the run's messages are gone, and only their definitions are left.
+    #[serde(skip)]
+    pub lacks_history: bool,
+}
 
-fn boxed<D: Decoder + Default + 'static>() -> Box<dyn Decoder> {
+fn boxed<D: Decoder + Default + 'static>(_: &DecoderConfig) -> Box<dyn Decoder> {
     Box::<D>::default()
 }
 
+type Constructor = fn(&DecoderConfig) -> Box<dyn Decoder>;
+
 const DECODERS: &[(Api, Constructor)] = &[
     (Api::Note, boxed::<NoteDecoder>),
-    (Api::Mpi, boxed::<crate::mpi::MpiDecoder>),
+    (Api::Mpi, |config| Box::new(mpi::MpiDecoder::new(!config.lacks_history))),
     (Api::Regions, boxed::<regions::RegionDecoder>),
-    (Api::OpenMp, boxed::<openmp::OpenMpDecoder>),
-    (Api::Kokkos, boxed::<kokkos::KokkosDecoder>),
+    (Api::Kokkos, |config| Box::new(kokkos::KokkosDecoder::new(config.kokkos.clone()))),
     (Api::Threads, boxed::<threads::ThreadDecoder>),
     (Api::Collectives, boxed::<crate::collectives::CollectiveDecoder>),
     (Api::Cuda, boxed::<crate::cuda::CudaDecoder>),
     (Api::Rocm, boxed::<crate::rocm::RocmDecoder>),
 ];
 
-/// The program can write over its buffers, so none of this can be trusted.
-#[derive(Clone, Copy)]
-pub struct Message<'a> {
-    pub phase: Phase,
-    pub operation: u16,
-    /// It has 48 bits, which is enough for an address.
-    pub value: u64,
-    pub payload: &'a [u8],
+/// Whether later messages cannot be decoded without this one, as it says what some handle or number stands for.
+#[inline]
+pub fn is_definition(message: &Message<'_>) -> bool {
+    let is = |api: Api| message.api == api as u8;
+    is(Api::Mpi) && mpi::MpiMessage::new(message).is_some_and(|call| call.is_definition())
+        || is(Api::Cuda) && crate::cuda::is_definition(message)
+        || is(Api::Rocm) && crate::rocm::operation::DEFINITIONS.contains(&message.operation)
+        || is(Api::Collectives) && message.operation == crate::collectives::MEMBERSHIP
+        || is(Api::Kokkos) && message.phase == Phase::Other && message.operation == kokkos::Operation::Section as u16
 }
 
-impl<'a> Message<'a> {
-    /// The start of the payload as a `T`, and what follows it.
-    pub fn split<T: Pod>(&self) -> Option<(T, &'a [u8])> {
-        let (start, rest) = self.payload.split_at_checked(size_of::<T>())?;
-        Some((bytemuck::pod_read_unaligned(start), rest))
-    }
-
-    pub fn read<T: Pod>(&self) -> Option<T> {
-        Some(self.split()?.0)
-    }
-}
-
-/// One process's use of one API. Each thread's messages come in order, but there is no order between threads.
+/// One process's use of one API. Each thread's messages come in order, but within a round there is no order between
+/// threads.
 pub trait Decoder: Send {
+    /// Comes before a round in which the thread has messages.
+    fn expect_thread(&mut self, _tid: u32) {}
+
     /// `None` if the message makes no sense.
     fn decode(&mut self, message: Message<'_>, timeline: &mut Timeline) -> Option<()>;
 
-    /// Ends a round of reading. By now, whatever any thread sent before a message of the previous round has been
-    /// decoded. It is called twice when the process has ended.
+    /// Ends a round. By now, whatever any thread sent before one of its messages has been decoded. It is called twice
+    /// when the process has ended.
     fn settle(&mut self, _timeline: &mut Timeline) {}
-
-    /// Whether [`Self::end_late`] needs the other threads' messages to have been decoded.
-    fn awaits_others(&self, _tid: u32) -> bool {
-        false
-    }
-
-    /// The last chance for [`Timeline::end_late`] on a thread that is gone.
-    fn end_late(&mut self, _tid: u32, _timeline: &mut Timeline) {}
 
     /// The process has ended, and all is settled.
     fn finish(&mut self, _timeline: &mut Timeline) {}
 
-    /// The last chance to keep the thread's promises. If it has any, what the other threads sent before its end has
-    /// been decoded.
+    /// The thread has ended, and its last round is settled.
     fn end_thread(&mut self, _tid: u32, _timeline: &mut Timeline) {}
 }
 
@@ -81,157 +78,168 @@ impl Decoder for NoteDecoder {
     }
 }
 
-struct Process {
+pub struct ProcessDecoders {
+    config: Arc<DecoderConfig>,
     /// By [`Api`].
-    decoders: [Option<Box<dyn Decoder>>; DECODERS.len()],
+    decoders: [Option<Box<dyn Decoder>>; Api::COUNT],
+    openmp_names: Names,
     timeline: Timeline,
 }
 
-impl Process {
-    fn settle(&mut self) {
-        self.decoders.iter_mut().flatten().for_each(|decoder| decoder.settle(&mut self.timeline));
-    }
-}
-
-/// Who sent a message.
-#[derive(Clone, Copy)]
-pub struct Sender {
-    pub task: Task,
-    /// See [`omnitrace_events::arena::Label::origin`].
-    pub origin: u32,
-}
-
-pub struct Decoders {
-    processes: FxHashMap<u32, Process>,
-    locator: Locator,
-    /// For the caller to carry out, after [`Self::settle`] and [`Self::part_with`].
-    pub late_ends: Vec<LateEnd>,
-}
-
-impl Decoders {
-    pub fn new(locator: Locator) -> Self {
-        Self { processes: FxHashMap::default(), locator, late_ends: Vec::new() }
+impl ProcessDecoders {
+    /// No two processes may have flows near each other's `first_flow`, whatever their hosts.
+    pub fn new(pid: u32, first_flow: u64, config: Arc<DecoderConfig>, locator: Locator) -> Self {
+        let sender = Sender { task: Task::main_thread(pid), origin: pid };
+        let timeline = Timeline::new(ThreadTimeline::new(sender, first_flow), locator);
+        Self { config, decoders: Default::default(), openmp_names: Names::default(), timeline }
     }
 
-    /// The caller has to carry out the timeline's [`Timeline::steps`], and to call [`Self::send_regions`] before it
-    /// turns to another thread. `None` for a message that makes no sense.
-    pub fn decode(&mut self, sender: Sender, time: Nanos, head: Head, value: u64, payload: &[u8]) -> Option<&Timeline> {
-        let Process { decoders, timeline } = self.processes.entry(sender.task.pid).or_insert_with(|| Process {
-            decoders: Default::default(),
-            timeline: Timeline::new(sender, self.locator.clone()),
-        });
-        let decoder = decoders.get_mut(usize::from(head.api))?;
+    #[inline]
+    fn decoder(&mut self, api: u8) -> Option<(&mut dyn Decoder, &mut Timeline)> {
+        let decoder = self.decoders.get_mut(usize::from(api))?;
         if decoder.is_none() {
-            *decoder = DECODERS.iter().find(|(api, _)| *api as u8 == head.api).map(|(_, new)| new());
+            *decoder = DECODERS.iter().find(|(known, _)| *known as u8 == api).map(|(_, new)| new(&self.config));
         }
-        timeline.start_message(sender, time);
-        let message = Message { phase: head.phase, operation: head.operation, value, payload };
-        decoder.as_mut()?.decode(message, timeline)?;
-        Some(timeline)
+        Some((decoder.as_deref_mut()?, &mut self.timeline))
     }
 
-    /// Those that [`Self::send_regions`] would send.
-    pub fn region_edges(&mut self, task: Task) -> &[Edge] {
-        self.processes.get_mut(&task.pid).map_or(&[], |process| process.timeline.regions.edges())
-    }
-
-    /// Passes on the edges of a thread's calls, as soon as the facts that were promised for them are known.
-    pub fn send_calls(&mut self, task: Task, edges: &[Edge], details: &[Detail], sink: &mut dyn Sink) {
-        if !self.processes.get_mut(&task.pid).is_some_and(|it| it.timeline.promises.hold(task.tid, edges, details)) {
-            sink.accept(Event::Slices { track: Track::Calls(task), edges, details });
+    /// Comes before a round in which the thread has messages of the APIs with these bits.
+    pub fn expect_thread(&mut self, tid: u32, apis: u32) {
+        for api in (0..Api::COUNT as u8).filter(|api| apis >> api & 1 != 0) {
+            self.decoder(api).into_iter().for_each(|(decoder, _)| decoder.expect_thread(tid));
         }
     }
 
-    pub fn has_promises(&self, task: Task) -> bool {
-        self.processes.get(&task.pid).is_some_and(|process| process.timeline.promises.are_open(task.tid))
+    /// Returns what [`Names::of`] does.
+    pub(crate) fn name_construct(
+        &mut self,
+        sender: Sender,
+        construct: Construct,
+        site: u64,
+        around: Option<Name>,
+    ) -> ((Name, Option<Name>), bool) {
+        self.timeline.thread.sender = sender;
+        self.openmp_names.of(construct, site, around, &mut self.timeline)
     }
 
-    pub fn send_regions(&mut self, task: Task, sink: &mut dyn Sink) {
-        if let Some(process) = self.processes.get_mut(&task.pid) {
-            process.timeline.regions.send(task, sink);
-        }
+    fn for_each(&mut self, mut visit: impl FnMut(&mut dyn Decoder, &mut Timeline)) {
+        self.decoders.iter_mut().flatten().for_each(|decoder| visit(&mut **decoder, &mut self.timeline));
     }
 
-    pub fn awaits_others(&self, task: Task) -> bool {
-        let decoders = self.processes.get(&task.pid).into_iter().flat_map(|process| &process.decoders);
-        decoders.flatten().any(|decoder| decoder.awaits_others(task.tid))
+    /// Ends the round that reaches up to `time`.
+    pub fn settle(&mut self, time: Nanos, sink: &mut dyn Sink) {
+        self.timeline.thread.time = time;
+        self.for_each(|decoder, timeline| decoder.settle(timeline));
+        self.timeline.send_rest(sink);
     }
 
-    /// Comes before the thread's open calls are ended.
-    pub fn part_with(&mut self, task: Task) {
-        if let Some(Process { decoders, timeline }) = self.processes.get_mut(&task.pid) {
-            decoders.iter_mut().flatten().for_each(|decoder| decoder.end_late(task.tid, timeline));
-            self.late_ends.append(&mut timeline.late_ends);
-        }
-    }
-
-    pub fn end_thread(&mut self, task: Task, time: Nanos, sink: &mut dyn Sink) {
-        if let Some(process) = self.processes.get_mut(&task.pid) {
-            for decoder in process.decoders.iter_mut().flatten() {
-                decoder.end_thread(task.tid, &mut process.timeline);
-            }
-            process.timeline.promises.end_thread(task, sink);
-            process.timeline.regions.end_all(task.tid, time);
-            process.timeline.regions.send(task, sink);
-        }
-    }
-
-    /// Every thread's records have been read once more.
-    pub fn settle(&mut self, sink: &mut dyn Sink) {
-        for process in self.processes.values_mut() {
-            process.settle();
-            self.late_ends.append(&mut process.timeline.late_ends);
-            process.timeline.send_rest(sink);
-        }
-    }
-
-    pub fn end_process(&mut self, pid: u32, time: Nanos, sink: &mut dyn Sink) {
-        if let Some(mut process) = self.processes.remove(&pid) {
-            process.settle();
-            process.settle();
-            process.decoders.iter_mut().flatten().for_each(|decoder| decoder.finish(&mut process.timeline));
-            process.timeline.lanes.end_ranges(time);
-            process.timeline.send_rest(sink);
-        }
+    /// All its threads have ended.
+    pub fn finish(&mut self, time: Nanos, sink: &mut dyn Sink) {
+        self.settle(time, sink);
+        self.for_each(|decoder, timeline| {
+            decoder.settle(timeline);
+            decoder.finish(timeline);
+        });
+        self.timeline.lanes.end_ranges(time);
+        self.timeline.send_rest(sink);
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use omnitrace_events::{Event, Track, Turn};
+/// A process's decoders, which are locked when they are first needed.
+pub struct ProcessAccess<'a> {
+    process: &'a Mutex<ProcessDecoders>,
+    guard: Option<MutexGuard<'a, ProcessDecoders>>,
+}
 
-    /// Small numbers get furthest into a decoder, so most of the garbage is made of them.
-    #[test]
-    fn whatever_is_sent_the_tracks_nest_and_are_in_order() {
-        let mut random = fastrand::Rng::with_seed(6);
-        for _ in 0..20 {
-            let mut decoders = Decoders::new(std::sync::Arc::new(|_, _| None));
-            let mut tracks = FxHashMap::<Track, (Nanos, usize)>::default();
-            let mut check = |event: Event<'_>| {
-                let Event::Slices { track, edges, details } = event else { return };
-                assert!(details.is_sorted_by_key(|detail| detail.edge));
-                assert!(details.iter().all(|detail| (detail.edge as usize) < edges.len()));
-                let (time, depth) = tracks.entry(track).or_default();
-                for edge in edges {
-                    assert!(std::mem::replace(time, edge.time) <= edge.time);
-                    *depth = depth.checked_add_signed(if edge.turn == Turn::Begin { 1 } else { -1 }).unwrap();
-                }
-            };
-            let api = random.u8(..DECODERS.len() as u8);
-            for time in (1..20_000).map(Nanos) {
-                let mut number = || random.u64(..) >> [0, 48, 56, 61, 62, 63][random.usize(..6)];
-                let (operation, value, phase, words) = (number() as u16, number() % (1 << 48), number(), number() % 40);
-                let payload: Vec<_> = (0..words).flat_map(|_| (number() as u32).to_le_bytes()).collect();
-                let phase = [Phase::Begin, Phase::End, Phase::Other][phase as usize % 3];
-                let sender = Sender { task: Task { pid: 1, tid: 1 + random.u32(..2) }, origin: 1 };
-                decoders.decode(sender, time, Head { api, phase, operation, has_payload: words > 0 }, value, &payload);
-                decoders.send_regions(sender.task, &mut check);
-                if time.0 % 100 == 0 {
-                    decoders.settle(&mut check);
-                }
-            }
-            decoders.end_process(1, Nanos(20_000), &mut check);
+impl<'a> ProcessAccess<'a> {
+    pub fn new(process: &'a Mutex<ProcessDecoders>) -> Self {
+        Self { process, guard: None }
+    }
+
+    #[inline]
+    pub(crate) fn get(&mut self) -> &mut ProcessDecoders {
+        self.guard.get_or_insert_with(|| self.process.lock().unwrap())
+    }
+
+    /// Lets other threads have them.
+    #[inline]
+    pub fn release(&mut self) {
+        self.guard = None;
+    }
+}
+
+pub struct ThreadDecoder {
+    pub timeline: Box<ThreadTimeline>,
+    openmp: OpenMpDecoder,
+    /// Only MPI holds edges back.
+    has_used_mpi: bool,
+}
+
+impl ThreadDecoder {
+    pub fn new(sender: Sender, process: &ProcessDecoders) -> Self {
+        let timeline = Box::new(ThreadTimeline::new(sender, process.timeline.thread.first_flow));
+        Self { timeline, openmp: OpenMpDecoder::default(), has_used_mpi: false }
+    }
+
+    /// The caller has to carry out the timeline's [`ThreadTimeline::steps`]. Their details are numbered as if each step
+    /// made one edge, from `next_edge` on. `None` for a message that makes no sense.
+    #[inline]
+    pub fn decode(&mut self, message: &Message<'_>, next_edge: usize, process: &mut ProcessAccess<'_>) -> Option<()> {
+        self.timeline.start_message(message, next_edge);
+        if message.api == Api::OpenMp as u8 {
+            let outcome = self.openmp.decode(message, &mut self.timeline, process);
+            process.release();
+            return outcome;
+        } else if message.api == Api::Omitted as u8 {
+            return self.decode_stand_in(message, process);
         }
+        self.has_used_mpi |= message.api == Api::Mpi as u8;
+        let (decoder, timeline) = process.get().decoder(message.api)?;
+        std::mem::swap(&mut timeline.thread, &mut self.timeline);
+        let outcome = decoder.decode(*message, timeline);
+        std::mem::swap(&mut timeline.thread, &mut self.timeline);
+        outcome
+    }
+
+    #[inline(never)]
+    fn decode_stand_in(&mut self, message: &Message<'_>, process: &mut ProcessAccess<'_>) -> Option<()> {
+        if message.phase != Phase::Begin {
+            (message.operation == Api::OpenMp as u16).then(|| self.openmp.leave());
+            self.timeline.end(None);
+            return Some(());
+        }
+        let StandIn { key, mut calls } = postcard::from_bytes(message.payload).ok()?;
+        let (name, is_resumed) = match key.api {
+            api if api == Api::OpenMp as u8 => {
+                self.openmp.enter_omitted(key.operation, key.site, &self.timeline, process)?
+            }
+            api if api == Api::Mpi as u8 => (mpi::name(key.operation)?, false),
+            _ => (threads::name(key.operation)?, false),
+        };
+        calls.calls = if is_resumed { 0 } else { calls.calls };
+        calls.add_to(&mut self.timeline.begin(name));
+        Some(())
+    }
+
+    /// Passes on the edges of the thread's calls with their details, as soon as the facts that were promised for them
+    /// are known, and those of its regions.
+    pub fn send(&mut self, edges: &[Edge], process: &mut ProcessAccess<'_>, sink: &mut dyn Sink) {
+        let ThreadTimeline { sender: Sender { task, .. }, details, regions, .. } = &mut *self.timeline;
+        let is_held = self.has_used_mpi && process.get().timeline.promises.hold(task.tid, edges, details);
+        process.release();
+        if !is_held && !edges.is_empty() {
+            sink.accept(Event::Slices { track: Track::Calls(*task), edges, details });
+        }
+        details.clear();
+        regions.send(*task, sink);
+    }
+
+    /// All the thread's edges have been sent.
+    pub fn finish(&mut self, time: Nanos, process: &mut ProcessDecoders, sink: &mut dyn Sink) {
+        let task = self.timeline.sender.task;
+        process.for_each(|decoder, timeline| decoder.end_thread(task.tid, timeline));
+        process.timeline.promises.end_thread(task, sink);
+        self.timeline.regions.end_all(time);
+        self.timeline.regions.send(task, sink);
     }
 }

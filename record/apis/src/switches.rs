@@ -49,7 +49,7 @@ pub enum Switch {
 }
 
 impl Switch {
-    pub const fn bit(self) -> u64 {
+    const fn bit(self) -> u64 {
         1 << self as u32
     }
 }

@@ -20,5 +20,5 @@ pub use profile::*;
 pub use profiler::Profiler;
 pub use sample_slices::SampleSlices;
 pub use tables::*;
-pub use thinning::{Durations, Thinner};
+pub use thinning::{Durations, Thinner, forget_ended_tracks};
 pub use windows::Windows;

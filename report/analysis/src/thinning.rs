@@ -271,7 +271,7 @@ impl Thinner {
     }
 }
 
-pub(crate) fn forget_ended_tracks<T>(tracks: &mut FxHashMap<Track, T>, event: Event<'_>) {
+pub fn forget_ended_tracks<T>(tracks: &mut FxHashMap<Track, T>, event: Event<'_>) {
     match event {
         Event::ThreadEnd(task) => Track::of_thread(task).iter().for_each(|track| drop(tracks.remove(track))),
         Event::ProcessEnd(pid) => tracks.retain(|track, _| !track.is_lane_of(pid)),

@@ -13,6 +13,7 @@ const TIMER_CREATE: usize = 222;
 const TIMER_SETTIME: usize = 223;
 const TIMER_DELETE: usize = 226;
 const TGKILL: usize = 234;
+const GETCPU: usize = 309;
 const PROCESS_VM_READV: usize = 310;
 
 /// # Safety
@@ -155,4 +156,11 @@ pub fn peer_pid(socket: &impl rustix::fd::AsRawFd) -> Option<i32> {
         call(GETSOCKOPT, [socket.as_raw_fd() as usize, SOL_SOCKET, SO_PEERCRED, at(&mut credentials), at(&mut 12u32)])
     };
     (result == 0).then_some(credentials[0])
+}
+
+pub fn current_cpu() -> u32 {
+    let mut cpu = 0u32;
+    // SAFETY: the kernel writes the CPU's number there, and nothing to the null pointers after it.
+    unsafe { call(GETCPU, [at(&mut cpu)]) };
+    cpu
 }

@@ -2,9 +2,10 @@
 //! to answer.
 
 use super::{Latest, megabytes};
-use crate::{Observation, memory_maps, now};
-use omnitrace_events::{Name, Owner, Reading, Role};
+use crate::{memory_maps, now};
+use omnitrace_events::{Name, Note, Owner, category};
 use omnitrace_gpu_devices::{Metric, Search, Sensors, Vendor};
+use omnitrace_log::{CounterValue, Record};
 use rustix::time::{ClockId, clock_gettime};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
@@ -28,7 +29,7 @@ pub struct DeviceOptions {
 
 #[derive(Default)]
 struct State {
-    observations: Vec<Observation>,
+    records: Vec<Record>,
     /// The processes whose libraries may show where the vendor's are.
     pids: Vec<u32>,
     /// Why no library could be used so far.
@@ -65,23 +66,27 @@ impl DeviceMetrics {
     }
 
     /// Takes what has been read since the last time.
-    pub fn collect(&self, is_last: bool, output: &mut Vec<Observation>) {
+    pub fn collect(&self, is_last: bool, output: &mut Vec<Record>) {
         for shared in &self.0 {
             let mut state = shared.state.lock().unwrap();
             if is_last {
                 state.is_over = true;
                 shared.changed.notify_all();
                 state = shared.changed.wait_timeout_while(state, PATIENCE, |state| state.is_reading).unwrap().0;
-                let note = |failure| Observation::Note(format!("There are no GPU metrics from {failure}.").leak());
+                let note = |failure| Record::Note {
+                    time: now(),
+                    note: Note::remark(format!("There are no GPU metrics from {failure}.")),
+                };
                 output.extend(state.failure.take().map(note));
             }
-            output.append(&mut state.observations);
+            output.append(&mut state.records);
         }
     }
 }
 
 struct Track {
-    name: Name,
+    category: &'static str,
+    name: &'static str,
     unit: &'static str,
     metric: Metric,
     latest: Latest<1>,
@@ -97,19 +102,17 @@ impl Track {
             Metric::ShaderMegahertz => ("Clock", "device_clock", "MHz"),
             Metric::MemoryMegahertz => ("Memory Clock", "device_clock", "MHz"),
         };
-        let name = Name::with_role(
-            category,
-            &format!("GPU {what} [{}] (S) {}", sensors.device.number, sensors.device.address),
-            Role::SampledCounter,
-        );
-        Self { name, unit, metric, latest: Latest::default() }
+        let name = format!("GPU {what} [{}] (S) {}", sensors.device.number, sensors.device.address);
+        let name = Name::new(category::TEXT, &name).text();
+        Self { category, name, unit, metric, latest: Latest::default() }
     }
 
-    fn read(&mut self, sensors: &Sensors) -> Option<Observation> {
+    fn read(&mut self, sensors: &Sensors) -> Option<Record> {
         let value = sensors.read(self.metric)?;
         let value = if self.metric == Metric::UsedBytes { megabytes(value as u64) } else { value };
         let (_, unit, value) = self.latest.changes([("", self.unit, Some(value))]).next()?;
-        Some(Observation::Reading(Reading { owner: Owner::Machine, name: self.name, unit, time: now(), value }))
+        let [category, name, unit] = [self.category, self.name, unit].map(Into::into);
+        Some(Record::Reading(CounterValue { owner: Owner::Machine, category, name, unit, time: now(), value }))
     }
 }
 
@@ -153,7 +156,7 @@ impl Shared {
             let readings: Vec<_> = tracks.iter_mut().filter_map(|(sensors, track)| track.read(sensors)).collect();
             pause = interval.max((cpu_time() - spent) * CORE_PARTS).saturating_sub(start.elapsed());
             let mut state = self.state.lock().unwrap();
-            state.observations.extend(readings);
+            state.records.extend(readings);
             state.is_reading = false;
             self.changed.notify_all();
         }

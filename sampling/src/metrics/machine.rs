@@ -1,8 +1,9 @@
 //! What belongs to no one process: the CPUs' frequencies, and network traffic, which the kernel counts by interface.
 
 use super::{Latest, megabytes, reading};
-use crate::{Observation, now, procfs};
-use omnitrace_events::Nanos;
+use crate::{now, procfs};
+use omnitrace_events::{Nanos, Owner};
+use omnitrace_log::Record;
 
 /// These files are slow to read, and slow to change.
 const INTERVAL_NS: u64 = 200_000_000;
@@ -49,7 +50,7 @@ impl Machine {
         }
     }
 
-    pub fn read(&mut self, is_last: bool, output: &mut Vec<Observation>) {
+    pub fn read(&mut self, is_last: bool, output: &mut Vec<Record>) {
         let time = now();
         if time < self.due && !is_last {
             return;
@@ -62,16 +63,15 @@ impl Machine {
                 .and_then(|text| Some(text.trim().parse::<f64>().ok()? / 1000.0))
                 .or_else(|| megahertz_from_cpuinfo(&cpuinfo, *cpu));
             let changes = latest.changes([("", "MHz", megahertz.map(f64::round))]);
-            output.extend(
-                changes
-                    .map(|(_, unit, value)| reading(None, time, (&format!("CPU Frequency [{cpu}] (S)"), unit, value))),
-            );
+            output.extend(changes.map(|(_, unit, value)| {
+                reading(Owner::Machine, time, (format!("CPU Frequency [{cpu}] (S)"), unit, value))
+            }));
         }
         let Some(total) = traffic() else { return };
         let before = *self.traffic_before.get_or_insert(total);
         let [received, sent] = [0, 1].map(|way| Some(megabytes(total[way].saturating_sub(before[way]))));
         let changes =
             self.traffic.changes([("Network Received (S)", "MB", received), ("Network Sent (S)", "MB", sent)]);
-        output.extend(changes.map(|change| reading(None, time, change)));
+        output.extend(changes.map(|change| reading(Owner::Machine, time, change)));
     }
 }

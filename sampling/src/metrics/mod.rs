@@ -9,8 +9,9 @@ pub use devices::{DeviceMetrics, DeviceOptions};
 pub use machine::Machine;
 pub use process::{ProcessMetrics, ThreadMetrics};
 
-use crate::Observation;
-use omnitrace_events::{Name, Nanos, Owner, Reading, Role, category};
+use omnitrace_events::{Nanos, Owner, category};
+use omnitrace_log::{CounterValue, Record};
+use std::borrow::Cow;
 
 /// The latest value of each of a group of tracks, so that only changes are reported.
 struct Latest<const N: usize>([Option<f64>; N]);
@@ -34,9 +35,19 @@ impl<const N: usize> Latest<N> {
     }
 }
 
-fn reading(pid: Option<u32>, time: Nanos, (name, unit, value): (&str, &'static str, f64)) -> Observation {
-    let name = Name::with_role(category::METRIC, name, Role::SampledCounter);
-    Observation::Reading(Reading { owner: pid.map_or(Owner::Machine, Owner::Process), name, unit, time, value })
+fn reading(
+    owner: Owner,
+    time: Nanos,
+    (name, unit, value): (impl Into<Cow<'static, str>>, &'static str, f64),
+) -> Record {
+    Record::Reading(CounterValue {
+        owner,
+        category: category::METRIC.into(),
+        name: name.into(),
+        unit: unit.into(),
+        time,
+        value,
+    })
 }
 
 fn megabytes(bytes: u64) -> f64 {

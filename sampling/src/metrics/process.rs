@@ -2,9 +2,10 @@
 
 use super::{Latest, megabytes, reading, seconds};
 use crate::clocks::cpu_time_ns;
-use crate::procfs::{self, Polled, Schedule, Usage};
-use crate::{Observation, now};
-use omnitrace_events::{Nanos, Task};
+use crate::now;
+use crate::procfs::{self, Polled, Usage, schedule_of};
+use omnitrace_events::{Nanos, Owner, Task};
+use omnitrace_log::{Record, Schedule};
 
 const UTILIZATION: &str = "CPU Utilization (S)";
 
@@ -22,7 +23,7 @@ pub struct ProcessMetrics {
 }
 
 impl ProcessMetrics {
-    pub fn read(&mut self, pid: u32, output: &mut Vec<Observation>) -> Option<()> {
+    pub fn read(&mut self, pid: u32, output: &mut Vec<Record>) -> Option<()> {
         let (time, used_ns) = (now(), cpu_time_ns(pid)?);
         let before = self.cpu_time.replace((time, used_ns));
         let busy = before.map(|(then, before_ns)| {
@@ -51,14 +52,14 @@ impl ProcessMetrics {
             ("I/O Read (S)", "MB", procfs::field(&io, "rchar:").map(megabytes)),
             ("I/O Written (S)", "MB", procfs::field(&io, "wchar:").map(megabytes)),
         ]);
-        output.extend(changes.map(|change| reading(Some(pid), time, change)));
+        output.extend(changes.map(|change| reading(Owner::Process(pid), time, change)));
         Some(())
     }
 
     /// Repeats one value at the end, which is all that tells for how long an idle process's values held.
-    pub fn end(&self, pid: u32, time: Nanos) -> Option<Observation> {
+    pub fn end(&self, pid: u32, time: Nanos) -> Option<Record> {
         let ((last_read, _), [busy, ..]) = (self.cpu_time?, self.latest.0);
-        Some(reading(Some(pid), time.max(last_read), (UTILIZATION, "%", busy?)))
+        Some(reading(Owner::Process(pid), time.max(last_read), (UTILIZATION, "%", busy?)))
     }
 }
 
@@ -73,14 +74,14 @@ pub struct ThreadMetrics {
 impl ThreadMetrics {
     /// If the thread has run since the last call: what it has used in all, and how often it was switched in since.
     pub fn read(&mut self, task: Task) -> Option<(Usage, u64)> {
-        let before = std::mem::replace(&mut self.schedule, Schedule::of(task, &mut self.schedule_file));
+        let before = std::mem::replace(&mut self.schedule, schedule_of(task, &mut self.schedule_file));
         let usage = Usage::parse(
             &(before != self.schedule || before.is_none()).then(|| self.usage_file.read_of(task, "stat").ok())??,
         )?;
         Some((usage, self.schedule.unwrap_or_default().turns.saturating_sub(before.unwrap_or_default().turns)))
     }
 
-    pub fn report(&mut self, task: Task, usage: Usage, output: &mut Vec<Observation>) {
+    pub fn report(&mut self, task: Task, usage: Usage, output: &mut Vec<Record>) {
         let changes = self.latest.changes([
             ("CPU time", "sec", self.schedule.map(|schedule| seconds(schedule.running_ns))),
             ("User Time", "sec", Some(seconds(usage.user_ns))),
@@ -88,12 +89,7 @@ impl ThreadMetrics {
             ("Page Faults", "", Some(usage.faults as f64)),
             ("Context Switches", "", self.schedule.map(|schedule| schedule.turns as f64)),
         ]);
-        output.extend(changes.map(|(what, unit, value)| Observation::ThreadReading {
-            task,
-            what,
-            unit,
-            time: now(),
-            value,
-        }));
+        let time = now();
+        output.extend(changes.map(|change| reading(Owner::Thread(task), time, change)));
     }
 }

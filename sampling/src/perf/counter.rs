@@ -1,12 +1,12 @@
 //! An event whose counts are put down to stacks. It may have to share the hardware with others.
 
+use super::CpuEvent;
 use super::open::{Attributes, Event};
-use super::{CpuEvent, Source};
-use omnitrace_events::{Name, category};
+use omnitrace_log::SampleCause;
 use perf_event_open_sys::bindings::PERF_TYPE_SOFTWARE;
 
 pub struct Counter {
-    metric: Name,
+    name: String,
     pub attributes: Attributes,
     /// For each thread that it was opened on, one on each CPU.
     pub events: Vec<Vec<Event>>,
@@ -16,7 +16,7 @@ pub struct Counter {
 
 impl Counter {
     pub fn new(event: &CpuEvent, attributes: Attributes) -> Self {
-        Self { metric: Name::new(category::METRIC, &event.name), attributes, events: Vec::new(), scale: 1.0 }
+        Self { name: event.name.clone(), attributes, events: Vec::new(), scale: 1.0 }
     }
 
     pub fn update_scale(&mut self) {
@@ -27,8 +27,12 @@ impl Counter {
     }
 
     /// For a sample that came after `period` occurrences.
-    pub fn source(&self, period: u64) -> Source {
-        Source::Counter { metric: self.metric, amount: (period as f64 * self.scale) as u64, is_trigger: false }
+    pub fn cause(&self, period: u64) -> SampleCause {
+        SampleCause::Counter {
+            name: self.name.clone().into(),
+            amount: (period as f64 * self.scale) as u64,
+            is_trigger: false,
+        }
     }
 }
 

@@ -5,30 +5,37 @@ mod counter;
 mod cpus;
 mod events;
 mod open;
+mod rates;
 mod record;
 mod ring;
 
 pub use countable::check_events;
 pub use cpus::own_cpus;
 pub use events::CpuEvent;
-pub(crate) use record::{Record, Source};
+pub use rates::SampleBudget;
+pub use record::Record;
 
 use anyhow::{Context, Result, bail};
 use countable::{check_countable, open_privileged};
 use counter::Counter;
 use cpus::reachable_cpus;
-use omnitrace_events::{Name, Nanos, category};
+use omnitrace_events::Nanos;
+use omnitrace_log::SampleCause;
 use open::{Attributes, Event, Pace, explain};
 use ring::Ring;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::OwnedFd;
 
-/// How much of the stack a sample copies, if the ring holds eight of those. The kernel stops at the stack's end.
+/// How much of the stack a sample copies, if the ring holds [`FEWEST_COPIES`] of those. The kernel stops at the stack's end.
 const STACK_BYTES: usize = 63 << 10;
+/// At 300 Hz, the reader may then be 40 ms late. Only a ring that would give copies under 8 KB holds fewer.
+const FEWEST_COPIES: usize = 16;
 /// Rings count against the user's locked memory. Smaller ones are tried until they fit.
 const ALL_RINGS_BYTES: usize = 4 << 20;
+/// Any user may lock this much for each CPU.
+const USUAL_RING_BYTES: usize = 512 << 10;
 const RING_BYTES: std::ops::RangeInclusive<usize> = 64 << 10..=2 << 20;
 /// How often the share of the time that each counter had the hardware is worked out again.
 const SCALING_INTERVAL_NS: u64 = 100_000_000;
@@ -39,8 +46,8 @@ pub enum Trigger {
     /// Nothing: there is only news of threads and mappings.
     #[default]
     None,
-    /// This many nanoseconds of a thread's CPU time.
-    Clock(u64),
+    /// One of these numbers of nanoseconds of a thread's CPU time, at first the first. They are in rising order.
+    Clock(Vec<u64>),
     /// This many occurrences of an event.
     Overflow(CpuEvent, u64),
 }
@@ -57,14 +64,20 @@ pub struct Rings {
     /// With its CPU.
     rings: Vec<(u32, Ring)>,
     leader: Attributes,
-    trigger: Option<Source>,
+    /// That of the leading events' samples.
+    trigger: Option<SampleCause>,
+    /// The clocks with shorter periods than the leading one, shortest first, each with its period.
+    faster_clocks: Vec<(u64, Vec<Event>)>,
+    clock_by_id: FxHashMap<u64, usize>,
+    /// The index of the clock whose samples count. It is the leading one's if it is out of range.
+    clock: usize,
     /// The leading events of threads that were running already.
     borrowed: Vec<Event>,
     counters: Vec<Counter>,
     counter_by_id: FxHashMap<u64, usize>,
     scaled_at: Nanos,
     /// It takes privileges.
-    pub(crate) includes_kernel: bool,
+    pub includes_kernel: bool,
     /// Why some counter is not counted.
     pub notes: Vec<String>,
 }
@@ -80,16 +93,13 @@ impl Rings {
         let (own, reachable) = (own_cpus(), reachable_cpus());
         let (event, pace, trigger) = match &request.trigger {
             Trigger::None => (CpuEvent::cpu_clock(), Pace::Never, None),
-            Trigger::Clock(period_ns) => {
-                (CpuEvent::cpu_clock(), Pace::Every(*period_ns), Some(Source::Clock { periods: 1 }))
+            Trigger::Clock(periods) => {
+                let period_ns = *periods.last().context("a clock needs a period")?;
+                (CpuEvent::cpu_clock(), Pace::Every(period_ns), Some(SampleCause::Clock { periods: 1, period_ns }))
             }
             Trigger::Overflow(event, period) => {
-                let metric = Name::new(category::METRIC, &event.name);
-                (
-                    event.clone(),
-                    Pace::Every(*period),
-                    Some(Source::Counter { metric, amount: *period, is_trigger: true }),
-                )
+                let cause = SampleCause::Counter { name: event.name.clone().into(), amount: *period, is_trigger: true };
+                (event.clone(), Pace::Every(*period), Some(cause))
             }
         };
         let first_cpu = *reachable.first().context("cannot list the CPUs")?;
@@ -99,10 +109,11 @@ impl Rings {
         check_countable(&event, includes_kernel, first_cpu)?;
 
         let is_idle = trigger.is_none() && request.counters.is_empty();
-        let mut largest = if is_idle { 0 } else { (ALL_RINGS_BYTES / own.len().max(1)).next_power_of_two() };
+        let mut largest =
+            if is_idle { 0 } else { (ALL_RINGS_BYTES / own.len().max(1)).next_power_of_two().max(USUAL_RING_BYTES) };
         largest = largest.clamp(*RING_BYTES.start(), *RING_BYTES.end());
         let (rings, stack_bytes) = loop {
-            let stack_bytes = STACK_BYTES.min(largest / 8) as u32;
+            let stack_bytes = STACK_BYTES.min(largest / FEWEST_COPIES).max(*RING_BYTES.start() / 8) as u32;
             let mut rings = Vec::new();
             for &cpu in &reachable {
                 // A rank that is pinned to one core needs little on the others.
@@ -122,9 +133,28 @@ impl Rings {
             }
         };
         let leader = Attributes::new(&event, pace, stack_bytes, includes_kernel).leading(0);
-        let (borrowed, counters, counter_by_id, scaled_at, notes) = Default::default();
-        let mut opened =
-            Self { rings, leader, trigger, borrowed, counters, counter_by_id, scaled_at, includes_kernel, notes };
+        let (faster_clocks, clock_by_id, clock, borrowed, counters, counter_by_id, scaled_at, notes) =
+            Default::default();
+        let mut opened = Self {
+            rings,
+            leader,
+            trigger,
+            faster_clocks,
+            clock_by_id,
+            clock,
+            borrowed,
+            counters,
+            counter_by_id,
+            scaled_at,
+            includes_kernel,
+            notes,
+        };
+        if let Trigger::Clock(periods) = &request.trigger {
+            for &period_ns in &periods[..periods.len() - 1] {
+                let attributes = Attributes::new(&event, Pace::Every(period_ns), stack_bytes, includes_kernel);
+                opened.add_faster_clock(period_ns, attributes).map_err(explain)?;
+            }
+        }
         for event in &request.counters {
             let attributes = Attributes::new(event, Pace::Hertz(request.counter_hz), stack_bytes, includes_kernel);
             match check_countable(event, includes_kernel, first_cpu) {
@@ -136,7 +166,8 @@ impl Rings {
         Ok(opened)
     }
 
-    /// Watches a running process, with every thread and process that it starts from now on.
+    /// Watches a running process, with every thread and process that it starts from now on. A clock must have only one
+    /// period.
     pub fn open_for_running(pid: u32, request: &Request) -> Result<Self> {
         // It takes a descriptor for each event of each thread on each CPU.
         crate::raise_descriptor_limit();
@@ -156,13 +187,33 @@ impl Rings {
 
     /// On the calling thread (`tid` 0) the events wait for an `exec`; on any other they start now.
     fn open_on_each_cpu(&self, mut attributes: Attributes, tid: u32) -> std::io::Result<Vec<Event>> {
-        attributes.0.set_enable_on_exec((tid == 0).into());
+        if tid != 0 {
+            attributes.0.set_enable_on_exec(0);
+        }
         let open = |(cpu, ring): &(u32, Ring)| {
             let event = attributes.open(tid, *cpu)?;
             event.write_to_ring_of(&ring.event)?;
             if tid == 0 { Ok(event) } else { event.enable().map(|()| event) }
         };
         self.rings.iter().map(open).collect()
+    }
+
+    fn add_faster_clock(&mut self, period_ns: u64, mut attributes: Attributes) -> std::io::Result<()> {
+        attributes.0.set_enable_on_exec(self.faster_clocks.is_empty().into());
+        let events = self.open_on_each_cpu(attributes, 0)?;
+        for event in &events {
+            self.clock_by_id.insert(event.id()?, self.faster_clocks.len());
+        }
+        self.faster_clocks.push((period_ns, events));
+        Ok(())
+    }
+
+    /// Has the threads sampled at the period with this index in [`Trigger::Clock`].
+    pub fn use_clock(&mut self, index: usize) {
+        let events = |index: usize| self.faster_clocks.get(index).into_iter().flat_map(|(_, events)| events);
+        events(self.clock).for_each(|event| _ = event.disable());
+        events(index).for_each(|event| _ = event.enable());
+        self.clock = index;
     }
 
     fn open_counters(&mut self, tid: u32) -> std::io::Result<()> {
@@ -176,28 +227,38 @@ impl Rings {
         Ok(())
     }
 
-    /// The rings that could reach their watermarks in `sleep_ns`. The others need not wake us, which the kernel would do
-    /// whenever another watermark's worth has gone in, even just after we have emptied them.
-    pub(crate) fn at_risk(&self, sleep_ns: u64) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let is_by_clock = matches!(self.trigger, Some(Source::Clock { .. })) && self.counters.is_empty();
-        // A sample takes the room of a whole copy, however short the stack is.
-        let most_bytes = is_by_clock.then(|| {
-            sleep_ns.div_ceil(self.leader.0.sample_period) as usize * self.leader.0.sample_stack_user as usize
-        });
-        let at_risk = move |ring: &&Ring| most_bytes.is_none_or(|bytes| bytes > watermark(ring.bytes));
-        self.rings.iter().map(|(_, ring)| ring).filter(at_risk).map(|ring| ring.event.as_fd())
+    /// Each becomes readable whenever another watermark's worth has gone into its ring, even just after a drain.
+    pub fn alarms(&self) -> Vec<OwnedFd> {
+        self.rings.iter().filter_map(|(_, ring)| Some(ring.event.try_clone().ok()?.into())).collect()
+    }
+
+    /// Whether any ring is too full to wait for the next alarm.
+    pub fn is_any_filling(&self) -> bool {
+        self.rings.iter().any(|(_, ring)| ring.waiting_bytes() >= watermark(ring.bytes) / 2)
     }
 
     /// Hands over the records up to `until`, in time order, so that a mapping made on one CPU comes before the
     /// samples that another took in it.
-    pub(crate) fn drain(&mut self, until: Nanos, mut take: impl FnMut(Nanos, Record<'_>)) {
+    pub fn drain(&mut self, until: Nanos, mut take: impl FnMut(Nanos, Record<'_>)) {
         if until.since(self.scaled_at) > SCALING_INTERVAL_NS {
             self.scaled_at = until;
             self.counters.iter_mut().for_each(Counter::update_scale);
         }
-        let source = |id: u64, period: &mut dyn FnMut() -> Option<u64>| match self.counter_by_id.get(&id) {
-            Some(&index) => Some(self.counters[index].source(period()?)),
-            None => self.trigger,
+        let has_stray_samples = std::cell::Cell::new(false);
+        let cause = |id: u64, period: &mut dyn FnMut() -> Option<u64>| {
+            if let Some(&index) = self.counter_by_id.get(&id) {
+                return Some(self.counters[index].cause(period()?));
+            }
+            match self.clock_by_id.get(&id) {
+                Some(&index) if index == self.clock => {
+                    Some(SampleCause::Clock { periods: 1, period_ns: self.faster_clocks[index].0 })
+                }
+                None if self.clock >= self.faster_clocks.len() => self.trigger.clone(),
+                other => {
+                    has_stray_samples.set(has_stray_samples.get() || other == Some(&0));
+                    None
+                }
+            }
         };
         let next_time = |ring: &mut Ring| ring.peek().map(record::time).filter(|&time| time <= until);
         let waiting =
@@ -205,11 +266,15 @@ impl Rings {
         let mut waiting: BinaryHeap<_> = waiting.collect();
         while let Some(Reverse((time, index))) = waiting.pop() {
             let (_, ring) = &mut self.rings[index];
-            if let Some(record) = ring.peek().and_then(|bytes| record::parse(bytes, source)) {
+            if let Some(record) = ring.peek().and_then(|bytes| record::parse(bytes, cause)) {
                 take(time, record);
             }
             ring.advance();
             waiting.extend(next_time(ring).map(|time| Reverse((time, index))));
+        }
+        // Every `exec` turns the first clock on again for its thread.
+        if has_stray_samples.get() {
+            self.faster_clocks[0].1.iter().for_each(|event| _ = event.disable());
         }
     }
 }

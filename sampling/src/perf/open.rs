@@ -110,6 +110,11 @@ impl Event {
         checked(unsafe { ioctls::ENABLE(self.0.as_raw_fd(), 0) })
     }
 
+    pub fn disable(&self) -> io::Result<()> {
+        // SAFETY: it is a perf event, and the call takes no pointer.
+        checked(unsafe { ioctls::DISABLE(self.0.as_raw_fd(), 0) })
+    }
+
     /// For how long its threads have run, anywhere, and for how long it was counting.
     pub fn times(&self) -> io::Result<[u64; 2]> {
         let mut words = [0u64; 3];

@@ -1,30 +1,24 @@
 //! The records of an event that was opened with our attributes; see `perf_event_open(2)`.
 
 use crate::Mapping;
-use crate::x86_64::{Registers, registers_from_perf};
+use crate::x86_64::registers_from_perf;
 use bytemuck::{Pod, pod_read_unaligned};
-use omnitrace_events::{LoadedAddress, Name, Nanos, Task};
+use omnitrace_events::{LoadedAddress, Nanos, Task};
+use omnitrace_log::{Registers, SampleCause};
 use perf_event_open_sys::bindings::*;
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
-
-/// What caused a sample.
-#[derive(Clone, Copy)]
-pub enum Source {
-    /// A timer may have expired several times before it could be served.
-    Clock { periods: u32 },
-    /// With `is_trigger`, it is the event that the user samples on.
-    Counter { metric: Name, amount: u64, is_trigger: bool },
-}
 
 pub enum Record<'a> {
     /// `stack` starts at the stack pointer.
     Sample {
         task: Task,
-        source: Source,
+        cause: SampleCause,
         registers: Registers,
         stack: &'a [u8],
         is_in_kernel: bool,
+        /// The copy stopped for want of room, and not because the memory ended.
+        is_full: bool,
     },
     Mapped {
         pid: u32,
@@ -61,28 +55,30 @@ pub fn time(record: &[u8]) -> Nanos {
     Nanos(pod_read_unaligned::<u64>(&record[at..at + 8]).wrapping_add_signed(crate::clocks::namespace_offset_ns()))
 }
 
-/// `source` tells what an event's id stands for, and reads the period if that event's samples have one.
+/// `cause` tells what an event's id stands for, and reads the period if that event's samples have one.
 #[allow(non_upper_case_globals, reason = "the kernel's own spelling")]
 pub fn parse(
     mut record: &[u8],
-    source: impl Fn(u64, &mut dyn FnMut() -> Option<u64>) -> Option<Source>,
+    cause: impl Fn(u64, &mut dyn FnMut() -> Option<u64>) -> Option<SampleCause>,
 ) -> Option<Record<'_>> {
     let bytes = &mut record;
     let (kind, [flags, _len]) = (take::<u32>(bytes)?, take::<[u16; 2]>(bytes)?);
     Some(match kind {
         PERF_RECORD_SAMPLE => {
             let (task, [_time, id]) = (take_task(bytes)?, take::<[u64; 2]>(bytes)?);
-            let (source, abi) = (source(id, &mut || take(bytes))?, take::<u64>(bytes)?);
+            let (cause, abi) = (cause(id, &mut || take(bytes))?, take::<u64>(bytes)?);
             let is_in_kernel = u32::from(flags) & PERF_RECORD_MISC_CPUMODE_MASK == PERF_RECORD_MISC_KERNEL;
             let registers = registers_from_perf(take(bytes).filter(|_| abi != u64::from(PERF_SAMPLE_REGS_ABI_NONE))?);
             let room = take::<u64>(bytes)?;
             let stack = bytes.split_off(..room as usize)?;
+            let len = take::<u64>(bytes).unwrap_or(0);
             Record::Sample {
+                is_full: len == room,
                 task,
-                source,
+                cause,
                 is_in_kernel,
                 registers,
-                stack: stack.get(..take::<u64>(bytes).unwrap_or(0) as usize)?,
+                stack: stack.get(..len as usize)?,
             }
         }
         PERF_RECORD_MMAP2 => {

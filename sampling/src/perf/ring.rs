@@ -39,9 +39,14 @@ impl Ring {
         unsafe { std::slice::from_raw_parts(map.as_ptr().add(start), range.len()) }
     }
 
+    /// How much has not been read.
+    pub fn waiting_bytes(&self) -> usize {
+        (self.counter(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire) - self.tail) as usize
+    }
+
     /// The oldest record, with its header.
     pub fn peek(&mut self) -> Option<&[u8]> {
-        if self.counter(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire) == self.tail {
+        if self.waiting_bytes() == 0 {
             return None;
         }
         // Records are multiples of 8 bytes, so a header never wraps.

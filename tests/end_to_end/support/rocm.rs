@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 /// Beside the tools' own build, which holds no lock on it.
 fn build_folder() -> PathBuf {
-    Path::new(env!("CARGO_BIN_EXE_omnitrace-run")).with_file_name("simulated-gpu")
+    Path::new(env!("CARGO_BIN_EXE_omnitrace-run")).with_file_name("gpu-tests")
 }
 
 /// The command that runs another on a machine with two GPUs, for the start of a shell line.

@@ -12,6 +12,7 @@ pub use names::NameFilter;
 use omnitrace_events::{Event, Nanos, Note, Sink};
 use omnitrace_merge::{Run, find_run};
 use omnitrace_perfetto::{Ending, Scope};
+use omnitrace_recorder::complete_traces;
 use omnitrace_settings::Settings;
 use places::PlaceFilter;
 use std::cell::{OnceCell, RefCell};
@@ -27,10 +28,21 @@ pub struct Input<'a> {
     said: RefCell<HashSet<String>>,
 }
 
+/// Like [`find_run`]. The traces of recorders that were killed are first completed from their logs.
+pub fn find_completed_run(path: &Path) -> Result<(Run, usize)> {
+    let (run, older) = find_run(path)?;
+    let errors = match &run {
+        Run::Single(trace) => complete_traces([trace]),
+        Run::Job(job) => complete_traces(job.files.iter().map(|file| &file.path)),
+    };
+    errors.iter().for_each(|error| say(&error.to_string()));
+    Ok((run, older))
+}
+
 impl<'a> Input<'a> {
     /// The trace that `path` is, or the newest run under it.
     pub fn find(path: &Path, settings: &'a Settings) -> Result<Self> {
-        let (run, older) = find_run(path)?;
+        let (run, older) = find_completed_run(path)?;
         if older > 0 {
             say(&format!(
                 "this is {}, the newest of {} runs; name another trace to read that",

@@ -55,6 +55,17 @@ fn resources(kernel: &Kernel) -> Resources {
     }
 }
 
+/// Whether it names a call, a device or a kernel.
+pub fn is_definition(message: &Message<'_>) -> bool {
+    match message.phase {
+        Phase::Begin => !message.payload.is_empty(),
+        Phase::End => false,
+        Phase::Other => {
+            matches!(Report::ALL.get(usize::from(message.operation)), Some(Report::Device | Report::Symbol))
+        }
+    }
+}
+
 impl CudaDecoder {
     fn begin_call(&mut self, message: Message<'_>, timeline: &mut Timeline) -> Option<()> {
         if !message.payload.is_empty() {

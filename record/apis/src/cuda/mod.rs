@@ -8,7 +8,7 @@
 mod decoder;
 pub mod records;
 #[cfg(feature = "std")]
-pub(crate) use decoder::CudaDecoder;
+pub(crate) use decoder::{CudaDecoder, is_definition};
 
 /// How often CUPTI is made to hand over its records.
 pub const FLUSH_PERIOD_MS: u32 = 250;

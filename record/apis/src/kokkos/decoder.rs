@@ -3,21 +3,17 @@ use crate::{Decoder, Message, Timeline};
 use omnitrace_events::message::Phase;
 use omnitrace_events::{Name, Note, NoteKind, category, key};
 use rustc_hash::FxHashMap;
-use std::sync::OnceLock;
 
 const CATEGORY: &str = "kokkos";
 /// A program can put a counter in its labels.
 const MOST_KNOWN_LABELS: usize = 1 << 16;
 
-#[derive(Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Naming {
     pub prefix: String,
     /// In characters. Zero stands for any length.
     pub longest_label: usize,
 }
-
-/// It is set before the recording starts.
-pub static NAMING: OnceLock<Naming> = OnceLock::new();
 
 impl Naming {
     fn label(&self, label: &[u8]) -> String {
@@ -41,6 +37,7 @@ impl Naming {
 
 #[derive(Default)]
 pub struct KokkosDecoder {
+    naming: Naming,
     names: [FxHashMap<Box<[u8]>, Name>; Operation::ALL.len()],
     /// By thread id, outermost first.
     open: FxHashMap<u32, Vec<(Operation, Name)>>,
@@ -50,10 +47,14 @@ pub struct KokkosDecoder {
 }
 
 impl KokkosDecoder {
+    pub fn new(naming: Naming) -> Self {
+        Self { naming, ..Self::default() }
+    }
+
     fn name(&mut self, operation: Operation, labels: &[u8], timeline: &mut Timeline) -> Name {
         let known = &mut self.names[operation as usize];
         known.get(labels).copied().unwrap_or_else(|| {
-            let text = NAMING.get_or_init(Naming::default).spell(labels, Operation::ALL[operation as usize].1);
+            let text = self.naming.spell(labels, Operation::ALL[operation as usize].1);
             let name = timeline.name(CATEGORY, text.as_bytes());
             known.extend((known.len() < MOST_KNOWN_LABELS).then(|| (labels.into(), name)));
             name

@@ -5,7 +5,7 @@ mod decoder;
 #[cfg(feature = "std")]
 pub(crate) use decoder::KokkosDecoder;
 #[cfg(feature = "std")]
-pub use decoder::{NAMING, Naming};
+pub use decoder::Naming;
 
 /// The payload of a begin is the label.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

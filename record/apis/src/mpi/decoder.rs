@@ -1,18 +1,18 @@
 //! Begins and ends the slices, and hands the messages of all threads to the interpreter in the order of their times:
 //! one thread may wait for another's request, or send after it on the same channel.
+//!
+//! Most processes call MPI on one thread only. Their messages are in order already, and are interpreted as they come.
 
-use super::interpreter::{Entry, Interpreter};
-use super::{FUNCTIONS, Function, LARGE, Outcome, PREFACE};
-use crate::{Decoder, Message, Timeline};
-use omnitrace_events::message::Phase;
+use super::interpreter::Interpreter;
+use super::message::MpiMessage;
+use super::tally::Effect;
+use super::{EFFECTS, FUNCTIONS, Function, LARGE, Outcome, POLL_SPACING_NS};
+use crate::{Decoder, Target, Timeline};
+use omnitrace_events::message::Message;
 use omnitrace_events::{Name, Nanos, key};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::sync::LazyLock;
-
-/// While polls find nothing, the timeline shows one of them this often.
-const POLL_SPACING_NS: u64 = 10_000_000;
-const LONGEST_PREFACE: usize = 1 << 28;
 
 /// The usual and the large form of each function.
 static NAMES: LazyLock<Vec<[Name; 2]>> = LazyLock::new(|| {
@@ -22,69 +22,103 @@ static NAMES: LazyLock<Vec<[Name; 2]>> = LazyLock::new(|| {
     FUNCTIONS.iter().map(names).collect()
 });
 
+#[inline]
+pub fn name(operation: u16) -> Option<Name> {
+    Some(NAMES.get(usize::from(operation % LARGE))?[usize::from(operation & LARGE != 0)])
+}
+
+/// A message that has outlived its block.
+struct Kept {
+    message: MpiMessage<'static>,
+    payload: SmallVec<[u8; 64]>,
+}
+
+impl Kept {
+    fn new(message: &MpiMessage<'_>) -> Self {
+        Self { message: MpiMessage { payload: &[], ..*message }, payload: SmallVec::from_slice(message.payload) }
+    }
+
+    fn message(&self) -> MpiMessage<'_> {
+        MpiMessage { payload: &self.payload, ..self.message }
+    }
+}
+
+enum Queued {
+    Call(u32, Kept, Target),
+    Effects(Vec<Effect>),
+}
+
 #[derive(Default)]
 struct Thread {
-    preface: Vec<u8>,
     is_in_call: bool,
     /// The begin of that call, if it is a poll. The interpreter only gets those that find something.
-    poll: Option<Entry>,
-    latest: Nanos,
+    poll: Option<Kept>,
     /// Since the last that found something.
     failed_polls: u64,
     shown_poll: Nanos,
 }
 
-#[derive(Default)]
 pub struct MpiDecoder {
     threads: FxHashMap<u32, Thread>,
-    queue: Vec<Entry>,
-    latest: Nanos,
-    /// No message from before this is still to come.
-    settled: Nanos,
+    /// The messages of this round, if several threads have sent any.
+    queue: Vec<(Nanos, Queued)>,
     interpreter: Interpreter,
 }
 
 impl MpiDecoder {
-    fn interpret_until(&mut self, time: Nanos, timeline: &mut Timeline) {
-        if !self.queue.is_sorted_by_key(|entry| entry.time) {
-            self.queue.sort_by_key(|entry| entry.time);
+    /// Unless it `has_whole_history`, the ordinals of messages and collectives are unknown.
+    pub fn new(has_whole_history: bool) -> Self {
+        Self { threads: FxHashMap::default(), queue: Vec::new(), interpreter: Interpreter::new(has_whole_history) }
+    }
+
+    #[inline(always)]
+    fn interpret(&mut self, message: &MpiMessage<'_>, mut target: Target, timeline: &mut Timeline) {
+        let tid = timeline.task().tid;
+        if self.threads.len() == 1 {
+            return self.interpreter.interpret(tid, message, target, timeline);
         }
-        let due = ..self.queue.partition_point(|entry| entry.time <= time);
-        self.queue[due].iter().for_each(|entry| self.interpreter.interpret(entry, timeline));
-        self.queue.drain(due);
-        self.interpreter.counters.flush(timeline);
+        timeline.promise(&mut target);
+        self.queue.push((message.time, Queued::Call(tid, Kept::new(message), target)));
+    }
+
+    fn take_effects(&mut self, message: Message<'_>, timeline: &mut Timeline) -> Option<()> {
+        let effects: Vec<Effect> = postcard::from_bytes(message.payload).ok()?;
+        let thread = self.threads.entry(timeline.task().tid).or_default();
+        for effect in &effects {
+            if let &Effect::Polled { has_found, failed } = effect {
+                thread.failed_polls = failed.wrapping_add(if has_found { 0 } else { thread.failed_polls });
+            }
+        }
+        match self.threads.len() {
+            1 => self.interpreter.apply(&effects, message.time, timeline),
+            _ => self.queue.push((message.time, Queued::Effects(effects))),
+        }
+        Some(())
     }
 }
 
 impl Decoder for MpiDecoder {
+    fn expect_thread(&mut self, tid: u32) {
+        self.threads.entry(tid).or_default();
+    }
+
     fn decode(&mut self, message: Message<'_>, timeline: &mut Timeline) -> Option<()> {
-        let (tid, time) = (timeline.task().tid, timeline.time());
-        let thread = self.threads.entry(tid).or_default();
-        (thread.latest, self.latest) = (time, self.latest.max(time));
-        if message.operation == PREFACE {
-            return (thread.preface.len() < LONGEST_PREFACE).then(|| thread.preface.extend(message.payload));
+        if message.operation == EFFECTS {
+            return self.take_effects(message, timeline);
         }
-        let (function, is_begin) = (Function::of(message.operation)?, message.phase == Phase::Begin);
-        let name = NAMES[usize::from(message.operation % LARGE)][usize::from(message.operation & LARGE != 0)];
-        let (outcome, value) = (Outcome::of(message.operation), message.value);
-        let preface = std::mem::take(&mut thread.preface);
-        let entry = |promise| {
-            let payload = SmallVec::from_slice(message.payload);
-            Entry { tid, time, function, is_begin, outcome, value, preface, payload, promise }
-        };
-        let (was_in_call, poll) = (std::mem::replace(&mut thread.is_in_call, is_begin), thread.poll.take());
-        if is_begin {
+        let (call, name) = (MpiMessage::new(&message)?, name(message.operation)?);
+        let thread = self.threads.entry(timeline.task().tid).or_default();
+        let was_in_call = std::mem::replace(&mut thread.is_in_call, call.is_begin);
+        if call.is_begin {
             // An error handler has left that call by an exception or `longjmp`.
             if was_in_call {
                 timeline.end().integer(key!("failed"), 1);
+                thread.poll = None;
             }
-            if function.is_poll() {
-                thread.poll = Some(entry(None));
-                timeline.begin(name);
-            } else {
-                let promise = timeline.promises.make(tid);
-                timeline.begin(name).add(promise.mark());
-                self.queue.push(entry(Some(promise)));
+            timeline.begin(name);
+            match call.function.is_poll() {
+                true => thread.poll = Some(Kept::new(&call)),
+                false => self.interpret(&call, Target::Latest, timeline),
             }
             return Some(());
         }
@@ -92,38 +126,41 @@ impl Decoder for MpiDecoder {
         if !was_in_call {
             return Some(());
         }
-        if outcome == Outcome::NotYet {
-            let is_repeat = thread.failed_polls > 0 && time.since(thread.shown_poll) < POLL_SPACING_NS;
-            thread.shown_poll = if is_repeat { thread.shown_poll } else { time };
-            thread.failed_polls += 1;
-            let mut facts = timeline.end_named(name);
+        let mut facts = timeline.end_named(name);
+        if call.outcome == Outcome::NotYet {
+            let is_repeat = thread.failed_polls > 0 && call.time.since(thread.shown_poll) < POLL_SPACING_NS;
+            thread.shown_poll = if is_repeat { thread.shown_poll } else { call.time };
+            (thread.failed_polls, thread.poll) = (thread.failed_polls.wrapping_add(1), None);
             facts.integer(key!("found"), 0);
             if is_repeat {
                 facts.integer(key!("repeated_poll"), 1);
             }
             return Some(());
         }
-        let promise = timeline.promises.make(tid);
-        let mut facts = timeline.end_named(name);
-        if let Some(begin) = poll {
-            self.queue.push(begin);
+        if thread.poll.is_some() {
             if thread.failed_polls > 0 {
                 facts.unsigned(key!("failed_polls_before"), std::mem::take(&mut thread.failed_polls));
             }
+            let begin = thread.poll.take()?;
+            self.interpret(&begin.message(), Target::Nowhere, timeline);
         }
-        facts.add(promise.mark());
-        self.queue.push(entry(Some(promise)));
+        self.interpret(&call, Target::Latest, timeline);
         Some(())
     }
 
     fn settle(&mut self, timeline: &mut Timeline) {
-        let time = std::mem::replace(&mut self.settled, self.latest);
-        self.interpret_until(time, timeline);
+        self.queue.sort_by_key(|&(time, _)| time);
+        for (time, queued) in self.queue.drain(..) {
+            match queued {
+                Queued::Call(tid, kept, target) => self.interpreter.interpret(tid, &kept.message(), target, timeline),
+                Queued::Effects(effects) => self.interpreter.apply(&effects, time, timeline),
+            }
+        }
+        self.interpreter.settle(timeline);
     }
 
-    fn end_thread(&mut self, tid: u32, timeline: &mut Timeline) {
-        if let Some(thread) = self.threads.remove(&tid) {
-            self.interpret_until(thread.latest, timeline);
+    fn end_thread(&mut self, tid: u32, _: &mut Timeline) {
+        if self.threads.remove(&tid).is_some() {
             self.interpreter.end_thread(tid);
         }
     }

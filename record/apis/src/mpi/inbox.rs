@@ -6,67 +6,107 @@
 
 use super::{ANY, Envelope};
 use rustc_hash::FxHashMap;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 /// Once this many receives wait for an earlier one, that is given up.
 const MOST_WAITING: usize = 4096;
 
-/// Stands for a receive that has been posted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Beyond this many sources and tags, each keeps only its count while no receive is posted for it.
+const MANY_CHANNELS: usize = 1024;
+
+/// Stands for a receive that has been posted, or for several in a row with the same source and tag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticket {
     from: Envelope,
     serial: u64,
+    messages: u64,
 }
 
 fn covers(wanted: Envelope, message: Envelope) -> bool {
     [ANY, message.rank].contains(&wanted.rank) && [ANY, message.tag].contains(&wanted.tag)
 }
 
-/// Completed receives are known by a `T`.
+/// A receive without an ordinal that matches a message from exactly its channel.
+struct Certain {
+    serial: u64,
+    messages: u64,
+    /// Whether its completion is still to be seen.
+    is_watched: bool,
+}
+
+/// The messages with one source and tag.
+#[derive(Default)]
+struct Channel {
+    /// How many have their ordinals.
+    count: u64,
+    /// In the order in which they were posted.
+    certain: VecDeque<Certain>,
+}
+
+impl Channel {
+    fn place(&self, serial: u64) -> Result<usize, usize> {
+        self.certain.binary_search_by_key(&serial, |certain| certain.serial)
+    }
+
+    #[inline]
+    fn next_ordinal(&mut self, messages: u64) -> u64 {
+        self.count = self.count.wrapping_add(messages);
+        self.count.wrapping_sub(messages)
+    }
+}
+
+/// Completed receives that have to wait for their ordinals are known by a `T`.
 pub struct Inbox<T> {
     serials: u64,
-    /// Those without an ordinal that match a message from exactly there, and whether their completion will be seen.
-    certain: BTreeMap<Ticket, bool>,
-    /// The others without one, by serial.
-    uncertain: BTreeMap<u64, Envelope>,
+    channels: FxHashMap<Envelope, Channel>,
+    /// The receives without an ordinal that are not certain, by serial.
+    uncertain: BTreeMap<u64, Ticket>,
     /// The certain ones that have completed.
-    waiting: BTreeMap<u64, (Envelope, T)>,
+    waiting: BTreeMap<u64, (Ticket, T)>,
     /// Those that have an ordinal and have not completed.
     ordinals: FxHashMap<u64, u64>,
-    counts: FxHashMap<Envelope, u64>,
     /// What receives may have matched that were never seen to complete. These channels can no longer be counted.
     lost: Vec<Envelope>,
-    /// Completed receives with their ordinals, if those can be known, for the caller to take.
+    /// The receives that have waited, with their ordinals if those can be known, for the caller to take.
     pub matched: Vec<(T, Envelope, Option<u64>)>,
 }
 
 impl<T> Default for Inbox<T> {
     fn default() -> Self {
-        let (serials, certain, uncertain, waiting, ordinals, counts, lost, matched) = Default::default();
-        Self { serials, certain, uncertain, waiting, ordinals, counts, lost, matched }
+        let (serials, channels, uncertain, waiting, ordinals, lost, matched) = Default::default();
+        Self { serials, channels, uncertain, waiting, ordinals, lost, matched }
     }
 }
 
 impl<T> Inbox<T> {
-    pub fn post(&mut self, from: Envelope) -> Ticket {
+    #[inline]
+    pub fn post(&mut self, from: Envelope, messages: u64) -> Ticket {
         self.serials += 1;
-        let ticket = Ticket { from, serial: self.serials };
+        let ticket = Ticket { from, serial: self.serials, messages };
         if from.rank != ANY && from.tag != ANY {
-            self.certain.insert(ticket, true);
+            let certain = Certain { serial: ticket.serial, messages, is_watched: true };
+            self.channels.entry(from).or_default().certain.push_back(certain);
         } else {
-            self.uncertain.insert(ticket.serial, from);
+            self.uncertain.insert(ticket.serial, ticket);
         }
         ticket
     }
 
+    fn remove_certain(&mut self, ticket: Ticket) -> Option<Certain> {
+        let channel = self.channels.get_mut(&ticket.from)?;
+        channel.certain.remove(channel.place(ticket.serial).ok()?)
+    }
+
     /// It may have been cancelled.
     pub fn doubt(&mut self, ticket: Ticket) {
-        self.uncertain.extend(self.certain.remove(&ticket).map(|_| (ticket.serial, ticket.from)));
+        if self.remove_certain(ticket).is_some() {
+            self.uncertain.insert(ticket.serial, ticket);
+        }
     }
 
     /// Gives its ordinal, if it has one.
     fn remove(&mut self, ticket: Ticket) -> Option<u64> {
-        let was_open = self.certain.remove(&ticket).is_some() || self.uncertain.remove(&ticket.serial).is_some();
+        let was_open = self.remove_certain(ticket).is_some() || self.uncertain.remove(&ticket.serial).is_some();
         if was_open { None } else { self.ordinals.remove(&ticket.serial) }
     }
 
@@ -78,8 +118,10 @@ impl<T> Inbox<T> {
 
     /// It will match something, and nobody will tell what.
     pub fn abandon(&mut self, ticket: Ticket) {
-        if let Some(is_watched) = self.certain.get_mut(&ticket) {
-            return *is_watched = false;
+        if let Some(channel) = self.channels.get_mut(&ticket.from)
+            && let Ok(place) = channel.place(ticket.serial)
+        {
+            return channel.certain[place].is_watched = false;
         }
         if self.uncertain.contains_key(&ticket.serial) && !self.lost.contains(&ticket.from) {
             self.lost.push(ticket.from);
@@ -87,34 +129,58 @@ impl<T> Inbox<T> {
         self.withdraw(ticket);
     }
 
-    pub fn complete(&mut self, ticket: Ticket, from: Envelope, receive: T) {
-        let settled = Ticket { from, ..ticket };
-        if let Some(ordinal) = self.remove(ticket) {
-            self.matched.push((receive, from, Some(ordinal)));
-        } else if self.waiting.is_empty() && self.obstacle(settled).is_none() {
-            self.give_ordinal(settled, receive);
-        } else {
-            self.certain.insert(settled, false);
-            self.waiting.insert(ticket.serial, (from, receive));
-            self.resolve();
+    /// Gives the ordinal, or that it cannot be known. `None` if that is for [`Self::matched`] to tell.
+    #[inline]
+    pub fn complete(&mut self, ticket: Ticket, from: Envelope, wait: impl FnOnce() -> T) -> Option<Option<u64>> {
+        let has_few_channels = self.channels.len() < MANY_CHANNELS;
+        if self.uncertain.is_empty()
+            && self.lost.is_empty()
+            && let Some(channel) = self.channels.get_mut(&from)
+            && channel.certain.pop_front_if(|first| first.serial == ticket.serial).is_some()
+        {
+            if !has_few_channels && channel.certain.is_empty() {
+                channel.certain.shrink_to_fit();
+            }
+            return Some(Some(channel.next_ordinal(ticket.messages)));
         }
+        self.complete_out_of_turn(ticket, from, wait)
+    }
+
+    #[inline(never)]
+    fn complete_out_of_turn(
+        &mut self,
+        ticket: Ticket,
+        from: Envelope,
+        wait: impl FnOnce() -> T,
+    ) -> Option<Option<u64>> {
+        let settled @ Ticket { serial, messages, .. } = Ticket { from, ..ticket };
+        if let Some(ordinal) = self.remove(ticket) {
+            return Some(Some(ordinal));
+        } else if self.waiting.is_empty() && self.obstacle(settled).is_none() {
+            return Some(self.give_ordinal(settled));
+        }
+        let channel = self.channels.entry(from).or_default();
+        let (Ok(place) | Err(place)) = channel.place(serial);
+        channel.certain.insert(place, Certain { serial, messages, is_watched: false });
+        self.waiting.insert(serial, (settled, wait()));
+        self.resolve();
         if self.waiting.len() > MOST_WAITING {
             self.stop_waiting();
         }
+        None
     }
 
     pub fn stop_waiting(&mut self) {
-        let first_obstacle = |inbox: &Self| {
-            inbox.waiting.iter().find_map(|(&serial, &(from, _))| inbox.obstacle(Ticket { from, serial }))
-        };
-        while let Some(ticket) = first_obstacle(self) {
+        while let Some(ticket) = self.waiting.values().find_map(|&(ticket, _)| self.obstacle(ticket)) {
             self.abandon(ticket);
         }
     }
 
     fn obstacle(&self, later: Ticket) -> Option<Ticket> {
-        let mut earlier = self.uncertain.range(..later.serial).map(|(&serial, &from)| Ticket { from, serial });
-        earlier.find(|earlier| covers(earlier.from, later.from))
+        self.uncertain
+            .range(..later.serial)
+            .map(|(_, &earlier)| earlier)
+            .find(|earlier| covers(earlier.from, later.from))
     }
 
     fn is_lost(&self, from: Envelope) -> bool {
@@ -123,29 +189,27 @@ impl<T> Inbox<T> {
 
     fn resolve(&mut self) {
         let mut next = 0;
-        while let Some((&serial, &(from, _))) = self.waiting.range(next..).next() {
-            let ticket = Ticket { from, serial };
+        while let Some((&serial, &(ticket, _))) = self.waiting.range(next..).next() {
             next = serial + 1;
-            if (self.is_lost(from) || self.obstacle(ticket).is_none())
+            if (self.is_lost(ticket.from) || self.obstacle(ticket).is_none())
                 && let Some((_, receive)) = self.waiting.remove(&serial)
             {
-                self.certain.remove(&ticket);
-                self.give_ordinal(ticket, receive);
+                self.remove_certain(ticket);
+                let ordinal = self.give_ordinal(ticket);
+                self.matched.push((receive, ticket.from, ordinal));
             }
         }
     }
 
     /// The earlier receives from the same place get theirs first.
-    fn give_ordinal(&mut self, ticket: Ticket, receive: T) {
-        let ordinal = (!self.is_lost(ticket.from)).then(|| {
-            let count = self.counts.entry(ticket.from).or_default();
-            for (earlier, is_watched) in self.certain.extract_if(Ticket { serial: 0, ..ticket }..ticket, |_, _| true) {
-                self.ordinals.extend(is_watched.then_some((earlier.serial, *count)));
-                *count += 1;
-            }
-            std::mem::replace(count, *count + 1)
-        });
-        self.matched.push((receive, ticket.from, ordinal));
+    fn give_ordinal(&mut self, ticket: Ticket) -> Option<u64> {
+        (!self.is_lost(ticket.from)).then_some(())?;
+        let channel = self.channels.entry(ticket.from).or_default();
+        while let Some(earlier) = channel.certain.pop_front_if(|earlier| earlier.serial < ticket.serial) {
+            let ordinal = channel.next_ordinal(earlier.messages);
+            self.ordinals.extend(earlier.is_watched.then_some((earlier.serial, ordinal)));
+        }
+        Some(channel.next_ordinal(ticket.messages))
     }
 }
 
@@ -162,24 +226,29 @@ fn each_receive_gets_its_message_s_ordinal_in_any_order_of_completion() {
                 to_post -= 1;
                 let message = Envelope { rank: random.i32(0..2), tag: random.i32(0..2) };
                 let mut blur = |exact| if random.u8(..4) == 0 { ANY } else { exact };
-                let ticket = inbox.post(Envelope { rank: blur(message.rank), tag: blur(message.tag) });
+                let wanted = Envelope { rank: blur(message.rank), tag: blur(message.tag) };
+                let ticket = inbox.post(wanted, if wanted == message { random.u64(1..4) } else { 1 });
                 let is_cancelled = random.u8(..8) == 0;
                 if is_cancelled {
                     inbox.doubt(ticket);
                 } else {
                     let count = counts.entry(message).or_default();
-                    expected.push((ticket.serial, message, Some(std::mem::replace(count, *count + 1))));
+                    expected.push((ticket.serial, message, Some(std::mem::replace(count, *count + ticket.messages))));
                 }
                 open.push((ticket, (!is_cancelled).then_some(message)));
             } else {
                 match open.swap_remove(random.usize(..open.len())) {
-                    (ticket, Some(message)) => inbox.complete(ticket, message, ticket.serial),
+                    (ticket, Some(message)) => {
+                        let at_once = inbox.complete(ticket, message, || ticket.serial);
+                        inbox.matched.extend(at_once.map(|ordinal| (ticket.serial, message, ordinal)));
+                    }
                     (ticket, None) => inbox.withdraw(ticket),
                 }
             }
         }
         inbox.matched.sort_by_key(|matched| matched.0);
         assert_eq!(inbox.matched, expected);
-        assert!(inbox.certain.is_empty() && inbox.uncertain.is_empty() && inbox.ordinals.is_empty());
+        assert!(inbox.channels.values().all(|channel| channel.certain.is_empty()));
+        assert!(inbox.uncertain.is_empty() && inbox.ordinals.is_empty());
     }
 }

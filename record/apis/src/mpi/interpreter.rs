@@ -1,73 +1,21 @@
 //! Keeps track of a process's handles, and gives each call its arguments and arrows.
 
-use super::communicators::{Communicator, Communicators};
+use super::communicators::{CommunicatorId, Communicators};
 use super::counters::Counters;
 use super::inbox::Inbox;
-use super::point_to_point::{Channel, Plan, Receive, Request, Requests, change_inbox};
-use super::{ANY, Address, Arrival, Birth, CALLER, Class, Envelope, Function, Kind, Lineage};
-use super::{NOBODY, Outcome, Pattern, Volumes, World};
-use crate::{FlowKind, Promise, Timeline};
-use bytemuck::Pod;
+use super::message::{Addresses, MpiMessage, items};
+use super::point_to_point::{Channel, Plan, Receive, Request, Requests, draw_late_arrows};
+use super::tally::{Effect, Route};
+use super::{ANY, Arrival, Birth, CALLER, Class, Envelope, Function, Kind, Lineage, NOBODY, Outcome, Pattern, World};
+use crate::{FlowKind, Target, Timeline};
 use omnitrace_events::{Fact, Facts, Nanos, key};
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
-use std::sync::Arc;
-
-/// A begin or an end.
-pub struct Entry {
-    pub tid: u32,
-    pub time: Nanos,
-    pub function: &'static Function,
-    pub is_begin: bool,
-    pub outcome: Outcome,
-    pub value: u64,
-    pub preface: Vec<u8>,
-    pub payload: SmallVec<[u8; 64]>,
-    /// The begin of a poll has none.
-    pub promise: Option<Promise>,
-}
-
-struct Addresses {
-    to: Envelope,
-    from: Envelope,
-}
-
-struct Ending {
-    made: u64,
-    sent: u64,
-    received: u64,
-}
-
-impl Entry {
-    fn addresses(&self) -> Addresses {
-        let (signature, mut given) = (&self.function.signature, items::<Address>(&self.payload));
-        let nowhere = Envelope { rank: NOBODY, tag: ANY };
-        let mut take = |place: Option<u8>| place.and_then(|_| given.next()).map_or(nowhere, |given| given.envelope);
-        Addresses { to: take(signature.destination.or(signature.send_tag)), from: take(signature.source) }
-    }
-
-    fn ending(&self) -> Option<Ending> {
-        let (sent, received) = self.read::<Volumes>(0)?.sent_and_received();
-        Some(Ending { made: self.value, sent, received })
-    }
-
-    fn read<T: Pod>(&self, offset: usize) -> Option<T> {
-        Some(bytemuck::pod_read_unaligned(self.payload.get(offset..offset + size_of::<T>())?))
-    }
-
-    fn list<T: Pod>(&self) -> impl Iterator<Item = T> {
-        items(&self.preface).chain(items(&self.payload))
-    }
-}
-
-fn items<T: Pod>(bytes: &[u8]) -> impl Iterator<Item = T> {
-    bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned)
-}
 
 /// What a call's end needs from its begin.
+#[derive(Clone, Copy)]
 struct Call {
     begun: Nanos,
-    communicator: Option<Arc<Communicator>>,
+    communicator: Option<CommunicatorId>,
     addresses: Addresses,
     /// The send that has been counted, and the receive that has been posted.
     send: Option<Channel>,
@@ -76,45 +24,23 @@ struct Call {
 
 impl Call {
     fn channel(&self, envelope: Envelope) -> Channel {
-        Channel { communicator: self.communicator.clone(), envelope }
-    }
-
-    fn undo(self, timeline: &mut Timeline) {
-        self.send.iter().for_each(Channel::take_back);
-        self.receive.into_iter().for_each(|receive| receive.withdraw(timeline));
+        Channel { communicator: self.communicator, envelope }
     }
 }
 
-fn add_communicator(facts: &mut Facts<'_>, communicator: &Option<Arc<Communicator>>) {
-    if let Some(communicator) = communicator {
-        facts.unsigned(key!("communicator"), communicator.identity);
-    }
-}
-
-/// Adds as much as is known, under the names for a call's only peer or for the second of two.
-fn add_peer(facts: &mut Facts<'_>, channel: &Channel, is_second: bool) {
-    let keys = if is_second { [key!("source"), key!("source_tag")] } else { [key!("peer"), key!("tag")] };
-    let Envelope { rank, tag } = channel.envelope;
-    for (key, value) in keys.into_iter().zip([channel.peer(), (tag >= 0 && rank != NOBODY).then_some(tag)]) {
-        value.into_iter().for_each(|value| _ = facts.integer(key, value));
-    }
-}
-
-type Channels = SmallVec<[Channel; 8]>;
-
-/// For a call that works on any number of requests: only one's peer fits among its arguments.
-fn add_channels(facts: &mut Facts<'_>, channels: &[Channel]) {
-    match channels {
-        [] => {}
-        [only] => {
-            add_communicator(facts, &only.communicator);
-            add_peer(facts, only, false);
-        }
-        _ => _ = facts.unsigned(key!("messages"), channels.len() as u64),
-    }
-}
-
+/// The channels of a call that works on any number of requests. Only one's peer fits among its arguments.
 #[derive(Default)]
+struct Channels {
+    count: u64,
+    latest: Option<Channel>,
+}
+
+impl Channels {
+    fn add(&mut self, channel: Channel) {
+        (self.count, self.latest) = (self.count + 1, Some(channel));
+    }
+}
+
 pub struct Interpreter {
     communicators: Communicators,
     requests: Requests,
@@ -122,119 +48,194 @@ pub struct Interpreter {
     messages: FxHashMap<u64, Receive>,
     /// By thread.
     calls: FxHashMap<u32, Option<Call>>,
-    pub counters: Counters,
+    counters: Counters,
 }
 
 impl Interpreter {
-    pub fn interpret(&mut self, entry: &Entry, timeline: &mut Timeline) {
-        if entry.is_begin {
-            self.take_call(entry.tid).into_iter().for_each(|abandoned| abandoned.undo(timeline));
-            let call = self.begin(entry, timeline);
-            *self.calls.entry(entry.tid).or_default() = Some(call);
-        } else if let Some((call, promise)) = self.take_call(entry.tid).zip(entry.promise) {
-            self.end(call, entry, promise, timeline);
-        }
-        entry.promise.into_iter().for_each(|promise| _ = timeline.promises.pay(promise));
+    pub fn new(has_whole_history: bool) -> Self {
+        let (requests, messages, calls, counters) = Default::default();
+        Self { communicators: Communicators::new(has_whole_history), requests, messages, calls, counters }
     }
 
-    fn take_call(&mut self, tid: u32) -> Option<Call> {
-        self.calls.get_mut(&tid)?.take()
+    /// The facts go to `target`, whose first debt this pays if it is a promise.
+    #[inline]
+    pub fn interpret(&mut self, tid: u32, message: &MpiMessage<'_>, mut target: Target, timeline: &mut Timeline) {
+        match (message.is_begin, self.calls.get_mut(&tid).and_then(Option::take)) {
+            (true, abandoned) => {
+                abandoned.iter().for_each(|abandoned| self.undo(abandoned, timeline));
+                let call = self.begin(message, target, timeline);
+                *self.calls.entry(tid).or_default() = Some(call);
+            }
+            (false, Some(call)) => _ = self.end(&call, message, &mut target, timeline),
+            (false, None) => {}
+        }
+        if let Target::Promised(promise) = target {
+            timeline.promises.pay(promise);
+        }
     }
 
     pub fn end_thread(&mut self, tid: u32) {
         self.calls.remove(&tid);
     }
 
-    fn begin(&mut self, entry: &Entry, timeline: &mut Timeline) -> Call {
-        let Function { kind, signature, .. } = entry.function;
-        let addresses = entry.addresses();
-        let mut call = Call { begun: entry.time, communicator: None, addresses, send: None, receive: None };
+    /// Ends a round.
+    pub fn settle(&mut self, timeline: &mut Timeline) {
+        self.counters.flush(timeline);
+        let matched = self.messages.values().map(|receive| receive.channel);
+        let in_calls = self.calls.values().flatten().map(|call| call.communicator);
+        let in_use = self.requests.channels().chain(matched).map(|channel| channel.communicator).chain(in_calls);
+        self.communicators.drop_freed(in_use.flatten());
+    }
+
+    fn undo(&mut self, call: &Call, timeline: &mut Timeline) {
+        call.send.iter().for_each(|send| send.take_back(&mut self.communicators));
+        call.receive.iter().for_each(|receive| receive.change(Inbox::withdraw, &mut self.communicators, timeline));
+    }
+
+    #[inline]
+    fn add_communicator(&self, facts: &mut Facts<'_>, communicator: Option<CommunicatorId>) {
+        if let Some(communicator) = communicator {
+            facts.unsigned(key!("communicator"), self.communicators[communicator].identity);
+        }
+    }
+
+    /// Adds as much as is known, under the names for a call's only peer or for the second of two.
+    #[inline]
+    fn add_peer(&self, facts: &mut Facts<'_>, channel: Channel, is_second: bool) {
+        let Envelope { rank, tag } = channel.envelope;
+        if let Some(peer) = channel.peer(&self.communicators) {
+            facts.integer(if is_second { key!("source") } else { key!("peer") }, peer);
+        }
+        if tag >= 0 && rank != NOBODY {
+            facts.integer(if is_second { key!("source_tag") } else { key!("tag") }, tag);
+        }
+    }
+
+    fn add_channels(&self, facts: &mut Facts<'_>, channels: Channels) {
+        match channels.latest {
+            None => {}
+            Some(only) if channels.count == 1 => {
+                self.add_communicator(facts, only.communicator);
+                self.add_peer(facts, only, false);
+            }
+            Some(_) => _ = facts.unsigned(key!("messages"), channels.count),
+        }
+    }
+
+    #[inline]
+    fn begin(&mut self, message: &MpiMessage<'_>, target: Target, timeline: &mut Timeline) -> Call {
+        let (Function { kind, signature, .. }, time, all) = (message.function, message.time, &mut self.communicators);
+        let mut call =
+            Call { begun: time, communicator: None, addresses: message.addresses(), send: None, receive: None };
         match signature.subject {
             Some((_, Class::Message)) => {
-                call.receive = self.messages.remove(&entry.value);
-                call.communicator = call.receive.as_ref().and_then(|receive| receive.channel.communicator.clone());
+                call.receive = self.messages.remove(&message.value);
+                call.communicator = call.receive.and_then(|receive| receive.channel.communicator);
             }
             Some((_, class)) => {
-                call.communicator = self.communicators.get(class, entry.value);
+                call.communicator = all.get(class, message.value);
                 if *kind == Kind::Free {
-                    self.communicators.free(class, entry.value);
+                    all.free(class, message.value);
                 }
             }
             None => {}
         }
-        let Some(promise) = entry.promise else { return call };
         match kind {
-            Kind::Start => self.start(entry, promise, timeline),
-            Kind::Cancel => entry.list().for_each(|handle| {
-                self.requests.change(handle, entry.time, |request| {
+            // A poll's end has what is known of it.
+            _ if matches!(target, Target::Nowhere) => {}
+            Kind::Start => self.start(message, target, timeline),
+            Kind::Cancel => message.list().for_each(|handle| {
+                self.requests.change(handle, time, |request| {
                     request.is_cancelling = true;
-                    request.receive.iter().for_each(|receive| receive.doubt(timeline));
+                    request.receive.iter().for_each(|receive| receive.change(Inbox::doubt, all, timeline));
                 });
             }),
             Kind::FreeRequest => {
-                entry.list().for_each(|handle| _ = self.requests.change(handle, entry.time, |it| it.free(timeline)));
+                message.list().for_each(|handle| _ = self.requests.change(handle, time, |it| it.free(all, timeline)));
             }
-            _ if entry.function.name == "Finalize" => self
-                .communicators
-                .all()
-                .for_each(|communicator| change_inbox(communicator, timeline, Inbox::stop_waiting)),
-            _ => Self::address(&mut call, entry.function, &mut timeline.promises.facts(promise)),
+            Kind::Finalise => {
+                for communicator in all.iter_mut() {
+                    communicator.inbox.stop_waiting();
+                    draw_late_arrows(communicator, timeline);
+                }
+            }
+            Kind::Complete => {}
+            _ => self.address(&mut call, message.function, &mut timeline.facts(target)),
         }
         call
     }
 
     /// What is known at the begin goes there, so that a call that hangs has it too.
-    fn address(call: &mut Call, function: &Function, facts: &mut Facts<'_>) {
+    #[inline]
+    fn address(&mut self, call: &mut Call, function: &Function, facts: &mut Facts<'_>) {
         let Function { kind, signature, .. } = function;
-        add_communicator(facts, &call.communicator);
+        self.add_communicator(facts, call.communicator);
         let to = signature.destination.map(|_| call.channel(call.addresses.to));
         let from = signature.source.map(|_| call.channel(call.addresses.from));
-        if let Some(communicator) = call.communicator.as_ref().filter(|_| function.is_collective()) {
-            let mut traffic = communicator.traffic();
-            facts.unsigned(key!("sequence"), traffic.collectives).integer(key!("size"), communicator.size() as i64);
-            traffic.collectives += 1;
-            let root =
-                to.and_then(|to| if to.envelope.rank == CALLER { Some(communicator.own_rank) } else { to.peer() });
+        if let Some(communicator) = call.communicator.filter(|_| function.is_collective()) {
+            let communicator = &mut self.communicators[communicator];
+            if let Some(sequence) = communicator.count_collectives(1) {
+                facts.unsigned(key!("sequence"), sequence);
+            }
+            facts.integer(key!("size"), communicator.size() as i64);
+            let root = to.and_then(|to| match to.envelope.rank {
+                CALLER => Some(communicator.own_rank),
+                rank => communicator.world_rank(rank),
+            });
             return root.into_iter().for_each(|root| _ = facts.integer(key!("root"), root));
         }
-        to.iter().for_each(|to| add_peer(facts, to, false));
-        from.iter().for_each(|from| add_peer(facts, from, to.is_some()));
-        call.receive.iter().for_each(|matched| add_peer(facts, &matched.channel, false));
+        if let Some(to) = to {
+            self.add_peer(facts, to, false);
+        }
+        if let Some(from) = from.or(call.receive.map(|matched| matched.channel)) {
+            self.add_peer(facts, from, to.is_some());
+        }
         if *kind == Kind::Transfer && !signature.makes(Class::PersistentRequest) {
-            to.iter().filter_map(Channel::send).for_each(|flow| _ = facts.add(Fact::FlowOut(flow)));
+            if let Some(flow) = to.and_then(|to| to.send(1, &mut self.communicators)) {
+                facts.add(Fact::FlowOut(flow));
+            }
             call.send = to;
-            call.receive = call.receive.take().or_else(|| from?.post());
+            call.receive = call.receive.or_else(|| from?.post(1, &mut self.communicators));
         }
     }
 
-    fn start(&mut self, entry: &Entry, promise: Promise, timeline: &mut Timeline) {
-        let (mut facts, mut channels) = (timeline.promises.facts(promise), Channels::new());
-        let (mut sent, mut received, mut bytes) = (0u64, 0u64, None::<u64>);
-        for handle in entry.list() {
-            self.requests.change(handle, entry.time, |request| {
-                let Some(plan) = &request.plan else { return };
-                plan.to.iter().filter_map(Channel::send).for_each(|flow| _ = facts.add(Fact::FlowOut(flow)));
-                (request.send, request.receive) = (plan.to.clone(), plan.from.as_ref().and_then(Channel::post));
-                channels.extend(plan.to.iter().chain(&plan.from).cloned());
-                (sent, received) = (sent.wrapping_add(plan.sent), received.wrapping_add(plan.received));
-                if plan.from.is_none() {
-                    bytes = Some(bytes.unwrap_or(0).wrapping_add(plan.sent.max(plan.received)));
+    fn start(&mut self, message: &MpiMessage<'_>, target: Target, timeline: &mut Timeline) {
+        let (mut channels, mut bytes, all) = (Channels::default(), None::<u64>, &mut self.communicators);
+        for handle in message.list() {
+            self.requests.change(handle, message.time, |request| {
+                let Some(&Plan { to, from, sent, received }) = request.plan.as_deref() else { return };
+                if let Some(flow) = to.and_then(|to| to.send(1, all)) {
+                    timeline.facts(target).add(Fact::FlowOut(flow));
+                }
+                (request.send, request.receive) = (to, from.and_then(|from| from.post(1, all)));
+                to.into_iter().chain(from).for_each(|channel| channels.add(channel));
+                self.counters.add_sent(to.and_then(|to| to.peer(all)), 1, sent, message.time, timeline);
+                self.counters.add_received(None, 0, received, message.time, timeline);
+                if from.is_none() {
+                    bytes = Some(bytes.unwrap_or(0).wrapping_add(sent.max(received)));
                 }
             });
         }
-        add_channels(&mut facts, &channels);
+        let mut facts = timeline.facts(target);
+        self.add_channels(&mut facts, channels);
         bytes.into_iter().for_each(|bytes| _ = facts.unsigned(key!("bytes"), bytes));
-        self.counters.add(sent, received, entry.time, timeline);
     }
 
-    /// `None` if the entry makes no sense.
-    fn end(&mut self, call: Call, entry: &Entry, promise: Promise, timeline: &mut Timeline) -> Option<()> {
-        let Function { kind, signature, .. } = entry.function;
-        if entry.outcome != Outcome::Done {
-            timeline.promises.facts(promise).integer(key!("failed"), 1);
+    /// `None` if the message makes no sense.
+    #[inline]
+    fn end(
+        &mut self,
+        call: &Call,
+        message: &MpiMessage<'_>,
+        target: &mut Target,
+        timeline: &mut Timeline,
+    ) -> Option<()> {
+        let Function { kind, signature, .. } = message.function;
+        if message.outcome != Outcome::Done {
+            timeline.facts(*target).integer(key!("failed"), 1);
         }
-        if entry.outcome == Outcome::Refused {
-            call.undo(timeline);
+        if message.outcome == Outcome::Refused {
+            self.undo(call, timeline);
             return Some(());
         }
         if call.communicator.is_none() && signature.subject.is_some_and(|(_, class)| class != Class::Message) {
@@ -243,112 +244,172 @@ impl Interpreter {
                  parent job, or was made within another MPI call or before the recording began.",
             );
         }
-        let mut facts = timeline.promises.facts(promise);
         match *kind {
-            Kind::Initialise => {
-                let world: World = entry.read(0)?;
-                facts.integer(key!("rank"), world.rank).integer(key!("size"), world.size);
-                // A job of one may have had no launcher, and needs nobody to agree.
-                let own = (world.size == 1).then(|| timeline.flow(FlowKind::MpiJob, 0));
-                self.communicators = Communicators::start((&entry.preface, world.size, own), world)?;
-            }
-            Kind::Transfer => self.end_transfer(call, entry, promise, timeline)?,
-            Kind::Probe => self.end_probe(call, entry, &mut facts)?,
-            Kind::Complete => self.complete(call, entry, promise, timeline),
+            Kind::Initialise => self.initialise(message, *target, timeline)?,
+            Kind::Transfer => self.end_transfer(call, message, target, timeline)?,
+            Kind::Probe => self.end_probe(call, message, &mut timeline.facts(*target))?,
+            Kind::Complete => self.complete(call, message, target, timeline),
             Kind::Create(lineage) => {
-                let identity = if lineage == Lineage::Duplicate {
-                    let parent = call.communicator?;
-                    self.communicators.duplicate(&parent, signature.made?.1, entry.value)
-                } else {
-                    let Birth { handle, local_size } = entry.read(0).filter(|birth: &Birth| birth.handle != 0)?;
-                    let (parent, ranks) =
-                        (call.communicator.filter(|_| lineage != Lineage::Union), items(&entry.preface));
-                    let tag = signature.send_tag.map_or(0, |_| call.addresses.to.tag.wrapping_add(1));
-                    self.communicators.derive(parent, tag, handle, ranks.collect(), local_size as usize)?
-                };
-                facts.unsigned(key!("created"), identity);
+                _ = timeline.facts(*target).unsigned(key!("created"), self.create(call, message, lineage)?);
             }
             Kind::Collective(_) if signature.makes(Class::PersistentRequest) => {
-                let Ending { made, sent, received } = entry.ending()?;
-                let plan = Some(Plan { to: None, from: None, sent, received });
-                self.requests.insert(made, Request { made: entry.time, plan, ..Request::default() });
+                let (sent, received) = message.volumes()?;
+                let plan = Some(Plan { to: None, from: None, sent, received }.into());
+                self.requests.insert(message.value, Request { made: message.time, plan, ..Request::default() });
             }
             Kind::Collective(Pattern::Barrier) => {}
             Kind::Collective(_) | Kind::Access { .. } | Kind::Io { .. } => {
-                let Ending { sent, received, .. } = entry.ending()?;
-                facts.unsigned(key!("bytes"), sent.max(received));
+                let (sent, received) = message.volumes()?;
+                timeline.facts(*target).unsigned(key!("bytes"), sent.max(received));
                 if !matches!(kind, Kind::Io { .. }) {
-                    self.counters.add(sent, received, entry.time, timeline);
+                    self.counters.add_moved(sent, received, message.time, timeline);
                 }
             }
-            Kind::Plain | Kind::Start | Kind::Cancel | Kind::FreeRequest | Kind::Free => {}
+            Kind::Plain | Kind::Finalise | Kind::Start | Kind::Cancel | Kind::FreeRequest | Kind::Free => {}
         }
         Some(())
     }
 
-    fn end_transfer(&mut self, call: Call, entry: &Entry, promise: Promise, timeline: &mut Timeline) -> Option<()> {
-        let (signature, ending) = (&entry.function.signature, entry.ending()?);
-        let (sends, mut request) =
-            (signature.destination.is_some(), Request { made: entry.time, ..Request::default() });
-        let sent = ending.sent;
+    #[cold]
+    fn initialise(&mut self, message: &MpiMessage<'_>, target: Target, timeline: &mut Timeline) -> Option<()> {
+        let (job, world) = message.split_last::<World>()?;
+        timeline.facts(target).integer(key!("rank"), world.rank).integer(key!("size"), world.size);
+        // A job of one may have had no launcher, and needs nobody to agree.
+        let own = (world.size == 1).then(|| timeline.flow(FlowKind::MpiJob, 0));
+        self.communicators.start((job, world.size, own), world)
+    }
+
+    /// Returns the identity of what was made.
+    #[cold]
+    fn create(&mut self, call: &Call, message: &MpiMessage<'_>, lineage: Lineage) -> Option<u64> {
+        let signature = &message.function.signature;
+        if lineage == Lineage::Duplicate {
+            return Some(self.communicators.duplicate(call.communicator?, signature.made?.1, message.value));
+        }
+        let (ranks, Birth { handle, local_size }) = message.split_last::<Birth>().filter(|(_, it)| it.handle != 0)?;
+        let parent = call.communicator.filter(|_| lineage != Lineage::Union);
+        let tag = signature.send_tag.map_or(0, |_| call.addresses.to.tag.wrapping_add(1));
+        self.communicators.derive(parent, tag, handle, items(ranks).collect(), local_size as usize)
+    }
+
+    #[inline]
+    fn end_transfer(
+        &mut self,
+        call: &Call,
+        message: &MpiMessage<'_>,
+        target: &mut Target,
+        timeline: &mut Timeline,
+    ) -> Option<()> {
+        let (signature, (sent, capacity), time) = (&message.function.signature, message.volumes()?, message.time);
+        let sends = signature.destination.is_some();
         if signature.makes(Class::PersistentRequest) {
             let to = signature.destination.map(|_| call.channel(call.addresses.to));
             let from = signature.source.map(|_| call.channel(call.addresses.from));
-            request.plan = Some(Plan { to, from, sent, received: 0 });
-            self.requests.insert(ending.made, request);
-            timeline.promises.facts(promise).unsigned(key!("capacity"), ending.sent.max(ending.received));
+            let plan = Some(Plan { to, from, sent, received: 0 }.into());
+            self.requests.insert(message.value, Request { made: time, plan, ..Request::default() });
+            timeline.facts(*target).unsigned(key!("capacity"), sent.max(capacity));
             return Some(());
         }
-        (request.send, request.receive) = (call.send, call.receive);
+        let mut request = Request { made: time, send: call.send, receive: call.receive, ..Request::default() };
         let mut received = 0;
         if signature.makes(Class::Request) {
             // MPICH leaves the status of `MPI_Isendrecv` empty.
-            request.assumed_bytes = sends.then_some(ending.received);
-            self.requests.insert(ending.made, request);
+            request.assumed_bytes = sends.then_some(capacity);
+            self.requests.insert(message.value, request);
         } else if signature.status.is_some()
-            && let Some((channel, bytes)) = request.complete(entry.read(size_of::<Volumes>())?, promise, timeline)
+            && let Some((channel, bytes)) =
+                request.complete(message.arrival()?, target, &mut self.communicators, timeline)
         {
             received = bytes;
+            self.counters.add_received(channel.peer(&self.communicators), 1, bytes, time, timeline);
             if signature.source.is_some() {
-                add_peer(&mut timeline.promises.facts(promise), &unforeseen(channel, call.addresses.from), sends);
+                self.add_peer(&mut timeline.facts(*target), unforeseen(channel, call.addresses.from), sends);
             }
         }
-        let (key, bytes) = if signature.makes(Class::Request) && !sends {
-            (key!("capacity"), ending.received)
-        } else {
-            (key!("bytes"), sent.wrapping_add(received))
+        if let Some(to) = call.send {
+            self.counters.add_sent(to.peer(&self.communicators), 1, sent, time, timeline);
+        }
+        match signature.makes(Class::Request) && !sends {
+            true => timeline.facts(*target).unsigned(key!("capacity"), capacity),
+            false => timeline.facts(*target).unsigned(key!("bytes"), sent.wrapping_add(received)),
         };
-        timeline.promises.facts(promise).unsigned(key, bytes);
-        self.counters.add(sent, received, entry.time, timeline);
         Some(())
     }
 
-    fn end_probe(&mut self, call: Call, entry: &Entry, facts: &mut Facts<'_>) -> Option<()> {
-        let (ending, arrival) = (entry.ending()?, entry.read::<Arrival>(size_of::<Volumes>())?);
-        let channel = call.channel(if call.addresses.from.rank == NOBODY { call.addresses.from } else { arrival.from });
-        if entry.function.signature.makes(Class::Message) {
-            self.messages.extend(channel.post().map(|receive| (ending.made, receive)));
+    fn end_probe(&mut self, call: &Call, message: &MpiMessage<'_>, facts: &mut Facts<'_>) -> Option<()> {
+        let (arrival, wanted) = (message.arrival()?, call.addresses.from);
+        let channel = call.channel(if wanted.rank == NOBODY { wanted } else { arrival.from });
+        if message.function.signature.makes(Class::Message) {
+            self.messages.extend(channel.post(1, &mut self.communicators).map(|receive| (message.value, receive)));
         }
-        if entry.function.is_poll() {
-            add_channels(facts, &[channel]);
-        } else {
-            add_peer(facts, &unforeseen(channel, call.addresses.from), false);
+        match message.function.is_poll() {
+            true => self.add_channels(facts, Channels { count: 1, latest: Some(channel) }),
+            false => self.add_peer(facts, unforeseen(channel, wanted), false),
         }
         Some(())
     }
 
-    fn complete(&mut self, call: Call, entry: &Entry, promise: Promise, timeline: &mut Timeline) {
-        let (mut channels, mut bytes) = (Channels::new(), 0u64);
-        for arrival in entry.list::<Arrival>() {
-            let complete = |request: &mut Request| request.complete(arrival, promise, timeline);
-            if let Some((channel, more)) = self.requests.change(arrival.request, call.begun, complete).flatten() {
-                channels.push(channel);
+    /// For the request that had the arrival's handle at `begun`. Returns what [`Request::complete`] does.
+    #[inline]
+    fn arrive(
+        &mut self,
+        arrival: Arrival,
+        (begun, time): (Nanos, Nanos),
+        target: &mut Target,
+        timeline: &mut Timeline,
+    ) -> Option<(Channel, u64)> {
+        let complete = |request: &mut Request| request.complete(arrival, target, &mut self.communicators, timeline);
+        let (channel, bytes) = self.requests.change(arrival.request, begun, complete)??;
+        self.counters.add_received(channel.peer(&self.communicators), 1, bytes, time, timeline);
+        Some((channel, bytes))
+    }
+
+    #[inline]
+    fn complete(&mut self, call: &Call, message: &MpiMessage<'_>, target: &mut Target, timeline: &mut Timeline) {
+        let (mut channels, mut bytes) = (Channels::default(), 0u64);
+        for arrival in message.list() {
+            if let Some((channel, more)) = self.arrive(arrival, (call.begun, message.time), target, timeline) {
+                channels.add(channel);
                 bytes = bytes.wrapping_add(more);
             }
         }
-        if !channels.is_empty() {
-            add_channels(timeline.promises.facts(promise).unsigned(key!("bytes"), bytes), &channels);
-            self.counters.add(0, bytes, entry.time, timeline);
+        if channels.count > 0 {
+            self.add_channels(timeline.facts(*target).unsigned(key!("bytes"), bytes), channels);
+        }
+    }
+
+    /// Catches up with the calls that capture has only added up, the last of which ended at `time`.
+    pub fn apply(&mut self, effects: &[Effect], time: Nanos, timeline: &mut Timeline) {
+        for &effect in effects {
+            let all = &mut self.communicators;
+            let channel =
+                |(handle, envelope): Route| Channel { communicator: all.get(Class::Communicator, handle), envelope };
+            match effect {
+                Effect::Sent { to, messages, bytes } => {
+                    let to = channel(to);
+                    to.send(messages, all);
+                    self.counters.add_sent(to.peer(all), messages, bytes, time, timeline);
+                }
+                Effect::Received { from, messages, bytes } => {
+                    let from = channel(from);
+                    if let Some(receive) = from.post(messages, all) {
+                        receive.complete(from.envelope, &mut Target::Nowhere, all, timeline);
+                    }
+                    self.counters.add_received(from.peer(all), messages, bytes, time, timeline);
+                }
+                Effect::Posted { request, from, time } => {
+                    self.requests.started(request, time).receive = channel(from).post(1, all);
+                }
+                Effect::Completed { arrival, time: begun } => {
+                    self.arrive(arrival, (begun, time), &mut Target::Nowhere, timeline);
+                }
+                Effect::Sending { request, to } => self.requests.started(request, time).send = Some(channel(to)),
+                Effect::Collectives { class, handle, calls } => {
+                    all.get(class, handle).into_iter().for_each(|known| _ = all[known].count_collectives(calls));
+                }
+                Effect::Moved { sent, received } => self.counters.add_moved(sent, received, time, timeline),
+                Effect::Polled { .. } => {}
+            }
         }
     }
 }

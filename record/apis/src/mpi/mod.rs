@@ -2,7 +2,7 @@
 //!
 //! A call is a begin, whose value is the handle that it works on, and an end, whose value is the handle that it made.
 //! The payloads depend on its [`Kind`], and the frequent ones fill one slot. The `decoder` begins and ends the slices,
-//! and the `interpreter` later adds their arguments and arrows.
+//! and the `interpreter` adds their arguments and arrows. Calls beyond the budget go to the `tally` instead.
 
 mod signature;
 mod table;
@@ -18,9 +18,17 @@ mod inbox;
 #[cfg(feature = "std")]
 mod interpreter;
 #[cfg(feature = "std")]
+mod message;
+#[cfg(feature = "std")]
 mod point_to_point;
 #[cfg(feature = "std")]
-pub(crate) use decoder::MpiDecoder;
+mod tally;
+#[cfg(feature = "std")]
+pub(crate) use {
+    decoder::{MpiDecoder, name},
+    message::{MpiMessage, Prefaces},
+    tally::Tally,
+};
 
 pub use signature::{Buffer, Class, Signature};
 pub use table::{FUNCTIONS, Function, Kind, Lineage, Pattern};
@@ -31,6 +39,11 @@ use bytemuck::{Pod, Zeroable};
 pub const LARGE: u16 = 1 << 12;
 /// Not a call: the start of a list that the thread's next begin or end needs.
 pub const PREFACE: u16 = u16::MAX;
+/// Nor this: capture tells what the calls that it has left out did.
+pub const EFFECTS: u16 = PREFACE - 1;
+
+/// While polls find nothing, the timeline shows one of them this often.
+pub const POLL_SPACING_NS: u64 = 10_000_000;
 
 /// A wildcard, as a rank or a tag.
 pub const ANY: i32 = -1;
@@ -59,12 +72,19 @@ impl Outcome {
         operation | (self as u16) << Self::SHIFT
     }
 
+    #[inline(always)]
     pub fn of(operation: u16) -> Self {
-        [Self::Done, Self::NotYet, Self::Refused, Self::Flawed][usize::from(operation >> Self::SHIFT) % 4]
+        match (operation >> Self::SHIFT) % 4 {
+            0 => Self::Done,
+            1 => Self::NotYet,
+            2 => Self::Refused,
+            _ => Self::Flawed,
+        }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+#[cfg_attr(feature = "std", derive(serde::Serialize, serde::Deserialize))]
 #[repr(C)]
 pub struct Envelope {
     pub rank: i32,
@@ -99,6 +119,7 @@ impl Volumes {
 
 /// A request's or a message's status. The end of a wait or a test has a list of them.
 #[derive(Clone, Copy, Pod, Zeroable)]
+#[cfg_attr(feature = "std", derive(serde::Serialize, serde::Deserialize))]
 #[repr(C)]
 pub struct Arrival {
     pub request: u64,

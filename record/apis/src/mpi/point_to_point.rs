@@ -1,102 +1,130 @@
 //! Follows each send and receive from its start to its completion, and draws its end of the arrow.
 
-use super::communicators::Communicator;
+use super::communicators::{Communicator, CommunicatorId, Communicators};
 use super::inbox::{Inbox, Ticket};
 use super::{Arrival, Envelope, NOBODY};
-use crate::{Promise, Timeline};
+use crate::{Promise, Target, Timeline};
 use omnitrace_events::{Fact, Nanos};
 use rustc_hash::FxHashMap;
-use std::sync::Arc;
 
 /// The other end of messages.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub struct Channel {
     /// `None` if it was not seen to be made.
-    pub communicator: Option<Arc<Communicator>>,
+    pub communicator: Option<CommunicatorId>,
     pub envelope: Envelope,
 }
 
 impl Channel {
-    pub fn peer(&self) -> Option<i32> {
-        self.communicator.as_ref()?.world_rank(self.envelope.rank)
+    #[inline]
+    pub fn peer(self, all: &Communicators) -> Option<i32> {
+        all[self.communicator?].world_rank(self.envelope.rank)
     }
 
-    /// Counts a message as sent, and returns the id of its arrow.
-    pub fn send(&self) -> Option<u64> {
-        let (communicator, peer) = (self.communicator.as_ref()?, self.peer()?);
-        let ordinal = *communicator.traffic().sent.entry(self.envelope).and_modify(|n| *n += 1).or_insert(1) - 1;
-        Some(communicator.flow(communicator.own_rank, peer, self.envelope.tag, ordinal))
+    /// Counts messages as sent, and returns the id of the first one's arrow.
+    #[inline]
+    pub fn send(self, messages: u64, all: &mut Communicators) -> Option<u64> {
+        let communicator = &mut all[self.communicator?];
+        let peer = communicator.world_rank(self.envelope.rank)?;
+        let count = communicator.sent.entry(self.envelope).or_default();
+        let ordinal = std::mem::replace(count, count.wrapping_add(messages));
+        communicator.flow(communicator.own_rank, peer, self.envelope.tag, ordinal)
     }
 
     /// A message that was counted did not go out after all.
-    pub fn take_back(&self) {
-        if let Some(communicator) = &self.communicator {
-            communicator.traffic().sent.entry(self.envelope).and_modify(|n| *n = n.saturating_sub(1));
+    pub fn take_back(self, all: &mut Communicators) {
+        if let Some(communicator) = self.communicator {
+            all[communicator].sent.entry(self.envelope).and_modify(|count| *count = count.saturating_sub(1));
         }
     }
 
-    pub fn post(&self) -> Option<Receive> {
-        let post = |communicator: &Arc<Communicator>| communicator.traffic().inbox.post(self.envelope);
-        (self.envelope.rank != NOBODY)
-            .then(|| Receive { ticket: self.communicator.as_ref().map(post), channel: self.clone() })
+    /// Posts one receive that stands for so many.
+    #[inline]
+    pub fn post(self, messages: u64, all: &mut Communicators) -> Option<Receive> {
+        let post = |communicator| all[communicator].inbox.post(self.envelope, messages);
+        (self.envelope.rank != NOBODY).then(|| Receive { ticket: self.communicator.map(post), channel: self })
     }
 }
 
 /// One that has been posted.
+#[derive(Clone, Copy)]
 pub struct Receive {
     pub channel: Channel,
     /// It has one if its communicator is known.
     ticket: Option<Ticket>,
 }
 
+/// The ordinal of a receive's message may be known only later. The end of its call, if there is one, waits for that.
+pub type Receives = Inbox<Option<Promise>>;
+
 impl Receive {
-    fn change(&self, timeline: &mut Timeline, change: impl FnOnce(&mut Inbox<Promise>, Ticket)) {
-        if let Some((communicator, ticket)) = self.channel.communicator.as_ref().zip(self.ticket) {
-            change_inbox(communicator, timeline, |inbox| change(inbox, ticket));
+    /// `change` is [`Inbox::doubt`], [`Inbox::withdraw`] or [`Inbox::abandon`].
+    pub fn change(self, change: fn(&mut Receives, Ticket), all: &mut Communicators, timeline: &mut Timeline) {
+        if let Some((communicator, ticket)) = self.channel.communicator.zip(self.ticket) {
+            change(&mut all[communicator].inbox, ticket);
+            draw_late_arrows(&mut all[communicator], timeline);
         }
     }
 
-    pub fn doubt(&self, timeline: &mut Timeline) {
-        self.change(timeline, Inbox::doubt);
-    }
-
-    pub fn withdraw(self, timeline: &mut Timeline) {
-        self.change(timeline, Inbox::withdraw);
-    }
-
-    pub fn abandon(self, timeline: &mut Timeline) {
-        self.change(timeline, Inbox::abandon);
-    }
-
-    /// The arrow ends at the edge with this promise. Returns where the message came from.
-    pub fn complete(self, from: Envelope, promise: Promise, timeline: &mut Timeline) -> Channel {
-        if self.ticket.is_some() {
-            timeline.promises.add_debt(promise);
+    /// The arrow ends at `target`. Returns where the message came from.
+    #[inline]
+    pub fn complete(
+        self,
+        from: Envelope,
+        target: &mut Target,
+        all: &mut Communicators,
+        timeline: &mut Timeline,
+    ) -> Channel {
+        if let Some((communicator, ticket)) = self.channel.communicator.zip(self.ticket) {
+            let communicator = &mut all[communicator];
+            let wait = || timeline.promise(target).inspect(|&promise| timeline.promises.add_debt(promise));
+            if let Some(ordinal) = communicator.inbox.complete(ticket, from, wait) {
+                draw_arrow(communicator, from, ordinal, *target, timeline);
+            }
+            if !communicator.inbox.matched.is_empty() {
+                draw_late_arrows(communicator, timeline);
+            }
         }
-        self.change(timeline, |inbox, ticket| inbox.complete(ticket, from, promise));
         Channel { envelope: from, ..self.channel }
     }
 }
 
-/// Also draws the arrows of the receives that this settles.
-pub fn change_inbox(communicator: &Communicator, timeline: &mut Timeline, change: impl FnOnce(&mut Inbox<Promise>)) {
-    let inbox = &mut communicator.traffic().inbox;
-    change(inbox);
-    for (promise, from, ordinal) in inbox.matched.drain(..) {
-        if let Some((source, ordinal)) = communicator.world_rank(from.rank).zip(ordinal) {
-            let flow = communicator.flow(source, communicator.own_rank, from.tag, ordinal);
-            timeline.promises.facts(promise).add(Fact::FlowIn(flow));
-        }
-        if !timeline.promises.pay(promise) || ordinal.is_none() {
-            timeline.note_once(
-                "Unmatched: some MPI receives have no arrow. A wildcard receive that was posted before them was freed, \
-                 or completed far later, so which messages they got is not known.",
-            );
+#[inline]
+fn draw_arrow(
+    communicator: &Communicator,
+    from: Envelope,
+    ordinal: Option<u64>,
+    target: Target,
+    timeline: &mut Timeline,
+) {
+    let Some(ordinal) = ordinal else { return note_unmatched(timeline) };
+    let source = communicator.world_rank(from.rank);
+    if let Some(flow) = source.and_then(|source| communicator.flow(source, communicator.own_rank, from.tag, ordinal)) {
+        timeline.facts(target).add(Fact::FlowIn(flow));
+    }
+}
+
+/// Draws the arrows of the receives whose ordinals have just become known.
+pub fn draw_late_arrows(communicator: &mut Communicator, timeline: &mut Timeline) {
+    for (promise, from, ordinal) in std::mem::take(&mut communicator.inbox.matched) {
+        let Some(promise) = promise else { continue };
+        draw_arrow(communicator, from, ordinal, Target::Promised(promise), timeline);
+        if !timeline.promises.pay(promise) {
+            note_unmatched(timeline);
         }
     }
 }
 
+#[cold]
+fn note_unmatched(timeline: &mut Timeline) {
+    timeline.note_once(
+        "Unmatched: some MPI receives have no arrow. A wildcard receive that was posted before them was freed, or \
+         completed far later, so which messages they got is not known.",
+    );
+}
+
 /// What a persistent request does each time that it is started.
+#[derive(Clone, Copy)]
 pub struct Plan {
     pub to: Option<Channel>,
     pub from: Option<Channel>,
@@ -108,7 +136,7 @@ pub struct Plan {
 #[derive(Default)]
 pub struct Request {
     pub made: Nanos,
-    pub plan: Option<Plan>,
+    pub plan: Option<Box<Plan>>,
     /// These two are there while it is active.
     pub send: Option<Channel>,
     pub receive: Option<Receive>,
@@ -119,40 +147,50 @@ pub struct Request {
 
 impl Request {
     /// Returns where its message came from and how long that was, if it got one.
-    pub fn complete(&mut self, arrival: Arrival, promise: Promise, timeline: &mut Timeline) -> Option<(Channel, u64)> {
+    #[inline]
+    pub fn complete(
+        &mut self,
+        mut arrival: Arrival,
+        target: &mut Target,
+        all: &mut Communicators,
+        timeline: &mut Timeline,
+    ) -> Option<(Channel, u64)> {
         let (send, receive) = (self.send.take(), self.receive.take());
         // The status of a send need not be filled in otherwise.
         if std::mem::take(&mut self.is_cancelling) && arrival.bytes_and_cancelled & Arrival::CANCELLED != 0 {
-            send.iter().for_each(Channel::take_back);
-            receive?.withdraw(timeline);
+            send.iter().for_each(|send| send.take_back(all));
+            receive?.change(Inbox::withdraw, all, timeline);
             return None;
         }
         let receive = receive?;
-        let (from, bytes) = match self.assumed_bytes {
-            Some(bytes) => (receive.channel.envelope, bytes),
-            None => (arrival.from, arrival.bytes_and_cancelled & !Arrival::CANCELLED),
-        };
-        if from.rank < 0 || from.tag < 0 {
-            receive.abandon(timeline);
-            return None;
+        if let Some(bytes) = self.assumed_bytes {
+            (arrival.from, arrival.bytes_and_cancelled) = (receive.channel.envelope, bytes);
         }
-        Some((receive.complete(from, promise, timeline), bytes))
+        let Some(bytes) = arrival.bytes() else {
+            receive.change(Inbox::abandon, all, timeline);
+            return None;
+        };
+        Some((receive.complete(arrival.from, target, all, timeline), bytes))
     }
 
-    pub fn free(&mut self, timeline: &mut Timeline) {
-        self.plan = None;
-        self.send = None;
-        match self.receive.take() {
-            Some(receive) if self.is_cancelling => receive.withdraw(timeline),
-            Some(receive) => receive.abandon(timeline),
-            None => {}
-        }
+    pub fn free(&mut self, all: &mut Communicators, timeline: &mut Timeline) {
+        (self.plan, self.send) = (None, None);
+        let change = if self.is_cancelling { Inbox::withdraw } else { Inbox::abandon };
+        self.receive.take().into_iter().for_each(|receive| receive.change(change, all, timeline));
     }
 
     fn is_over(&self) -> bool {
         self.plan.is_none() && self.send.is_none() && self.receive.is_none()
     }
+
+    fn channels(&self) -> impl Iterator<Item = Channel> {
+        let planned = self.plan.iter().flat_map(|plan| [plan.to, plan.from]);
+        planned.chain([self.send, self.receive.map(|receive| receive.channel)]).flatten()
+    }
 }
+
+/// Libraries use their handles again and again, so a request that is over keeps its entry while there are few.
+const KEPT_ENTRIES: usize = 1024;
 
 #[derive(Default)]
 pub struct Requests {
@@ -162,19 +200,39 @@ pub struct Requests {
 }
 
 impl Requests {
+    #[inline]
     pub fn insert(&mut self, handle: u64, request: Request) {
-        self.superseded.extend(self.by_handle.insert(handle, request).map(|earlier| (handle, earlier)));
+        let place = self.by_handle.entry(handle).or_default();
+        if !place.is_over() {
+            self.superseded.insert(handle, std::mem::take(place));
+        }
+        *place = request;
+    }
+
+    /// The request that is to have been made at `time`, or the persistent one that has this handle.
+    pub fn started(&mut self, handle: u64, time: Nanos) -> &mut Request {
+        if self.by_handle.get(&handle).is_none_or(|request| request.plan.is_none()) {
+            self.insert(handle, Request { made: time, ..Request::default() });
+        }
+        self.by_handle.entry(handle).or_default()
     }
 
     /// Works on the request that had this handle at `time`.
+    #[inline]
     pub fn change<R>(&mut self, handle: u64, time: Nanos, change: impl FnOnce(&mut Request) -> R) -> Option<R> {
-        let is_current = self.by_handle.get(&handle).is_some_and(|request| request.made <= time);
-        let table = if is_current { &mut self.by_handle } else { &mut self.superseded };
-        let request = table.get_mut(&handle)?;
+        let has_few = self.by_handle.len() <= KEPT_ENTRIES;
+        let (is_current, request) = match self.by_handle.get_mut(&handle) {
+            Some(request) if request.made <= time && !request.is_over() => (true, request),
+            _ => (false, self.superseded.get_mut(&handle)?),
+        };
         let result = change(request);
-        if request.is_over() {
-            table.remove(&handle);
+        if request.is_over() && !(is_current && has_few) {
+            if is_current { &mut self.by_handle } else { &mut self.superseded }.remove(&handle);
         }
         Some(result)
+    }
+
+    pub fn channels(&self) -> impl Iterator<Item = Channel> {
+        self.by_handle.values().chain(self.superseded.values()).flat_map(Request::channels)
     }
 }

@@ -2,6 +2,7 @@
 
 /// What a handle stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "std", derive(serde::Serialize, serde::Deserialize))]
 pub enum Class {
     Communicator,
     Window,
@@ -129,6 +130,7 @@ impl Signature {
         }
     }
 
+    #[inline(always)]
     pub fn makes(&self, class: Class) -> bool {
         self.made.is_some_and(|made| made.1 == class)
     }

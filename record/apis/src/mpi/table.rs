@@ -8,6 +8,7 @@ use {Kind::*, Lineage::*, Pattern::*};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Initialise,
+    Finalise,
     /// Nothing but its signature is known of it.
     Plain,
     /// It sends if it has a destination, and receives if it has a source or a message.
@@ -79,6 +80,7 @@ impl Function {
     }
 
     /// Whether every member makes this call, in the same order.
+    #[inline]
     pub fn is_collective(&self) -> bool {
         matches!(
             self.kind,
@@ -89,7 +91,7 @@ impl Function {
     /// Whether it may return with nothing, to be called again.
     #[inline]
     pub fn is_poll(&self) -> bool {
-        self.signature.flag.is_some() || self.name == "Testsome"
+        self.signature.flag.is_some() || self.signature.index_count.is_some() && self.name == "Testsome"
     }
 
     /// What its calls wait for.
@@ -125,7 +127,8 @@ macro_rules! functions {
 /// [`Signature::new`] explains the letters.
 pub static FUNCTIONS: &[Function] = functions! {
     Initialise => Init "__", Init_thread "____";
-    Plain => Finalize "", Abort "c_", Session_init "___", Session_finalize "_";
+    Finalise => Finalize "";
+    Plain => Abort "c_", Session_init "___", Session_finalize "_";
 
     Transfer =>
         Send "_ntdgc", Isend "_ntdgcR", Send_init "_ntdgcP",

@@ -5,11 +5,21 @@ mod decoder;
 #[cfg(feature = "std")]
 mod names;
 #[cfg(feature = "std")]
+mod nesting;
+#[cfg(feature = "std")]
 mod untraceable;
 #[cfg(feature = "std")]
-pub(crate) use decoder::OpenMpDecoder;
-#[cfg(feature = "std")]
 pub use untraceable::note_on_untraceable_runtime;
+#[cfg(feature = "std")]
+pub(crate) use {
+    decoder::OpenMpDecoder,
+    names::Names,
+    nesting::{Nesting, SharedRegionEnds, bytes_moved, ends_region, site},
+};
+
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+use omnitrace_events::record::Record;
 
 macro_rules! constructs {
     ($($(#[$comment:meta])* $construct:ident $title:literal,)+) => {
@@ -80,4 +90,33 @@ pub struct TaskSwitch {
 
 impl TaskSwitch {
     pub const HAS_STARTED: u64 = 1 << 48;
+}
+
+pub const REMEMBERED_REGIONS: usize = 1 << 16;
+
+/// When the latest regions ended, in [`REMEMBERED_REGIONS`] entries. Above the low bits of the time, an entry has enough
+/// of the region's number to tell that it was not overwritten.
+pub struct RegionEnds<Entries>(pub Entries);
+
+impl<Entries: AsRef<[AtomicU64]>> RegionEnds<Entries> {
+    const TIME_MASK: u64 = (1 << Record::TICK_BITS) - 1;
+
+    #[inline(always)]
+    fn entry(&self, region: u64) -> (&AtomicU64, u64) {
+        let count = REMEMBERED_REGIONS as u64;
+        (&self.0.as_ref()[(region % count) as usize], (region / count + 1) << Record::TICK_BITS)
+    }
+
+    #[inline(always)]
+    pub fn set(&self, region: u64, time: u64) {
+        let (entry, mark) = self.entry(region);
+        entry.store(mark | time & Self::TIME_MASK, Relaxed);
+    }
+
+    /// Only the low [`Record::TICK_BITS`] bits mean anything.
+    #[inline(always)]
+    pub fn get(&self, region: u64) -> Option<u64> {
+        let (entry, mark) = self.entry(region);
+        Some(entry.load(Relaxed)).filter(|end| end & !Self::TIME_MASK == mark)
+    }
 }

@@ -70,14 +70,15 @@ pub struct Names {
 }
 
 impl Names {
-    /// The slice's name, and the function in it. `around` is that of the construct that the thread is in.
+    /// The slice's name, and the function in it. `around` is that of the construct that the thread is in. Also
+    /// says whether the answer is final, as a task is named after the function that creates it once that has been read.
     pub fn of(
         &mut self,
         construct: Construct,
         address: u64,
         around: Option<Name>,
         timeline: &mut Timeline,
-    ) -> (Name, Option<Name>) {
+    ) -> ((Name, Option<Name>), bool) {
         let site = self.sites.entry(address).or_insert_with(|| Site::at(address, timeline));
         let function = site.function.or(around.filter(|_| site.is_anonymous));
         // A task may run anywhere, so what is around it is only a guess, until its creation has been read.
@@ -94,7 +95,7 @@ impl Names {
             };
             timeline.name_with_role(CATEGORY, text.as_bytes(), role(construct))
         });
-        (*name, function)
+        ((*name, function), site.function.is_some() || !site.is_anonymous || site.line.is_none())
     }
 }
 

@@ -153,7 +153,7 @@ impl RocmDecoder {
 
 impl Decoder for RocmDecoder {
     fn decode(&mut self, message: Message<'_>, timeline: &mut Timeline) -> Option<()> {
-        let Message { phase, operation, value, payload } = message;
+        let Message { phase, operation, value, payload, .. } = message;
         match operation {
             ..HSA_CALL => self.hip_call(message, timeline)?,
             HSA_CALL..DISPATCH => {

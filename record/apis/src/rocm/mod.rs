@@ -43,6 +43,8 @@ pub mod operation {
     pub const KERNEL: u16 = DISPATCH + 5;
     /// The value is the SDK's id for the kernel whose object is the payload.
     pub const KERNEL_ID: u16 = DISPATCH + 6;
+    /// Those that say what a number stands for.
+    pub const DEFINITIONS: core::ops::RangeInclusive<u16> = CALL_NAME..=KERNEL_ID;
     /// It belongs to the call that the thread is in, or else to the correlation in the value.
     pub const PACKET: u16 = DISPATCH + 7;
     /// The payload is the symbol of the kernel in the thread's next record.

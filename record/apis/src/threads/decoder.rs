@@ -12,6 +12,10 @@ static NAMES: LazyLock<Vec<Name>> = LazyLock::new(|| {
     all.map(|(name, role)| Name::with_role("pthread", &name.to_string_lossy(), role)).collect()
 });
 
+pub fn name(operation: u16) -> Option<Name> {
+    NAMES.get(usize::from(operation)).copied()
+}
+
 #[derive(Default)]
 pub struct ThreadDecoder {
     /// By thread id: the value at the begin of the creation or join that the thread is in.
@@ -23,7 +27,7 @@ pub struct ThreadDecoder {
 impl Decoder for ThreadDecoder {
     fn decode(&mut self, message: Message<'_>, timeline: &mut Timeline) -> Option<()> {
         let Message { operation, value, .. } = message;
-        let (name, tid) = (*NAMES.get(usize::from(operation))?, timeline.task().tid);
+        let (name, tid) = (name(operation)?, timeline.task().tid);
         let is_join = WAITS.get(usize::from(operation)).is_some_and(|wait| wait.1 == Switch::Joins);
         let [start, end] = [FlowKind::ThreadStart, FlowKind::ThreadEnd].map(|kind| timeline.flow(kind, value));
         match (operation, message.phase == Phase::Begin) {

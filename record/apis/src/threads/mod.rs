@@ -3,7 +3,7 @@
 #[cfg(feature = "std")]
 mod decoder;
 #[cfg(feature = "std")]
-pub(crate) use decoder::ThreadDecoder;
+pub(crate) use decoder::{ThreadDecoder, name};
 
 use crate::Switch;
 use core::ffi::CStr;
@@ -43,3 +43,8 @@ pub const WAITS: &[(&CStr, Switch, Role)] = &[
     (c"pthread_spin_trylock", Switch::SpinLocks, Role::Plain),
     (c"pthread_spin_unlock", Switch::SpinLocks, Role::ReleaseAtBegin),
 ];
+
+/// Whether a call with this operation can be decoded without any other. Threads' creations, lives and joins cannot.
+pub fn stands_alone(operation: u16) -> bool {
+    WAITS.get(usize::from(operation)).is_some_and(|wait| wait.1 != Switch::Joins)
+}

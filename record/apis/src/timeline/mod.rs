@@ -3,135 +3,120 @@
 
 mod lanes;
 mod promises;
-mod region_stacks;
+mod region_stack;
 mod texts;
+mod thread;
 
 pub use promises::{Promise, Promises};
+pub use thread::{Sender, Step, ThreadTimeline};
 
-use crate::{Api, Sender};
 use lanes::Lanes;
 use omnitrace_events::gpu::Runtime;
 use omnitrace_events::{
-    Detail, Event, Facts, FrameInfo, LoadedAddress, Name, Nanos, Note, Owner, Reading, Role, Sink, Task,
+    Detail, Event, Facts, FrameInfo, LoadedAddress, Name, Nanos, Note, Owner, PeerTraffic, Reading, Role, Sink, Task,
 };
-use region_stacks::RegionStacks;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use texts::Texts;
 
 /// Finds the function at an address in a sender's code.
 pub type Locator = Arc<dyn Fn(Sender, LoadedAddress) -> Option<FrameInfo> + Send + Sync>;
 
-/// A change to the thread's stack of calls.
+/// The edge that facts are about.
 #[derive(Clone, Copy)]
-pub enum Step {
-    Begin(Name),
-    /// Ends the innermost call of the message's API, or the innermost with this name.
-    End(Option<Name>),
-    Mute(bool),
-}
-
-/// The end of a call that some other thread's message has told of.
-pub struct LateEnd {
-    pub task: Task,
-    pub api: Api,
-    pub name: Name,
-    pub time: Nanos,
+pub enum Target {
+    /// The one that the current message has just made.
+    Latest,
+    Promised(Promise),
+    /// There is none, and the facts are dropped.
+    Nowhere,
 }
 
 pub struct Timeline {
-    sender: Sender,
-    time: Nanos,
-    /// What the current message does to its thread's calls.
-    pub steps: Vec<Step>,
-    /// With indices into `steps`.
-    pub step_details: Vec<Detail>,
+    /// The sender's, for as long as its message is being decoded.
+    pub(crate) thread: Box<ThreadTimeline>,
     pub promises: Promises,
-    pub(crate) late_ends: Vec<LateEnd>,
-    pub(crate) regions: RegionStacks,
     pub(crate) lanes: Lanes,
     readings: Vec<Reading>,
+    traffic: Vec<PeerTraffic>,
     notes: Vec<Note>,
     texts: Texts,
     locator: Locator,
-    /// Random, so that no two processes have the same flows, whatever their hosts.
-    first_flow: u64,
+    dropped_details: Vec<Detail>,
 }
 
 impl Timeline {
-    pub(crate) fn new(sender: Sender, locator: Locator) -> Self {
-        let (time, steps, step_details, late_ends, promises, regions, lanes, readings, notes, texts) =
-            Default::default();
-        let first_flow = RandomState::new().hash_one(sender.task);
-        Self {
-            sender,
-            time,
-            steps,
-            step_details,
-            promises,
-            late_ends,
-            regions,
-            lanes,
-            readings,
-            notes,
-            texts,
-            locator,
-            first_flow,
-        }
+    pub(crate) fn new(thread: ThreadTimeline, locator: Locator) -> Self {
+        let (promises, lanes, readings, traffic, notes, texts, dropped_details) = Default::default();
+        Self { thread: thread.into(), promises, lanes, readings, traffic, notes, texts, locator, dropped_details }
     }
 
-    pub(crate) fn start_message(&mut self, sender: Sender, time: Nanos) {
-        (self.sender, self.time) = (sender, time);
-        self.steps.clear();
-        self.step_details.clear();
-    }
-
+    #[inline]
     pub fn task(&self) -> Task {
-        self.sender.task
+        self.thread.sender.task
     }
 
+    #[inline]
     pub fn time(&self) -> Nanos {
-        self.time
-    }
-
-    fn step(&mut self, step: Step) -> Facts<'_> {
-        self.steps.push(step);
-        Facts::about(self.steps.len() - 1, &mut self.step_details)
+        self.thread.time
     }
 
     /// Begins a slice among the thread's calls. It ends, at the latest, with the function that it began in.
+    #[inline]
     pub fn begin(&mut self, name: Name) -> Facts<'_> {
-        self.step(Step::Begin(name))
+        self.thread.begin(name)
     }
 
     /// Ends the innermost such slice of this API, if there is one.
     pub fn end(&mut self) -> Facts<'_> {
-        self.step(Step::End(None))
+        self.thread.end(None)
     }
 
     /// Ends the innermost with this name, and any that an exception has left open inside it.
+    #[inline]
     pub fn end_named(&mut self, name: Name) -> Facts<'_> {
-        self.step(Step::End(Some(name)))
+        self.thread.end(Some(name))
+    }
+
+    #[inline(always)]
+    pub fn facts(&mut self, target: Target) -> Facts<'_> {
+        match target {
+            Target::Latest => self.thread.latest_facts(),
+            Target::Promised(promise) => self.promises.facts(promise),
+            Target::Nowhere => {
+                self.dropped_details.clear();
+                Facts::about(0, &mut self.dropped_details)
+            }
+        }
+    }
+
+    /// Holds the edge back so that it can get facts after the current message. A new promise starts with one debt.
+    pub fn promise(&mut self, target: &mut Target) -> Option<Promise> {
+        if matches!(target, Target::Latest) {
+            let promise = self.promises.make(self.task().tid);
+            self.thread.latest_facts().add(promise.mark());
+            *target = Target::Promised(promise);
+        }
+        if let Target::Promised(promise) = *target { Some(promise) } else { None }
     }
 
     /// Says whether the functions that the thread enters from now on are ignored.
     pub fn mute(&mut self, is_muted: bool) {
-        self.steps.push(Step::Mute(is_muted));
-    }
-
-    /// Ends a call of a thread that has sent nothing since `time`. Only for a decoder's `settle` and `end_late`.
-    pub fn end_late(&mut self, tid: u32, api: Api, name: Name, time: Nanos) {
-        self.late_ends.push(LateEnd { task: Task { tid, ..self.sender.task }, api, name, time });
+        self.thread.steps.push(Step::Mute(is_muted));
     }
 
     /// Begins a region, which may outlive the function that it began in.
     pub fn push_region(&mut self, name: Name) -> Facts<'_> {
-        self.regions.push(self.sender.task.tid, name, self.time)
+        self.thread.regions.push(name, self.thread.time)
     }
 
     /// Ends the thread's innermost region that `is_meant`. Those inside it go on in new slices.
     pub fn pop_region(&mut self, is_meant: impl Fn(Name) -> bool) -> Option<Facts<'_>> {
-        self.regions.pop(self.sender.task.tid, is_meant, self.time)
+        self.thread.regions.pop(is_meant, self.thread.time)
+    }
+
+    /// An instalment of what the process has exchanged with a rank.
+    pub fn traffic(&mut self, traffic: PeerTraffic) {
+        self.traffic.push(PeerTraffic { pid: self.task().pid, ..traffic });
     }
 
     /// Adds a whole slice to one of the process's lanes. They may come in any order, and overlap.
@@ -141,20 +126,20 @@ impl Timeline {
 
     /// Starts a slice on a lane that any thread may stop. `id` is unique within the lane.
     pub fn start_range(&mut self, lane: Name, id: u64, name: Name) {
-        self.lanes.start_range(lane, id, name, self.time);
+        self.lanes.start_range(lane, id, name, self.time());
     }
 
     pub fn stop_range(&mut self, lane: Name, id: u64) {
-        self.lanes.stop_range(lane, id, self.time);
+        self.lanes.stop_range(lane, id, self.time());
     }
 
     /// A value on one of the process's counter tracks.
     pub fn reading(&mut self, name: Name, unit: &'static str, value: f64) {
-        self.reading_at(name, unit, self.time, value);
+        self.reading_at(name, unit, self.time(), value);
     }
 
     pub fn reading_at(&mut self, name: Name, unit: &'static str, time: Nanos, value: f64) {
-        self.readings.push(Reading { owner: Owner::Process(self.sender.task.pid), name, unit, time, value });
+        self.readings.push(Reading { owner: Owner::Process(self.task().pid), name, unit, time, value });
     }
 
     /// A sentence for the summary.
@@ -171,7 +156,7 @@ impl Timeline {
 
     /// The id of a flow within the process. `number` has 48 bits, and each `kind` numbers its own.
     pub fn flow(&self, kind: FlowKind, number: u64) -> u64 {
-        self.first_flow.wrapping_add((kind as u64) << 48).wrapping_add(number)
+        self.thread.flow(kind, number)
     }
 
     /// A name that the program chose.
@@ -195,15 +180,18 @@ impl Timeline {
 
     /// The function, and with debug information the line, at an address. It is slow, so keep the answer.
     pub fn locate(&self, address: LoadedAddress) -> Option<FrameInfo> {
-        (self.locator)(self.sender, address)
+        (self.locator)(self.thread.sender, address)
     }
 
     /// Sends what belongs to no one thread.
     pub(crate) fn send_rest(&mut self, sink: &mut dyn Sink) {
-        self.promises.release(self.sender.task.pid, sink);
-        self.lanes.send(self.sender.task.pid, sink);
+        self.promises.release(self.task().pid, sink);
+        self.lanes.send(self.task().pid, sink);
         self.readings.drain(..).for_each(|reading| sink.accept(Event::Reading(reading)));
-        self.notes.drain(..).for_each(|note| sink.accept(Event::Note { time: self.time, note: &note }));
+        if !self.traffic.is_empty() {
+            sink.accept(Event::Traffic(&std::mem::take(&mut self.traffic)));
+        }
+        self.notes.drain(..).for_each(|note| sink.accept(Event::Note { time: self.thread.time, note: &note }));
     }
 }
 

@@ -77,10 +77,6 @@ impl Promises {
         find(&mut self.threads, promise).map(|owed| owed.debts -= 1).is_some()
     }
 
-    pub(crate) fn are_open(&self, tid: u32) -> bool {
-        self.threads.get(&tid).is_some_and(Held::is_open)
-    }
-
     /// Says whether it has taken the edges.
     pub(crate) fn hold(&mut self, tid: u32, edges: &[Edge], details: &[Detail]) -> bool {
         let Some(Held { batch, .. }) = self.threads.get_mut(&tid).filter(|held| held.is_open()) else { return false };

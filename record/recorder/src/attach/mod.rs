@@ -7,11 +7,11 @@ mod transfers;
 
 use crate::launch::Inbox;
 use crate::plans::{PlanSource, Service};
-use crate::process::running_thread;
 use crate::session::{Ending, Session};
-use crate::setup::{Runtime, Sampling};
+use crate::setup::{Runtime, Sampling, Width};
 use crate::summary::say;
 use anyhow::{Context, Result, ensure};
+use omnitrace_capture::running_thread;
 use omnitrace_elf::{Image, MappedFile};
 use omnitrace_events::{Note, attach};
 use omnitrace_sampling::now;
@@ -38,7 +38,7 @@ fn record(pid: u32, settings: &Settings, runtime: &Runtime, source: Option<PlanS
     let program = std::fs::read_link(format!("/proc/{live}/exe")).map_err(|error| explain(pid, error))?;
     ensure!(pid != std::process::id(), "that is this command itself");
     let (mut target, mut service) = (None, None);
-    let sampling = Sampling::new(settings)?;
+    let sampling = Sampling::new(settings, Width::Threads(omnitrace_sampling::procfs::running_threads(pid)))?;
     if let Some(source) = &source {
         ensure!(live == pid, "its main thread has ended, so it cannot be given probes; `omnitrace-sample -p` works");
         omnitrace_instrument::check_supported(&Image::parse(&MappedFile::open(format!("/proc/{pid}/exe").as_ref())?)?)?;

@@ -1,8 +1,8 @@
 //! Why the kernel does not let us at a process.
 
 use super::ptrace::is_gone;
-use crate::process::status_field;
 use anyhow::anyhow;
+use omnitrace_capture::status_field;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;

@@ -3,10 +3,10 @@
 use super::ptrace::{SYSTEM_CALL, Stopped, is_gone};
 use super::refusal::explain;
 use super::transfers::Transfers;
-use crate::process::status_field;
 use crate::setup::Runtime;
 use anyhow::{Context, Result, bail};
 use memchr::memmem;
+use omnitrace_capture::status_field;
 use omnitrace_elf::{Image, MappedFile};
 use omnitrace_events::LoadedAddress;
 use omnitrace_events::attach::{self, Thread};

@@ -2,6 +2,7 @@
 
 use super::roster::{Attendance, Outcome, Roster, Seat};
 use crate::output::OutputFolder;
+use crate::pipeline::complete_traces;
 use crate::summary::{Summary, counted, describe_ending, quoted, say};
 use omnitrace_analysis::{FlatProfile, bytes, count, printable};
 use omnitrace_events::{Note, NoteKind};
@@ -126,6 +127,8 @@ fn end_job(roster: &Roster, attendance: &Attendance, trace_folder: &Path, settin
         return say(&format!("omnitrace: no rank has left a trace in {}\n", quoted(roster.folder())));
     };
     use_all_cores();
+    let unfinished = job.files.iter().map(|file| &file.path).filter(|_| attendance.is_anyone_running());
+    let failures = complete_traces(unfinished);
     let (merging, (profile, profile_results)) = std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().spawn_scoped(scope, || merge(&job, settings));
         let profile = write_profile(&job, &outcomes[0].1.program, settings);
@@ -133,7 +136,7 @@ fn end_job(roster: &Roster, attendance: &Attendance, trace_folder: &Path, settin
     });
 
     let (folder, merged, mut results) = (job.folder(), job.merged_path(), results_of(&outcomes));
-    results.extend_from_slice(more);
+    results.extend(more.iter().cloned().chain(failures));
     let ranks = counted(job.files.len() as u64, "rank", "ranks");
     results.push(Note::remark(format!("Traces: {ranks} in {}", folder.display())));
     let by_hand = format!("To merge them: omnitrace-report --merge {}", quoted(folder));

@@ -1,6 +1,6 @@
 //! Which host this is, and which rank of which job.
 
-use crate::process::status_field;
+use omnitrace_capture::status_field;
 use omnitrace_events::job::{Launch, PMI_RANK, SLURM_STEP};
 use omnitrace_events::{Name, Origin, Rank, category};
 use omnitrace_sampling::now;

@@ -13,9 +13,10 @@ pub use supervisor::Supervisor;
 use crate::job::{self, Place};
 use crate::plans::{PlanSource, Service, notes_on_untraceable_apis};
 use crate::session::{Ending, Session};
-use crate::setup::{self, Runtime, Sampling};
+use crate::setup::{self, Runtime, Sampling, Width};
 use crate::summary::say;
 use anyhow::{Context, Result};
+use omnitrace_apis::Switches;
 use omnitrace_events::job::{HANDOVER_VARIABLE, is_launching_program};
 use omnitrace_events::{Note, handshake};
 use omnitrace_sampling::now;
@@ -43,11 +44,12 @@ pub unsafe fn record(
     let supervisor = unsafe { Supervisor::new() }.context("cannot set up the handling of signals")?;
     let mut command = program.command();
     command.envs(settings.sources.exports.iter().cloned());
-    let sampling = Sampling::new(settings)?;
+    let place = Place::find();
+    let sampling =
+        Sampling::new(settings, Width::Ranks(place.as_ref().and_then(|place| place.rank.count).unwrap_or(1)))?;
     if is_launching_program(program.name().as_encoded_bytes()) {
         return job::run_launcher(program, command, supervisor, settings, runtime);
     }
-    let place = Place::find();
     let mut supervisor = match place {
         // SAFETY: nothing above has started a thread.
         Some(_) => unsafe { supervisor.shelter() }.context("cannot start the rank's recorder")?,
@@ -59,7 +61,7 @@ pub unsafe fn record(
     };
     let timer_period_ns = sampling.period_ns().filter(|_| rings.is_err());
     let switches = setup::switches(settings);
-    let is_preloaded = source.is_some() || timer_period_ns.is_some() || switches != 0;
+    let is_preloaded = source.is_some() || timer_period_ns.is_some() || switches != Switches::NONE;
     let service = is_preloaded.then(Service::listen).transpose()?;
     command.envs(service.as_ref().map(|service| (handshake::VARIABLE, service.address())));
 
@@ -76,8 +78,7 @@ pub unsafe fn record(
         command.env_remove(HANDOVER_VARIABLE);
     }
     session.memory.arena.header.timer_period_ns.store(timer_period_ns.unwrap_or(0), Relaxed);
-    session.memory.arena.header.switches.store(switches, Relaxed);
-    setup::set_naming(settings);
+    switches.store(session.memory.arena.header);
     // A static program never tells the service of its file.
     session.notes.extend(notes_on_untraceable_apis(&program.path, true, switches));
     session.notes.extend(setup::rocm_note(settings));

@@ -1,7 +1,10 @@
 //! Which functions or basic blocks ran: `coverage.txt`, `coverage.json` and three figures.
 
 use super::folder::{COVERAGE_JSON, COVERAGE_TEXT, OutputFolder};
+use crate::plans::Registry;
 use omnitrace_analysis::printable;
+use omnitrace_capture::FunctionCount;
+use omnitrace_events::plan::Function;
 use omnitrace_events::{LinkAddress, Note};
 use rustc_hash::FxHashMap;
 use serde::{Serialize, Serializer};
@@ -29,12 +32,23 @@ struct Detail<'a> {
     throttled: bool,
 }
 
-impl Block {
-    /// `name` is as the plan has it.
-    pub fn new(name: &[u8], address: LinkAddress, count: u64, is_throttled: bool) -> Self {
-        Self { name: String::from_utf8_lossy(name).into(), address, count, is_throttled }
+/// Every block that was probed, whether it ran or not. `counts` go by id.
+pub fn blocks(registry: &Registry, counts: &[FunctionCount]) -> Vec<Block> {
+    let mut blocks = Vec::new();
+    for loaded in registry.all() {
+        let plan = loaded.plan();
+        for (id, block) in
+            (loaded.first_id as usize..).zip(plan.functions).filter(|(_, it)| it.flags & Function::BLOCK != 0)
+        {
+            let FunctionCount { calls: count, is_throttled, .. } = counts.get(id).copied().unwrap_or_default();
+            let (name, address) = (String::from_utf8_lossy(plan.name(block)).into(), plan.address(block.offset.into()));
+            blocks.push(Block { name, address, count, is_throttled });
+        }
     }
+    blocks
+}
 
+impl Block {
     fn detail(&self) -> Detail<'_> {
         let mut parts = self.name.split('\0');
         let [function, module, source] = [(); 3].map(|()| parts.next().unwrap_or_default());

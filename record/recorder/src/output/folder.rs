@@ -1,5 +1,6 @@
 //! Where results go, and what becomes of an earlier run that is in their way.
 
+use crate::pipeline::log_folder;
 use anyhow::{Context, Result, ensure};
 use omnitrace_events::Rank;
 use omnitrace_exports::profile_files;
@@ -188,6 +189,8 @@ impl OutputFolder {
                 asides.insert(folder, aside);
             }
             fs::rename(file, asides[folder].join(name))?;
+            // The trace of a recorder that was killed is completed from the log beside it.
+            let _ = fs::rename(log_folder(file), log_folder(&asides[folder].join(name)));
         }
         let aside = asides.into_values().next();
         Ok((reserved.persist(&path)?, path, aside))

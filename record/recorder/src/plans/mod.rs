@@ -3,7 +3,6 @@
 //! The `service` answers the runtime. For each file, the `source` finds a plan in it, in the `disk_cache`, or by
 //! planning; the `registry` gives that plan its ids.
 
-mod code_maps;
 mod disk_cache;
 mod lists;
 mod planning;
@@ -12,10 +11,9 @@ mod service;
 mod source;
 mod untraceable;
 
-pub use code_maps::CodeMaps;
 pub use lists::{Lister, list_files};
 pub use planning::plan_file;
 pub use registry::Registry;
-pub use service::{Report, Service};
+pub use service::Service;
 pub use source::PlanSource;
 pub use untraceable::notes_on_untraceable_apis;

@@ -2,10 +2,12 @@
 
 use anyhow::{Result, ensure};
 use memmap2::MmapMut;
-use omnitrace_elf::{Image, MappedFile, function_name};
+use omnitrace_capture::FunctionInfo;
+use omnitrace_elf::{Image, MappedFile};
 use omnitrace_events::plan::{Function, Plan, Probe};
 use omnitrace_events::record::Tag;
 use omnitrace_instrument::{checked_plan, renumber};
+use omnitrace_log::FunctionName;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use std::fs::File;
 use std::io::Write;
@@ -28,16 +30,17 @@ impl LoadedPlan {
         Plan::parse(&self.bytes).expect("it was checked before it was sealed")
     }
 
-    pub fn name(&self, function: &Function) -> String {
-        let plan = self.plan();
-        match function.flags & Function::LABELLED {
-            0 => function_name(
-                plan.name(function),
-                &self.original_path.file_name().unwrap_or_default().to_string_lossy(),
-                plan.address(function.offset.into()).0,
-            ),
-            _ => String::from_utf8_lossy(plan.name(function)).into_owned(),
-        }
+    fn info(&self, function: &Function) -> FunctionInfo {
+        let (plan, has) = (self.plan(), |flag| function.flags & flag != 0);
+        let name = (!has(Function::BLOCK)).then(|| match has(Function::LABELLED) {
+            true => FunctionName::Label(String::from_utf8_lossy(plan.name(function)).into_owned()),
+            false => FunctionName::Symbol {
+                symbol: plan.name(function).to_vec().into(),
+                file_name: self.original_path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+                address: plan.address(function.offset.into()).0,
+            },
+        });
+        FunctionInfo { name, is_wanted: has(Function::WANTED) }
     }
 }
 
@@ -86,10 +89,10 @@ impl Registry {
         Ok(loaded)
     }
 
-    pub fn find(&self, id: u32) -> Option<(Arc<LoadedPlan>, Function)> {
+    pub fn find(&self, id: u32) -> Option<FunctionInfo> {
         let plans = self.plans.lock().unwrap();
         let loaded = plans[..plans.partition_point(|plan| plan.first_id <= id)].last()?;
-        Some((Arc::clone(loaded), *loaded.plan().functions.get((id - loaded.first_id) as usize)?))
+        Some(loaded.info(loaded.plan().functions.get((id - loaded.first_id) as usize)?))
     }
 
     pub fn all(&self) -> Vec<Arc<LoadedPlan>> {

@@ -1,18 +1,18 @@
 //! The recorder's side of the conversation that [`omnitrace_events::handshake`] describes.
 
-use super::code_maps::CodeMaps;
 use super::disk_cache::identity;
 use super::registry::{LoadedPlan, Registry};
 use super::source::{PlanSource, Role};
 use super::untraceable::notes_on_untraceable_apis;
-use crate::drain::SharedMemory;
 use crate::setup::RUNTIME_NAME;
 use anyhow::{Context, Result, ensure};
 use bytemuck::Pod;
+use omnitrace_apis::Switches;
+use omnitrace_capture::{CaptureHandle, SharedMemory, Trampolines};
 use omnitrace_elf::{Image, MappedFile};
 use omnitrace_events::handshake::{ArenaOffer, Hello, Module, Outcome, PlanOffer};
-use omnitrace_events::{LoadedAddress, Nanos, Note};
-use omnitrace_sampling::{ObserverHandle, Trampolines, memory_maps_up_to, now};
+use omnitrace_events::{LoadedAddress, Note};
+use omnitrace_sampling::memory_maps_up_to;
 use rustc_hash::FxHashMap;
 use rustix::io::IoSlice;
 use rustix::net::{
@@ -22,22 +22,11 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 /// Anyone on the machine can connect, but without the token a connection gets nothing and is soon closed.
 const HELLO_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// What the service tells the pump.
-pub enum Report {
-    /// A program has started with the runtime in it.
-    Joined {
-        pid: u32,
-        time: Nanos,
-    },
-    Note(Note),
-}
 
 /// A socket that processes can connect to. They wait until it is served.
 pub struct Service {
@@ -57,9 +46,7 @@ struct Server {
     memory: &'static SharedMemory,
     source: Option<Arc<PlanSource>>,
     registry: Arc<Registry>,
-    observer: ObserverHandle,
-    code_maps: CodeMaps,
-    report: Box<dyn Fn(Report) + Send + Sync>,
+    capture: CaptureHandle,
     files: Mutex<FxHashMap<FileKey, Known>>,
 }
 
@@ -89,20 +76,9 @@ impl Service {
         memory: &'static SharedMemory,
         source: Option<Arc<PlanSource>>,
         registry: Arc<Registry>,
-        observer: ObserverHandle,
-        code_maps: CodeMaps,
-        report: impl Fn(Report) + Send + Sync + 'static,
+        capture: CaptureHandle,
     ) -> io::Result<()> {
-        let server = Arc::new(Server {
-            token: self.token,
-            memory,
-            source,
-            registry,
-            observer,
-            code_maps,
-            report: Box::new(report),
-            files: Mutex::default(),
-        });
+        let server = Arc::new(Server { token: self.token, memory, source, registry, capture, files: Mutex::default() });
         let accept = move || loop {
             let Ok(socket) = net::accept_with(&self.listener, SocketFlags::CLOEXEC) else {
                 // Out of descriptors, until some conversation ends.
@@ -136,7 +112,7 @@ fn offer(socket: &OwnedFd, message: impl Pod, file: BorrowedFd<'_>) -> Option<()
 
 impl Server {
     fn note(&self, text: String) {
-        (self.report)(Report::Note(Note::remark(text)));
+        self.capture.note(Note::remark(text));
     }
 
     /// `None` if the process went away.
@@ -147,7 +123,7 @@ impl Server {
         set_timeout(None)?;
         let pid = net::sockopt::socket_peercred(socket).ok()?.pid.as_raw_pid() as u32;
         if hello.is_new_image != 0 {
-            (self.report)(Report::Joined { pid, time: now() });
+            self.capture.joined(pid);
             offer(socket, ArenaOffer { chunks: self.memory.arena.chunks.len() as u32 }, self.memory.file.as_fd())?;
             self.hear_outcome(socket, &format!("Process {pid}"))?.then_some(())?;
         }
@@ -156,7 +132,7 @@ impl Server {
         }
         let modules: Vec<_> =
             std::iter::from_fn(|| receive::<Module>(socket).filter(|&module| module != Module::END)).collect();
-        let needs_all = hello.is_new_image != 0 || self.observer.needs_mappings;
+        let needs_all = self.capture.needs_mappings;
         let highest = modules.iter().map(|module| module.dynamic).max().filter(|_| !needs_all);
         let maps = memory_maps_up_to(pid, LoadedAddress(highest.unwrap_or(u64::MAX))).inspect_err(|error| {
             if error.kind() == io::ErrorKind::PermissionDenied {
@@ -164,8 +140,9 @@ impl Server {
             }
         });
         let maps = maps.ok()?;
-        self.code_maps.set(pid, &maps);
-        self.observer.set_mappings(pid, maps.clone());
+        if self.capture.needs_mappings {
+            self.capture.set_mappings(pid, maps.clone());
+        }
         let file_of = |&module: &Module| {
             let address = LoadedAddress(module.dynamic);
             let mapping = maps.get(maps.partition_point(|mapping| mapping.addresses.end <= address))?;
@@ -206,9 +183,8 @@ impl Server {
         let key = (path.to_owned(), path.metadata().as_ref().map(identity).unwrap_or_default(), role);
         let known = Arc::clone(self.files.lock().unwrap().entry(key).or_default());
         let load = || {
-            let switches = self.memory.arena.header.switches.load(Relaxed);
-            notes_on_untraceable_apis(path, role == Role::Program, switches)
-                .for_each(|note| (self.report)(Report::Note(note)));
+            let switches = Switches::load(self.memory.arena.header);
+            notes_on_untraceable_apis(path, role == Role::Program, switches).for_each(|note| self.capture.note(note));
             self.load(pid, path, role)
                 .inspect_err(|error| self.note(format!("{} has no probes: {error:#}.", path.display())))
         };
@@ -232,7 +208,7 @@ impl Server {
         let register = |plan: &[u8]| self.registry.add(plan, &image, path);
         let Some(loaded) = source.with_plan(path, &file, &image, role, register)? else { return Ok(None) };
         let (plan, original_path) = (MappedFile::map(&loaded.file)?, path.to_owned());
-        self.observer.add_trampolines(Trampolines { path: loaded.mapped_path.clone(), plan, original_path });
+        self.capture.add_trampolines(Trampolines { path: loaded.mapped_path.clone(), plan, original_path });
         Ok((!loaded.plan().functions.is_empty()).then_some(loaded))
     }
 }

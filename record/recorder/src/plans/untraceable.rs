@@ -1,8 +1,8 @@
 //! Recognises a file that has MPI or OpenMP linked in. Those calls never pass the loader, so no hook sees them.
 
 use memchr::memmem;
-use omnitrace_apis::Switch;
 use omnitrace_apis::openmp::note_on_untraceable_runtime;
+use omnitrace_apis::{Switch, Switches};
 use omnitrace_elf::{Image, MappedFile};
 use omnitrace_events::{Note, NoteKind};
 use std::path::Path;
@@ -29,8 +29,12 @@ fn note_on_mpi(program: &Path) -> Option<Note> {
     ))
 }
 
-pub fn notes_on_untraceable_apis(path: &Path, is_program: bool, switches: u64) -> impl Iterator<Item = Note> + use<> {
-    let is_on = |switch: Switch| switches & switch.bit() != 0;
+pub fn notes_on_untraceable_apis(
+    path: &Path,
+    is_program: bool,
+    switches: Switches,
+) -> impl Iterator<Item = Note> + use<> {
+    let is_on = |switch: Switch| switches.has(switch);
     let openmp = is_on(Switch::OpenMp).then(|| note_on_untraceable_runtime(path));
     [openmp, (is_program && is_on(Switch::Mpi)).then(|| note_on_mpi(path))].into_iter().flatten().flatten()
 }

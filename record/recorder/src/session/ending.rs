@@ -1,23 +1,22 @@
 //! Stops a recording's threads, completes its files and sums it up.
 
-use crate::drain::Doorbell;
 use crate::job::{self, Offer, Outcome, Seat};
 use crate::output::{OutputFolder, coverage, write_overview};
+use crate::pipeline::Pipeline;
 use crate::plans::{Lister, Registry};
-use crate::pump::{Message, Pumped};
 use crate::sinks::Written;
 use crate::summary::{Summary, note_on_ending, say};
 use omnitrace_analysis::{bytes, count};
+use omnitrace_capture::{Capture, Captured};
 use omnitrace_events::{Nanos, Note, NoteKind};
 use omnitrace_exports::profile_files;
 use omnitrace_merge::OVERVIEW;
-use omnitrace_sampling::{Observer, now};
+use omnitrace_sampling::now;
 use omnitrace_settings::Settings;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::{Arc, mpsc};
-use std::thread::JoinHandle;
 
 pub enum Ending {
     Exited(Option<ExitStatus>),
@@ -37,13 +36,10 @@ pub struct Recording<'a> {
     pub(super) trace: PathBuf,
     pub(super) start: Nanos,
     pub(super) has_probes: bool,
-    pub(super) has_timers: bool,
     pub(super) lister: Option<Lister>,
     pub(super) registry: Arc<Registry>,
-    pub(super) observer: Observer,
-    pub(super) inbox: mpsc::SyncSender<Message>,
-    pub(super) doorbell: Doorbell,
-    pub(super) pump: JoinHandle<Pumped>,
+    pub(super) capture: Capture,
+    pub(super) pipeline: Pipeline,
     pub ender: mpsc::Sender<Ending>,
     pub endings: mpsc::Receiver<Ending>,
 }
@@ -60,27 +56,18 @@ impl Recording<'_> {
     /// Completes the files and prints the summary. Without a status, the program is still running. Returns whether any
     /// process has outlived it.
     pub fn finish(self, status: Option<ExitStatus>) -> bool {
-        let Self { settings, name, folder, trace, inbox, doorbell, registry, lister, .. } = self;
+        let Self { settings, name, folder, trace, registry, lister, .. } = self;
         let end = now();
-        if self.has_timers {
-            let (done, answer) = mpsc::channel();
-            let _ = inbox.send(Message::Collect(done));
-            doorbell.ring();
-            let _ = answer.recv();
-        }
-        self.observer.finish();
-        let _ = inbox.send(Message::Finish { time: end, has_program_ended: status.is_some() });
-        doorbell.ring();
-        let Ok(Pumped { mut sinks, processes, threads, blocks, has_survivors }) = self.pump.join() else {
+        let captured = self.capture.finish(end, status.is_some());
+        let probes = self.has_probes.then(|| describe_probes(&registry, lister.as_ref().map(|lister| &*lister.folder)));
+        let notes = Vec::from_iter(probes.into_iter().chain(status.and_then(note_on_ending)));
+        let finished = captured.and_then(|captured| Some((captured, self.pipeline.finish(&notes)?)));
+        let Some((Captured { processes, threads, counts, has_survivors }, written)) = finished else {
             say(&format!("omnitrace: the recorder failed; {} has the run up to that point\n", trace.display()));
             return true;
         };
-        if self.has_probes {
-            sinks.note(&describe_probes(&registry, lister.as_ref().map(|lister| &*lister.folder)));
-        }
-        status.and_then(note_on_ending).iter().for_each(|note| sinks.note(note));
-        let written = sinks.finish();
 
+        let blocks = coverage::blocks(&registry, &counts);
         let mut results = lister.map(|lister| lister.finish(&written.hot_frames, &registry)).unwrap_or_default();
         if !blocks.is_empty() {
             let figures = coverage::write(blocks, &folder);

@@ -5,25 +5,22 @@ mod ending;
 pub use ending::{Ending, Recording};
 
 use crate::control::{Control, Order};
-use crate::drain::{Clock, Doorbell, Drain, SharedMemory};
 use crate::job::{self, Offer, Place, Seat};
 use crate::output::OutputFolder;
-use crate::plans::{CodeMaps, Lister, PlanSource, Registry, Service, list_files};
-use crate::pump::{Message, Pump, Tasks};
-use crate::setup::Sampling;
-use crate::sinks::Sinks;
+use crate::pipeline::{Pipeline, Recipe};
+use crate::plans::{Lister, PlanSource, Registry, Service, list_files};
+use crate::setup::{Sampling, decoder_config};
+use crate::sinks::SinkConfig;
 use anyhow::{Context, Result, ensure};
-use omnitrace_events::{Event, Nanos, Note, Sink, Task};
-use omnitrace_perfetto::TraceWriter;
-use omnitrace_sampling::Observer;
+use omnitrace_capture::{Capture, Clock, Options, SharedMemory};
+use omnitrace_decode::Config;
+use omnitrace_events::{DetailWindows, Nanos, Note};
 use omnitrace_sampling::perf::Rings;
 use omnitrace_settings::{self as settings, Settings};
 use std::ffi::OsStr;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
-
-/// How many batches may wait for the pump. Beyond that the sampler waits, and the kernel counts what it drops.
-const INBOX_MESSAGES: usize = 1024;
 
 /// The trace is written in blocks of up to a tenth of this.
 const SMALLEST_RING_KB: u32 = 2000;
@@ -103,83 +100,61 @@ impl<'a> Session<'a> {
             Ok(rings) => self.notes.extend(rings.notes.iter().map(Note::remark)),
             Err(failure) => self.notes.extend(self.sampling.explain(failure, has_timers).map(Note::remark)),
         }
-        let (inbox, messages) = mpsc::sync_channel(INBOX_MESSAGES);
-        let (doorbell, registry) = (Doorbell(self.memory), Arc::<Registry>::default());
-        let (has_perf, expects_joins) = (rings.is_ok(), self.source.is_some() && !is_attached);
-        let (options, sender) = (self.sampling.options(settings, pid, start, rings.ok(), is_attached), inbox.clone());
-        let observer =
-            Observer::spawn(options, move |observations| drop(sender.send(Message::Observed(observations))))?;
-        let code_maps = CodeMaps::default();
-        let drain = Drain::new(
-            self.memory,
-            self.clock,
-            Arc::clone(&registry),
-            !settings.exact,
-            observer.handle.clone(),
-            code_maps.clone(),
-        );
-        let source = self.source.map(Arc::new);
-        if let Some(service) = self.service {
-            let sender = inbox.clone();
-            let report = move |report| drop(sender.send(Message::Reported(report)));
-            service.serve(
-                self.memory,
-                source.clone(),
-                Arc::clone(&registry),
-                observer.handle.clone(),
-                code_maps,
-                report,
-            )?;
-        }
-        let lister = source
-            .as_ref()
-            .map(|source| Lister::spawn(list_files(settings, &self.folder), source))
-            .transpose()?
-            .flatten();
-
         let (file, trace, aside) = self.folder.name_trace(self.trace, settings.use_pid.then_some(pid))?;
         self.notes.extend(
             aside.map(|aside| Note::remark(format!("An earlier run's files were moved to {}.", aside.display()))),
         );
-        let mut sinks = Sinks::new(TraceWriter::new(file)?, &trace, settings, self.sampling.category(), start);
-        sinks.accept(Event::Origin(job::origin(self.seat.as_ref().map(|seat| seat.rank))));
-        self.notes.iter().for_each(|note| sinks.note(note));
-        let mut tasks = Tasks::default();
-        tasks.introduce_program(pid, &self.name, &mut sinks);
-        if is_attached {
-            for tid in omnitrace_sampling::threads_of(pid).unwrap_or_default() {
-                tasks.introduce(Task { pid, tid }, &mut sinks);
-            }
-        }
-        let mut pump = Pump {
-            drain,
-            doorbell,
-            sinks,
-            tasks,
-            has_perf,
+        let (origin, samples) =
+            (job::origin(self.seat.as_ref().map(|seat| seat.rank)), self.sampling.decode_config(settings));
+        let sinks = SinkConfig::new(
+            settings,
+            samples.category(),
+            start,
+            DetailWindows { wall_offset_ns: origin.wall_offset_ns },
+        );
+        let (budget, region_metrics) = (sinks.budget(), self.sampling.region_metrics);
+        let flow_seed = RandomState::new().hash_one(pid);
+        let decode = Config { start, flow_seed, region_metrics, samples, decoders: decoder_config(settings) };
+        let (pipeline, inlet) = Pipeline::start(Recipe::new(decode, sinks, self.notes, origin), file, &trace)?;
+
+        let (registry, source) = (Arc::<Registry>::default(), self.source.map(Arc::new));
+        let ((sampling, polling), plans) =
+            (self.sampling.capture_options(settings, start, rings.ok()), Arc::clone(&registry));
+        let options = Options {
+            memory: self.memory,
+            clock: self.clock,
+            pid,
+            name: self.name.clone(),
+            start,
+            is_attached,
+            expects_joins: source.is_some() && !is_attached,
             has_timers,
-            expects_joins,
-            has_any_joined: false,
-            is_recording: true,
+            starts_recording: self.control.as_ref().map(Control::starts_recording),
+            budget,
+            may_throttle: !settings.exact,
             flush_interval_ns: u64::from(settings.flush_interval_ms.max(1)) * 1_000_000,
-            sample_filter: self.sampling.filter(start),
-            lost_samples: 0,
+            functions: Box::new(move |id| plans.find(id)),
+            sampling,
+            polling,
         };
+        let capture = Capture::spawn(options, inlet)?;
+        if let Some(service) = self.service {
+            service.serve(self.memory, source.clone(), Arc::clone(&registry), capture.handle.clone())?;
+        }
+        let lister = source.as_ref().map(|source| Lister::spawn(list_files(settings, &self.folder), source));
+        let lister = lister.transpose()?.flatten();
         let (ender, endings) = mpsc::channel();
         if let Some(control) = self.control {
-            pump.start_switching(control.starts_recording(), start);
-            let (inbox, ender) = (inbox.clone(), ender.clone());
-            control.spawn(pid, start, move |order| {
-                let (done, answer) = mpsc::channel();
-                match order {
-                    Order::Exit => drop(ender.send(Ending::Ordered { _waiter: done })),
-                    _ => drop(inbox.send(Message::Switch { is_recording: order == Order::Start, done })),
+            let (capture, ender) = (capture.handle.clone(), ender.clone());
+            control.spawn(pid, start, move |order| match order {
+                Order::Exit => {
+                    let (_waiter, answer) = mpsc::channel();
+                    drop(ender.send(Ending::Ordered { _waiter }));
+                    let _ = answer.recv();
                 }
-                doorbell.ring();
-                let _ = answer.recv();
+                _ => capture.switch(order == Order::Start),
             })?;
         }
-        let pump = std::thread::Builder::new().name("pump".into()).spawn(move || pump.run(&messages))?;
         Ok(Recording {
             settings,
             name: self.name,
@@ -190,13 +165,10 @@ impl<'a> Session<'a> {
             trace,
             start,
             has_probes: source.is_some(),
-            has_timers,
             lister,
             registry,
-            observer,
-            inbox,
-            doorbell,
-            pump,
+            capture,
+            pipeline,
             ender,
             endings,
         })

@@ -1,6 +1,6 @@
 //! The variables that bring the runtime into a program.
 
-use omnitrace_apis::{Switch, names_another_tool};
+use omnitrace_apis::{Switch, Switches, names_another_tool};
 use omnitrace_events::{Note, NoteKind};
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -32,9 +32,9 @@ const TOOL_VARIABLES: &[(Switch, &str, &str)] = &[
 ];
 
 /// Names the runtime as the libraries' tool. Returns a note for each that the user has given to another.
-pub fn offer_as_tool(runtime: &Path, switches: u64, command: &mut Command) -> Vec<Note> {
+pub fn offer_as_tool(runtime: &Path, switches: Switches, command: &mut Command) -> Vec<Note> {
     let mut notes = Vec::new();
-    for (_, name, what) in TOOL_VARIABLES.iter().filter(|(switch, ..)| switches & switch.bit() != 0) {
+    for (_, name, what) in TOOL_VARIABLES.iter().filter(|(switch, ..)| switches.has(*switch)) {
         match variable(command, name)
             .filter(|tool| !tool.is_empty() && Path::new(tool).file_name() != runtime.file_name())
         {
@@ -47,7 +47,7 @@ pub fn offer_as_tool(runtime: &Path, switches: u64, command: &mut Command) -> Ve
     }
     // Only the process can tell whether another tool costs it anything, so it makes that note itself.
     let is_taken = |list: OsString| names_another_tool(list.as_encoded_bytes(), b':');
-    if switches & Switch::OpenMp.bit() != 0 && !variable(command, "OMP_TOOL_LIBRARIES").is_some_and(is_taken) {
+    if switches.has(Switch::OpenMp) && !variable(command, "OMP_TOOL_LIBRARIES").is_some_and(is_taken) {
         command.env("OMP_TOOL_LIBRARIES", runtime);
     }
     notes

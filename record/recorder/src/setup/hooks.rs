@@ -1,12 +1,11 @@
 //! Which of the runtime's hooks are wanted.
 
-use omnitrace_apis::{Switch, kokkos};
+use omnitrace_apis::{DecoderConfig, Switch, Switches, kokkos};
 use omnitrace_events::{Note, NoteKind};
 use omnitrace_gpu_devices::Vendor;
 use omnitrace_settings::{Component, RocmBackend, RocmDomain, Settings};
 
-/// The bits of [`omnitrace_events::arena::Header::switches`].
-pub fn switches(settings: &Settings) -> u64 {
+pub fn switches(settings: &Settings) -> Switches {
     let has = |component| settings.components.contains(&component);
     let markers = [RocmDomain::Roctx, RocmDomain::MarkerApi, RocmDomain::MarkerCoreApi];
     let wanted = [
@@ -38,7 +37,7 @@ pub fn switches(settings: &Settings) -> u64 {
         (Switch::Nvtx, settings.use_nvtx),
         (Switch::Roctx, settings.use_roctx && has_rocm_domain(settings, &markers) != Some(false)),
     ];
-    wanted.into_iter().chain(rocm_switches(settings)).filter(|&(_, is_on)| is_on).map(|(switch, _)| switch.bit()).sum()
+    wanted.into_iter().chain(rocm_switches(settings)).filter(|&(_, is_on)| is_on).map(|(switch, _)| switch).collect()
 }
 
 /// Without a list of domains, the other settings decide alone.
@@ -74,8 +73,7 @@ pub fn rocm_note(settings: &Settings) -> Option<Note> {
     })
 }
 
-/// Tells the decoders what the settings say about their slices' names.
-pub fn set_naming(settings: &Settings) {
+pub fn decoder_config(settings: &Settings) -> DecoderConfig {
     let (prefix, longest_label) = (settings.kokkosp_prefix.clone(), settings.kokkosp_name_length_max as usize);
-    kokkos::NAMING.get_or_init(|| kokkos::Naming { prefix: prefix.unwrap_or_default(), longest_label });
+    DecoderConfig { kokkos: kokkos::Naming { prefix: prefix.unwrap_or_default(), longest_label }, lacks_history: false }
 }

@@ -6,6 +6,6 @@ mod runtime_files;
 mod sampling;
 
 pub use environment::{offer_as_tool, preload, variable};
-pub use hooks::{rocm_note, set_naming, switches};
+pub use hooks::{decoder_config, rocm_note, switches};
 pub use runtime_files::{RUNTIME_NAME, Runtime};
-pub use sampling::{Sampling, metrics_end};
+pub use sampling::{Sampling, Width, metrics_end};

@@ -1,11 +1,12 @@
 //! From the settings to what is sampled, and by which means.
 
-use crate::pump::{SampleFilter, Wish};
 use anyhow::{Result, ensure};
-use omnitrace_events::{Nanos, RegionMetric, category};
+use omnitrace_capture::{PollingOptions, SamplingOptions};
+use omnitrace_decode::{SampleConfig, Wish};
+use omnitrace_events::{Nanos, RegionMetric};
 use omnitrace_gpu_devices::Metric;
-use omnitrace_sampling::perf::{CpuEvent, Request, Rings, Trigger, own_cpus};
-use omnitrace_sampling::{DeviceOptions, Options, StackOptions};
+use omnitrace_sampling::metrics::DeviceOptions;
+use omnitrace_sampling::perf::{CpuEvent, Request, Rings, SampleBudget, Trigger, own_cpus};
 use omnitrace_settings::{Component, Frequency, GpuMetric, Numbers, Seconds, Settings, Timer};
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ pub struct Sampling {
     pub request: Request,
     /// One for each way of sampling that is on.
     wishes: Vec<Wish>,
+    budget: Option<SampleBudget>,
     /// The bits of the metrics that probes are to measure.
     pub region_metrics: u32,
     /// What was asked of probes and cannot be measured.
@@ -50,13 +52,31 @@ fn wishes(settings: &Settings) -> Result<Vec<Wish>> {
     Ok(cpu_time.into_iter().chain(by_wall_clock.then_some(wall_clock)).collect())
 }
 
+/// How many threads may be busy at once, all waiting for each other.
+#[derive(Clone, Copy)]
+pub enum Width {
+    /// A job has so many ranks, and each may come to fill its CPUs.
+    Ranks(u32),
+    /// A process that is running already has so many now.
+    Threads(usize),
+}
+
 impl Sampling {
-    pub fn new(settings: &Settings) -> Result<Self> {
+    pub fn new(settings: &Settings, width: Width) -> Result<Self> {
         let wishes = wishes(settings)?;
         let shortest_period_ns = wishes.iter().filter_map(|wish| wish.period_ns).min();
+        let ranks = if let Width::Ranks(ranks) = width { ranks.max(1) } else { 1 };
+        let budget = settings.sample_budget_hz().map(|hz| SampleBudget { hz: hz / f64::from(ranks) });
+        let periods = |wanted_ns| match (budget, width) {
+            (None, _) => vec![wanted_ns],
+            (Some(budget), Width::Ranks(_)) => budget.periods(own_cpus().len(), wanted_ns),
+            (Some(budget), Width::Threads(threads)) => {
+                vec![budget.period_for(threads.min(own_cpus().len()), wanted_ns)]
+            }
+        };
         let trigger = match (shortest_period_ns, &settings.overflow.values) {
             _ if !settings.takes_samples() => Trigger::None,
-            (Some(period_ns), _) => Trigger::Clock(period_ns),
+            (Some(period_ns), _) => Trigger::Clock(periods(period_ns)),
             (None, (event, period)) => Trigger::Overflow(
                 CpuEvent::named(event.as_ref().unwrap_or(&settings.overflow_event))?,
                 period.unwrap_or(settings.overflow_period).max(1).into(),
@@ -64,16 +84,25 @@ impl Sampling {
         };
         let counters: Vec<_> = settings.cpu_events.0.iter().map(|name| CpuEvent::named(name)).collect::<Result<_>>()?;
         let hz = shortest_period_ns.map_or(settings.sampling_freq.0, |period_ns| 1e9 / period_ns as f64);
-        let (region_metrics, notes) = region_metrics(&settings.components, &counters);
+        let (region_metrics, mut notes) = region_metrics(&settings.components, &counters);
+        if let Trigger::Clock(periods) = &trigger
+            && Some(periods[0]) > shortest_period_ns
+        {
+            let hz = 1_000_000_000 / periods[0];
+            notes.push(format!(
+                "The job is wide, so each thread was sampled only {hz} times a second. -f sets the rate."
+            ));
+        }
         let request = Request { trigger, counters, counter_hz: hz.round().max(1.0) as u64 };
-        Ok(Self { request, wishes, region_metrics, notes })
+        Ok(Self { request, wishes, budget, region_metrics, notes })
     }
 
     pub fn period_ns(&self) -> Option<u64> {
-        match self.request.trigger {
-            Trigger::Clock(period_ns) => Some(period_ns),
-            _ => None,
-        }
+        self.periods_ns().first().copied()
+    }
+
+    fn periods_ns(&self) -> &[u64] {
+        if let Trigger::Clock(periods) = &self.request.trigger { periods } else { &[] }
     }
 
     /// Whether something was asked for that only perf can give.
@@ -93,36 +122,36 @@ impl Sampling {
         Some(format!("{consequence}: {failure:#}."))
     }
 
-    pub fn category(&self) -> &'static str {
-        if self.needs_perf() { category::OVERFLOW } else { category::SAMPLED }
+    fn blocked_period_ns(&self) -> Option<u64> {
+        self.period_ns().and(self.wishes.iter().find(|wish| wish.includes_waiting)?.period_ns)
+    }
+
+    pub fn decode_config(&self, settings: &Settings) -> SampleConfig {
+        SampleConfig {
+            wishes: self.wishes.clone(),
+            period_ns: self.period_ns(),
+            blocked_period_ns: self.blocked_period_ns(),
+            inlines: settings.inlines,
+            is_on_overflow: self.needs_perf(),
+        }
     }
 
     /// For a recording that began at `start`.
-    pub fn filter(&self, start: Nanos) -> SampleFilter {
-        SampleFilter::new(self.wishes.clone(), start)
-    }
-
-    /// For a recording that began at `start`.
-    pub fn options(
+    pub fn capture_options(
         &self,
         settings: &Settings,
-        pid: u32,
         start: Nanos,
         rings: Option<Rings>,
-        is_attached: bool,
-    ) -> Options {
-        let wall_clock = self.wishes.iter().find(|wish| wish.includes_waiting);
-        let stacks = StackOptions {
-            period_ns: self.period_ns(),
-            blocked_period_ns: self.period_ns().and(wall_clock).and_then(|wish| wish.period_ns),
-            windows: self.wishes.iter().map(|wish| wish.window(start)).collect(),
-            inlines: settings.inlines,
-            category: self.category(),
+    ) -> (SamplingOptions, PollingOptions) {
+        let polling = PollingOptions {
+            metrics_hz: settings.use_process_sampling.then_some(settings.process_sampling_freq.0),
+            metrics_end: metrics_end(settings, start),
+            cpus: own_cpus().into_iter().filter(|&cpu| settings.cpus.contains(cpu)).collect(),
+            devices: device_options(settings),
+            blocked_period_ns: self.blocked_period_ns(),
+            misses_kernel: self.period_ns().is_some() && rings.as_ref().is_some_and(|rings| !rings.includes_kernel),
         };
-        let metrics_hz = settings.use_process_sampling.then_some(settings.process_sampling_freq.0);
-        let cpus = own_cpus().into_iter().filter(|&cpu| settings.cpus.contains(cpu)).collect();
-        let (metrics_end, devices) = (metrics_end(settings, start), device_options(settings));
-        Options { pid, is_attached, rings, stacks, metrics_hz, metrics_end, cpus, devices }
+        (SamplingOptions { rings, periods_ns: self.periods_ns().to_vec(), budget: self.budget }, polling)
     }
 }
 

@@ -4,8 +4,9 @@
 //! too, so new slices, samples and readings are dropped, and counted, until it recovers.
 
 use super::flight::FlightRecorder;
-use omnitrace_analysis::{CounterTracks, count};
-use omnitrace_events::{Batch, Detail, Edge, Event, Note, NoteKind, Reading, Sink, Track, Turn, detailed};
+use super::omissions::Omissions;
+use omnitrace_analysis::CounterTracks;
+use omnitrace_events::{Batch, Detail, Edge, Event, Reading, Sink, Track, Turn, detailed};
 use omnitrace_perfetto::TraceWriter;
 use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};
@@ -28,9 +29,7 @@ pub struct Backpressure {
     pub flight: Option<FlightRecorder>,
     pub is_stalled: bool,
     most_waiting_bytes: usize,
-    dropped_slices: u64,
-    dropped_samples: u64,
-    dropped_readings: u64,
+    pub losses: Omissions,
     /// How deep each track is inside a dropped slice.
     dropped_depths: FxHashMap<Track, usize>,
     /// The latest of each track during a stall. Without it the track would be wrong until its next change.
@@ -44,28 +43,10 @@ impl Backpressure {
             flight,
             is_stalled: false,
             most_waiting_bytes: MOST_WAITING_BYTES,
-            dropped_slices: 0,
-            dropped_samples: 0,
-            dropped_readings: 0,
+            losses: Omissions::default(),
             dropped_depths: FxHashMap::default(),
             held_readings: CounterTracks::default(),
         }
-    }
-
-    /// What the user is to be told at the end.
-    pub fn losses(&self) -> Vec<Note> {
-        let losses = [
-            (self.dropped_slices, "slices are in the profile but"),
-            (self.dropped_samples, "samples are in the profile but"),
-            (self.dropped_readings, "counter values are"),
-        ];
-        let describe = |(amount, what)| {
-            Note::new(
-                NoteKind::Lost,
-                format!("{} {what} not on the timeline, because the file system stalled.", count(amount)),
-            )
-        };
-        losses.into_iter().filter(|&(amount, _)| amount > 0).map(describe).collect()
     }
 
     fn write(&mut self, event: Event<'_>) {
@@ -93,7 +74,7 @@ impl Backpressure {
                 kept.push(edge).copy(details);
             } else if edge.turn == Turn::Begin {
                 depth += 1;
-                self.dropped_slices += 1;
+                self.losses.dropped_slices += 1;
             } else {
                 depth -= 1;
             }
@@ -113,10 +94,13 @@ impl Sink for Backpressure {
                 self.drop_new_slices(track, edges, details).send(track, &mut |kept: Event<'_>| self.write(kept));
             }
             Event::Slices { .. } => self.write(event),
-            Event::Sample(_) if self.is_stalled => self.dropped_samples += 1,
+            Event::Sample(_) if self.is_stalled => self.losses.dropped_samples += 1,
             Event::Reading(reading) if self.is_stalled => {
-                *self.held_readings.entry(&reading).and_modify(|_| self.dropped_readings += 1).or_insert(reading) =
-                    reading;
+                *self
+                    .held_readings
+                    .entry(&reading)
+                    .and_modify(|_| self.losses.dropped_readings += 1)
+                    .or_insert(reading) = reading;
             }
             _ => {
                 self.held_readings
@@ -143,7 +127,7 @@ mod tests {
         timeline.most_waiting_bytes = 100_000;
         let (task, name) = (Task { pid: 1, tid: 1 }, Name::new(category::METRIC, "steps"));
         let mut steps = 0;
-        while timeline.dropped_samples < 100_000 {
+        while timeline.losses.dropped_samples < 100_000 {
             steps += 1;
             let time = Nanos(steps);
             timeline.accept(Event::Reading(Reading {
@@ -156,7 +140,7 @@ mod tests {
             timeline.accept(Event::Sample(Sample { task, time, weight_ns: 1, stack: &[], is_inferred: false }));
             assert!(timeline.writer.waiting_bytes() < 2_000_000);
         }
-        assert_eq!(timeline.losses().len(), 2);
+        assert_eq!(timeline.losses.notes().count(), 2);
         timeline.accept(Event::End);
         let mut bytes = Vec::new();
         std::thread::scope(|scope| {
@@ -170,7 +154,10 @@ mod tests {
             _ => {}
         };
         read(Cursor::new(bytes), Scope::Everything, &mut sink).unwrap();
-        assert_eq!([samples + timeline.dropped_samples, values.len() as u64 + timeline.dropped_readings], [steps; 2]);
+        assert_eq!(
+            [samples + timeline.losses.dropped_samples, values.len() as u64 + timeline.losses.dropped_readings],
+            [steps; 2]
+        );
         assert_eq!(values.last(), Some(&(steps as f64)));
     }
 }

@@ -1,10 +1,7 @@
 //! Leaves out what the user did not want: whole categories, the slices' arguments, or the timeline.
 
-use crate::setup::metrics_end;
-use omnitrace_events::{
-    Batch, Detail, Edge, Event, Fact, Name, NameTable, Nanos, Note, NoteKind, Role, category, detailed,
-};
-use omnitrace_settings::Settings;
+use super::SinkConfig;
+use omnitrace_events::{Batch, Detail, Edge, Event, Fact, Name, NameTable, Note, NoteKind, Role, category, detailed};
 use std::collections::BTreeSet;
 
 /// Omnitrace's wider names for what is in a category that starts so.
@@ -36,30 +33,19 @@ const TRACKS: &[(&str, &[&str])] = &[
 ];
 
 pub struct Filter {
-    enabled: Vec<String>,
-    disabled: Vec<String>,
-    has_timeline: bool,
-    has_arguments: bool,
-    /// Of the counters that are read in the background. Polling stops then, but perf's
-    /// counters and the starts of windows do not.
-    metrics_end: Nanos,
+    pub config: SinkConfig,
     is_wanted: NameTable<Option<bool>>,
     seen: BTreeSet<&'static str>,
 }
 
 impl Filter {
-    /// For a recording that began at `start`.
-    pub fn new(settings: &Settings, start: Nanos) -> Self {
-        let lower = |names: &[String]| names.iter().map(|name| name.to_ascii_lowercase()).collect();
-        Self {
-            enabled: lower(&settings.enable_categories.0),
-            disabled: lower(&settings.disable_categories.0),
-            has_timeline: settings.trace,
-            has_arguments: settings.annotations,
-            metrics_end: metrics_end(settings, start),
-            is_wanted: NameTable::default(),
-            seen: BTreeSet::new(),
-        }
+    pub fn new(config: SinkConfig) -> Self {
+        Self { config, is_wanted: NameTable::default(), seen: BTreeSet::new() }
+    }
+
+    /// Takes over what another shard's filter has seen.
+    pub fn absorb(&mut self, other: &Self) {
+        self.seen.extend(&other.seen);
     }
 
     fn wants(&mut self, name: Name, is_counter: bool) -> bool {
@@ -70,8 +56,10 @@ impl Filter {
             let categories: Vec<_> = others.chain([name.category()]).collect();
             self.seen.extend(&categories);
             let is_in = |list: &[String]| list.iter().any(|listed| categories.contains(&listed.as_str()));
-            (self.enabled.is_empty() || is_in(&self.enabled) || name.category() == category::TRACER)
-                && !is_in(&self.disabled)
+            (self.config.enabled_categories.is_empty()
+                || is_in(&self.config.enabled_categories)
+                || name.category() == category::TRACER)
+                && !is_in(&self.config.disabled_categories)
         })
     }
 
@@ -90,11 +78,11 @@ impl Filter {
     ) -> Option<Event<'a>> {
         match event {
             Event::Reading(reading)
-                if reading.time > self.metrics_end && reading.name.role() == Role::SampledCounter =>
+                if reading.time > self.config.metrics_end && reading.name.role() == Role::SampledCounter =>
             {
                 None
             }
-            _ if self.enabled.is_empty() && self.disabled.is_empty() => Some(event),
+            _ if self.config.enabled_categories.is_empty() && self.config.disabled_categories.is_empty() => Some(event),
             Event::Slices { track, edges, details } => {
                 self.keep(edges, details, kept);
                 (!kept.edges.is_empty()).then_some(Event::Slices { track, edges: &kept.edges, details: &kept.details })
@@ -116,8 +104,8 @@ impl Filter {
     #[inline]
     pub fn drawn<'a>(&self, event: Event<'a>, kept: &'a mut Vec<Detail>) -> Option<Event<'a>> {
         match event {
-            Event::Slices { .. } | Event::Sample(_) | Event::Reading(_) if !self.has_timeline => None,
-            Event::Slices { track, edges, details } if !self.has_arguments => {
+            Event::Slices { .. } | Event::Sample(_) | Event::Reading(_) if !self.config.has_timeline => None,
+            Event::Slices { track, edges, details } if !self.config.has_arguments => {
                 kept.extend(details.iter().filter(|detail| !matches!(detail.fact, Fact::Argument(..))));
                 Some(Event::Slices { track, edges, details: kept })
             }
@@ -127,12 +115,13 @@ impl Filter {
 
     /// What the user is to be told at the end: a category that held nothing may be misspelt.
     pub fn notes(&self) -> Vec<Note> {
-        let listed = self.enabled.iter().chain(&self.disabled).map(String::as_str);
+        let listed = self.config.enabled_categories.iter().chain(&self.config.disabled_categories).map(String::as_str);
         let idle: Vec<_> = listed.filter(|name| !self.seen.contains(name)).collect();
         let seen = Vec::from_iter(self.seen.iter().copied()).join(", ");
         let idle = (!idle.is_empty())
             .then(|| Note::remark(format!("Nothing was in the category {}. This run had: {seen}.", idle.join(" or "))));
-        let off = (!self.has_timeline).then(|| Note::new(NoteKind::NoTimeline, "so the trace holds only the profile."));
+        let off = (!self.config.has_timeline)
+            .then(|| Note::new(NoteKind::NoTimeline, "so the trace holds only the profile."));
         idle.into_iter().chain(off).collect()
     }
 }

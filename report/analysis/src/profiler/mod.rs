@@ -9,7 +9,9 @@ mod tests;
 mod track;
 
 use gpu_usage::GpuUsage;
-use omnitrace_events::{Detail, Edge, Event, Fact, Frame, Name, Nanos, Sink, Task, Total, Track, Value, category, key};
+use omnitrace_events::{
+    Detail, Edge, Event, Fact, Frame, Name, Nanos, OmittedCalls, Sink, Task, Total, Track, Value, category, key,
+};
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 use track::TrackProfile;
@@ -40,6 +42,8 @@ pub struct Profiler {
     of_ended_threads: Vec<Total>,
     /// Room for the edges that stand for a sample, or for measurements.
     edges: Vec<Edge>,
+    /// Room for the bytes of a batch: a name, how many of its calls have some, and their sum.
+    amounts: Vec<(Name, u64, u64)>,
 }
 
 impl Profiler {
@@ -60,21 +64,39 @@ impl Profiler {
 
     fn add_slices(&mut self, track: Track, edges: &[Edge], details: &[Detail]) {
         static BYTES: LazyLock<Name> = LazyLock::new(|| Name::new(category::METRIC, "bytes"));
-        let (mut done, bytes_key) = (0, key!("bytes"));
-        let mut amounts = details.iter().filter_map(|&Detail { edge, fact }| match fact {
-            Fact::Argument(key, Value::Unsigned(bytes)) if key == bytes_key => Some((edges[edge as usize].name, bytes)),
-            _ => None,
-        });
-        if let Some(first) = amounts.next() {
-            let profile = self.tracks.changing(track, Some(*BYTES));
-            [first].into_iter().chain(amounts).for_each(|(name, bytes)| profile.add_amount(name, bytes));
-        }
+        let (mut done, bytes_key, mut index) = (0, key!("bytes"), 0);
         let profile = self.tracks.changing(track, None);
-        for resumed in details.iter().filter(|detail| matches!(detail.fact, Fact::Resumed)) {
-            profile.add_edges(&edges[std::mem::replace(&mut done, resumed.edge as usize + 1)..done]);
-            profile.uncount_innermost();
+        while let Some(&Detail { edge, fact }) = details.get(index) {
+            let edge = edge as usize;
+            match fact {
+                Fact::Argument(key, Value::Unsigned(bytes)) if key == bytes_key => {
+                    self.amounts.push((edges[edge].name, 1, bytes))
+                }
+                Fact::Resumed => {
+                    profile.add_edges(&edges[std::mem::replace(&mut done, edge + 1)..done]);
+                    profile.uncount_innermost();
+                }
+                Fact::Omitted(_) => {
+                    let own = details[index..].iter().take_while(|detail| detail.edge as usize == edge).count();
+                    let calls = OmittedCalls::of(&details[index..][..own]);
+                    profile.add_edges(&edges[std::mem::replace(&mut done, edge + 1)..done]);
+                    profile.stand_in_for(&calls);
+                    self.amounts.extend((calls.bytes.0 > 0).then_some((
+                        edges[edge].name,
+                        calls.bytes.0,
+                        calls.bytes.1,
+                    )));
+                    index += own - 1;
+                }
+                _ => {}
+            }
+            index += 1;
         }
         profile.add_edges(&edges[done..]);
+        if !self.amounts.is_empty() {
+            let profile = self.tracks.changing(track, Some(*BYTES));
+            self.amounts.drain(..).for_each(|(name, calls, bytes)| profile.add_amount(name, calls, bytes));
+        }
         self.gpus.add_edges(track, edges);
     }
 

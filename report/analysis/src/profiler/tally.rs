@@ -49,7 +49,7 @@ impl Tally {
 struct Spill {
     node: u32,
     bucket: u16,
-    count: u16,
+    count: u32,
 }
 
 #[derive(Default)]
@@ -83,12 +83,24 @@ impl Tallies {
         }
     }
 
+    /// For calls that have been added up elsewhere. Their inclusive time is the sum of their durations.
+    pub fn add_calls(&mut self, node: usize, sums: Sums, durations: &Spread) {
+        let tally = &mut self.tallies[node];
+        tally.add(sums);
+        if !durations.histogram.is_empty() {
+            tally.squares += durations.squares;
+            (tally.min, tally.max) = (tally.min.min(durations.min), tally.max.max(durations.max));
+            let spill = |&(bucket, count): &(u16, u64)| Spill { node: node as u32, bucket, count: count as u32 };
+            self.spills.extend(durations.histogram.iter().map(spill));
+        }
+    }
+
     #[cold]
     #[inline(never)]
     fn spill(&mut self, node: usize, bucket: u16) {
         let (tally, mut count) = (&mut self.tallies[node], 1);
         if let Some(counts) = self.histograms.get_mut(tally.histogram as usize) {
-            count += u16::from(std::mem::take(&mut counts[usize::from(bucket)]));
+            count += u32::from(std::mem::take(&mut counts[usize::from(bucket)]));
         } else if tally.few < FEW {
             tally.few += 1;
         } else {

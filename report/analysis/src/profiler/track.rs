@@ -6,7 +6,7 @@
 use super::nodes::{DEEPEST, NodeId, Nodes, cache_slot};
 use super::sparse_names::SparseNameTable;
 use super::tally::Tallies;
-use omnitrace_events::{Edge, Frame, Name, Nanos, Sums, Task, Total, Turn};
+use omnitrace_events::{Edge, Frame, Name, Nanos, OmittedCalls, Sums, Task, Total, Turn};
 use std::cmp::Reverse;
 use std::hint::select_unpredictable;
 
@@ -37,11 +37,13 @@ struct Standing {
     /// No call of the same name is around it, so it adds to the name's total.
     is_outermost: bool,
     is_counted: bool,
+    /// It is no call, and only stands for others.
+    is_stand_in: bool,
 }
 
 impl Call {
     #[inline]
-    fn sums(&self, end: u64, Standing { is_outermost, is_counted }: Standing) -> Sums {
+    fn sums(&self, end: u64, Standing { is_outermost, is_counted, .. }: Standing) -> Sums {
         let inclusive_ns = end.wrapping_sub(self.begin);
         let total_ns = select_unpredictable(is_outermost, inclusive_ns, 0);
         Sums { calls: is_counted.into(), total_ns, self_ns: self.self_ns, inclusive_ns }
@@ -159,7 +161,7 @@ impl TrackProfile {
             };
             let outside_from = &mut outside_from[folded.index()];
             let (call, is_outermost) = (&mut calls[index], numbering + index as u64 >= *outside_from);
-            let standing = Standing { is_outermost, is_counted: is_outermost || !IS_SAMPLED };
+            let standing = Standing { is_outermost, is_counted: is_outermost || !IS_SAMPLED, is_stand_in: false };
             call.node = node;
             if call.after == OPEN {
                 *outside_from = if is_outermost { u64::MAX } else { *outside_from };
@@ -196,7 +198,10 @@ impl TrackProfile {
             oldest = self.calls[oldest].caller as usize;
         }
         for (call, standing) in self.calls[oldest + 1..].iter().zip(self.stack.drain(oldest + 1..)) {
-            call.add_to(&mut self.nodes.tallies, standing);
+            match standing.is_stand_in {
+                true => self.nodes.tallies.add_sums(call.node.index(), call.sums(call.end, standing)),
+                false => call.add_to(&mut self.nodes.tallies, standing),
+            }
             if standing.is_outermost {
                 self.outside_from[self.names.get(call.name).index()] = self.numbering + u64::from(call.after);
             }
@@ -252,9 +257,21 @@ impl TrackProfile {
         self.stack.last_mut().into_iter().for_each(|standing| standing.is_counted = false);
     }
 
-    pub fn add_amount(&mut self, name: Name, amount: u64) {
+    /// The innermost open call has no length, and stands for these. Their time is taken from its caller's own.
+    pub fn stand_in_for(&mut self, OmittedCalls { calls, durations, .. }: &OmittedCalls) {
+        let (depth, sum_ns) = (self.stack.len() - 1, durations.sum as u64);
+        let Some([caller, own]) = self.calls.get_mut(depth.wrapping_sub(1)..depth + 1) else { return };
+        let standing = &mut self.stack[depth];
+        (standing.is_counted, standing.is_stand_in) = (false, true);
+        caller.self_ns = caller.self_ns.wrapping_sub(sum_ns);
+        let total_ns = if standing.is_outermost { sum_ns } else { 0 };
+        let sums = Sums { calls: *calls, total_ns, self_ns: sum_ns, inclusive_ns: sum_ns };
+        self.nodes.tallies.add_calls(own.node.index(), sums, durations);
+    }
+
+    pub fn add_amount(&mut self, name: Name, calls: u64, amount: u64) {
         let node = self.folded(name);
-        let sums = Sums { calls: 1, total_ns: amount, self_ns: amount, inclusive_ns: amount };
+        let sums = Sums { calls, total_ns: amount, self_ns: amount, inclusive_ns: amount };
         self.nodes.tallies.add_sums(node.index(), sums);
     }
 

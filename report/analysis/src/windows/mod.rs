@@ -72,6 +72,11 @@ impl Windows {
         self.spans.last_mut().into_iter().for_each(|span| span.end = time.min(span.end));
     }
 
+    /// For other tracks of the same recording.
+    pub fn with_same_spans(&self) -> Self {
+        Self { spans: self.spans.clone(), ..Self::default() }
+    }
+
     pub fn count(&self) -> usize {
         self.spans.len()
     }

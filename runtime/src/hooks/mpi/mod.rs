@@ -12,8 +12,8 @@ mod volumes;
 use super::{begin, end, is_on, note};
 use crate::binding::{Around, Call, find, interpose};
 use crate::loader::{LinkMap, loaded_files};
-use crate::process;
 use crate::x86_64::probe::thread_state;
+use crate::{buffer, process};
 use abi::{Abi, Mpich, OpenMpi, Status};
 use arguments::Arguments;
 use bytemuck::{Zeroable, bytes_of};
@@ -150,6 +150,9 @@ fn trace<A: Abi>(arguments: Arguments<'_, A>) -> usize {
         (Some(to), Some(from)) => begin(Api::Mpi, row, subject, bytes_of::<[Address; 2]>(&[to, from])),
         (Some(only), None) | (None, Some(only)) => begin(Api::Mpi, row, subject, bytes_of(&only)),
         (None, None) => begin(Api::Mpi, row, subject, &[]),
+    }
+    if *kind == Kind::Finalise {
+        buffer::wind_down();
     }
     let mut own_status = Status::zeroed();
     let status = arguments.ask_for_status(&raw mut own_status);

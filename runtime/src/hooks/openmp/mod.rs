@@ -15,10 +15,9 @@ use core::cell::Cell;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use omnitrace_apis::Api;
-use omnitrace_apis::openmp::Construct;
+use omnitrace_apis::openmp::{Construct, REMEMBERED_REGIONS, RegionEnds};
 use omnitrace_events::Ticks;
 use omnitrace_events::message::Phase;
-use omnitrace_events::record::Record;
 
 pub struct OpenMpThread {
     /// The latest region that the thread joined as a worker, or zero.
@@ -74,20 +73,13 @@ fn begin_region(site: usize, construct: Construct) -> u64 {
     region
 }
 
-/// When the latest regions ended. A worker goes from a region's last barrier to sleep without a word, so it looks here
-/// when it wakes. Above the time, an entry has enough of the region's number to tell that it was not overwritten.
-/// That takes megabytes of records, in which time the recorder has ended the share by itself.
-static ENDS: [AtomicU64; 1 << 16] = [const { AtomicU64::new(0) }; _];
-const TICK_MASK: u64 = (1 << Record::TICK_BITS) - 1;
-
-fn end_entry(region: u64) -> (&'static AtomicU64, u64) {
-    let count = ENDS.len() as u64;
-    (&ENDS[(region % count) as usize], (region / count + 1) << Record::TICK_BITS)
-}
+/// A worker goes from a region's last barrier to sleep without a word, so it looks here when it wakes. If that is too
+/// late, the recorder has ended its share by then.
+static ENDS: RegionEnds<[AtomicU64; REMEMBERED_REGIONS]> = RegionEnds([const { AtomicU64::new(0) }; _]);
 
 fn end_region(construct: Construct, region: u64) {
-    let (ticks, (entry, mark)) = (now(), end_entry(region));
-    entry.store(mark | ticks.0 & TICK_MASK, Relaxed);
+    let ticks = now();
+    ENDS.set(region, ticks.0);
     send_at(ticks, Api::OpenMp, Phase::End, construct as u16, region);
 }
 
@@ -95,9 +87,7 @@ fn end_region(construct: Construct, region: u64) {
 pub fn leave_region() {
     let region = this_thread().region.take();
     if region != 0 {
-        let (entry, mark) = end_entry(region);
-        let end = Some(entry.load(Relaxed)).filter(|end| end & !TICK_MASK == mark);
-        send_at(end.map_or_else(now, Ticks), Api::OpenMp, Phase::End, Construct::Share as u16, region);
+        send_at(ENDS.get(region).map_or_else(now, Ticks), Api::OpenMp, Phase::End, Construct::Share as u16, region);
     }
 }
 

@@ -1,0 +1,84 @@
+//! From the probes' ticks to `CLOCK_BOOTTIME`.
+
+use super::x86_64::read_tsc;
+use omnitrace_events::record::Record;
+use omnitrace_events::{Nanos, Ticks};
+use omnitrace_sampling::now;
+
+/// The rate is measured over one to two of these: long enough to be precise, short enough to follow NTP.
+const RATE_WINDOW_NS: u64 = 1_000_000_000;
+
+/// Both clocks at one moment.
+#[derive(Clone, Copy)]
+struct Fix {
+    ticks: Ticks,
+    nanos: Nanos,
+}
+
+#[derive(Clone, Copy)]
+pub struct Conversion {
+    anchor: Fix,
+    /// Nanoseconds for each tick, times 2^32.
+    rate: i64,
+}
+
+impl Conversion {
+    /// A record has only the low bits of its time, which is taken to be the nearest with those bits.
+    #[inline]
+    pub fn nanos(self, ticks: Ticks) -> Nanos {
+        const UNUSED_BITS: u32 = 64 - Record::TICK_BITS;
+        let elapsed = (ticks.0.wrapping_sub(self.anchor.ticks.0) << UNUSED_BITS) as i64;
+        Nanos(
+            self.anchor
+                .nanos
+                .0
+                .wrapping_add(((i128::from(elapsed) * i128::from(self.rate)) >> (32 + UNUSED_BITS)) as u64),
+        )
+    }
+}
+
+pub struct Clock {
+    is_tsc: bool,
+    /// The rate is measured from the first, which the second replaces in time.
+    older: [Fix; 2],
+    conversion: Conversion,
+}
+
+fn fix(is_tsc: bool) -> Fix {
+    let attempt = || {
+        let (before, nanos, after) = (read_tsc(), now(), read_tsc());
+        (after.wrapping_sub(before), Fix { ticks: Ticks(if is_tsc { before.midpoint(after) } else { nanos.0 }), nanos })
+    };
+    // An interrupt between the readings spoils one attempt, but hardly all.
+    (0..4).map(|_| attempt()).min_by_key(|(spread, _)| *spread).expect("there are four").1
+}
+
+impl Clock {
+    /// The kernel withdraws the TSC from this list when it finds it unsteady or unequal between processors.
+    pub fn kernel_trusts_tsc() -> bool {
+        let available = std::fs::read_to_string("/sys/devices/system/clocksource/clocksource0/available_clocksource");
+        available.map_or(true, |sources| sources.split_whitespace().any(|source| source == "tsc"))
+    }
+
+    pub fn new(is_tsc: bool) -> Self {
+        let anchor = fix(is_tsc);
+        Self { is_tsc, older: [anchor; 2], conversion: Conversion { anchor, rate: 1 << 32 } }
+    }
+
+    /// Returns the time.
+    pub fn synchronise(&mut self) -> Nanos {
+        let anchor = fix(self.is_tsc);
+        if anchor.nanos.since(self.older[1].nanos) > RATE_WINDOW_NS {
+            self.older = [self.older[1], anchor];
+        }
+        let (nanos, ticks) =
+            (anchor.nanos.since(self.older[0].nanos), anchor.ticks.0.wrapping_sub(self.older[0].ticks.0));
+        let rate = (u128::from(nanos) << 32).checked_div(ticks.into()).map_or(self.conversion.rate, |rate| rate as i64);
+        self.conversion = Conversion { anchor, rate };
+        anchor.nanos
+    }
+
+    pub fn conversion(&self) -> Conversion {
+        self.conversion
+    }
+}

@@ -1,0 +1,18 @@
+//! Everything in capture that is specific to the processor.
+
+use std::arch::x86_64::{_mm_lfence, _rdtsc};
+
+/// After all that came before.
+pub fn read_tsc() -> u64 {
+    // SAFETY: every x86-64 processor has both instructions.
+    unsafe {
+        _mm_lfence();
+        _rdtsc()
+    }
+}
+
+#[inline(always)]
+pub fn prefetch_for_writing<T>(address: *const T) {
+    // SAFETY: it is only a hint, whatever the address.
+    unsafe { std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) };
+}

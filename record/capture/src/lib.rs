@@ -1,0 +1,26 @@
+//! Takes what a running program and the kernel record, and makes a log of it. It understands as little as it can.
+//!
+//! One thread makes the `rounds`. In each it has the threads' `streams` in the `arena` packed, every one on its own core,
+//! counts the `probes` that fired, reads the `samples` from perf's rings and does the `polling` of /proc. `tasks` is the
+//! one table of the live processes and threads, and `code_files` opens the files that they map.
+
+mod arena;
+mod code_files;
+mod polling;
+mod probes;
+mod process;
+mod rounds;
+mod samples;
+mod stream;
+mod streams;
+mod tasks;
+#[cfg(test)]
+mod tests;
+
+pub use arena::{Clock, SharedMemory};
+pub use code_files::Trampolines;
+pub use polling::PollingOptions;
+pub use probes::{FunctionCount, FunctionInfo, FunctionLookup};
+pub use process::{is_running, running_thread, status_field};
+pub use rounds::{Capture, CaptureHandle, Captured, Options, Outlet, Urgency};
+pub use samples::SamplingOptions;

@@ -1,0 +1,192 @@
+//! Empties perf's rings. That takes only memory, and never waits for a file, for /proc or for decoding.
+//!
+//! Each round empties them. A guard thread does so too whenever one fills up sooner, or the round is late.
+
+use omnitrace_events::timer::TimerSample;
+use omnitrace_events::{Nanos, Task};
+use omnitrace_log::{Registers, SampleCause, StackImage, StackSample};
+use omnitrace_sampling::perf::{Record, Rings, SampleBudget};
+use omnitrace_sampling::stacks::stack_len;
+use omnitrace_sampling::{Mapping, now};
+use rustc_hash::FxHashMap;
+use rustix::event::{PollFd, PollFlags, poll};
+use std::io;
+use std::sync::{Arc, Mutex, Weak};
+
+/// Beyond this the guard leaves the records to the kernel, which counts those that it drops.
+const MOST_WAITING_BYTES: usize = 64 << 20;
+/// The rate is judged over this much time. Only threads that are at least as old count, as a lower rate would miss the
+/// others altogether.
+const RATE_WINDOW_NS: u64 = 250_000_000;
+/// Switching interrupts every thread, so a higher rate comes back only after this many windows in a row allowed it.
+const WINDOWS_BEFORE_FASTER: u32 = 20;
+
+pub struct SamplingOptions {
+    /// `None` where perf cannot be used. There is then no news of threads either.
+    pub rings: Option<Rings>,
+    /// The periods of the rings' clocks, or that of the processes' own timers. It is empty if samples do not go by time.
+    pub periods_ns: Vec<u64>,
+    /// `None` if the rate is to stay as it is.
+    pub budget: Option<SampleBudget>,
+}
+
+/// What perf has to say.
+pub enum News {
+    /// With `is_deep`, the stack goes on beyond the copy.
+    Sample {
+        sample: StackSample,
+        is_deep: bool,
+    },
+    Mapped {
+        pid: u32,
+        mapping: Mapping,
+    },
+    Named {
+        task: Task,
+        name: String,
+        by_exec: bool,
+    },
+    Started {
+        task: Task,
+        parent: Task,
+    },
+    Ended(Task),
+    Lost(u64),
+}
+
+#[derive(Default)]
+struct Reader {
+    rings: Option<Rings>,
+    images: FxHashMap<Task, StackImage>,
+    waiting: Vec<(Nanos, News)>,
+    waiting_bytes: usize,
+}
+
+/// `stack` starts at the stack pointer, and `is_full` if it is as long as a copy can be.
+fn pack(image: &mut StackImage, address: u64, stack: &[u8], is_full: bool) -> (omnitrace_log::StackCopy, bool) {
+    let len = is_full.then(|| stack_len(address, stack)).flatten();
+    (image.pack(address, &stack[..len.unwrap_or(stack.len())]), is_full && len.is_none())
+}
+
+impl Reader {
+    fn drain(&mut self) {
+        let (Some(rings), own_pid) = (&mut self.rings, std::process::id()) else { return };
+        rings.drain(now(), |time, record| {
+            let news = match record {
+                // Switching a clock on does so for our own threads too.
+                Record::Sample { task, .. } if task.pid == own_pid => return,
+                Record::Sample { task, cause, registers, stack, is_in_kernel, is_full } => {
+                    let (copy, is_deep) = pack(self.images.entry(task).or_default(), registers.sp, stack, is_full);
+                    self.waiting_bytes += copy.changes.len();
+                    News::Sample { sample: StackSample { task, time, cause, registers, is_in_kernel, copy }, is_deep }
+                }
+                Record::Mapped { pid, mapping } => News::Mapped { pid, mapping },
+                Record::Named { task, name, by_exec } => {
+                    News::Named { task, name: String::from_utf8_lossy(name).into_owned(), by_exec }
+                }
+                Record::Started { task, parent } => News::Started { task, parent },
+                Record::Ended(task) => {
+                    self.images.remove(&task);
+                    News::Ended(task)
+                }
+                Record::Lost(count) => News::Lost(count),
+            };
+            self.waiting_bytes += size_of::<News>();
+            self.waiting.push((time, news));
+        });
+    }
+}
+
+fn guard(alarms: &[std::os::fd::OwnedFd], reader: &Weak<Mutex<Reader>>) {
+    let mut awaited: Vec<_> = alarms.iter().map(|alarm| PollFd::new(alarm, PollFlags::IN)).collect();
+    while !awaited.is_empty() && rustix::io::retry_on_intr(|| poll(&mut awaited, None)).is_ok() {
+        // An event whose threads have all ended stays ready for good.
+        awaited.retain(|alarm| !alarm.revents().intersects(PollFlags::HUP | PollFlags::ERR));
+        let Some(reader) = reader.upgrade() else { return };
+        let mut reader = reader.lock().unwrap();
+        // The next alarm comes only after another watermark's worth, for which the ring must have room.
+        if reader.waiting_bytes < MOST_WAITING_BYTES && reader.rings.as_ref().is_some_and(Rings::is_any_filling) {
+            reader.drain();
+        }
+    }
+}
+
+pub struct Samples {
+    reader: Arc<Mutex<Reader>>,
+    periods_ns: Vec<u64>,
+    budget: Option<SampleBudget>,
+    clock: usize,
+    window_start: Nanos,
+    /// By process: the time that its older threads' samples in this window stand for.
+    sampled_ns: FxHashMap<u32, u64>,
+    windows_with_room: u32,
+}
+
+impl Samples {
+    pub fn new(SamplingOptions { rings, periods_ns, budget }: SamplingOptions) -> io::Result<Self> {
+        let alarms = rings.as_ref().map(Rings::alarms);
+        let reader = Arc::new(Mutex::new(Reader { rings, ..Reader::default() }));
+        if let Some(alarms) = alarms {
+            let reader = Arc::downgrade(&reader);
+            std::thread::Builder::new().name("ring-guard".into()).spawn(move || guard(&alarms, &reader))?;
+        }
+        let (clock, sampled_ns, windows_with_room) = Default::default();
+        Ok(Self { reader, periods_ns, budget, clock, window_start: now(), sampled_ns, windows_with_room })
+    }
+
+    /// All that has happened up to now, in time order. With `ends_segment`, no later copy will refer to these.
+    pub fn take_news(
+        &mut self,
+        timer_samples: Vec<(Task, TimerSample, Vec<u8>)>,
+        ends_segment: bool,
+    ) -> Vec<(Nanos, News)> {
+        let reader = &mut *self.reader.lock().unwrap();
+        reader.drain();
+        for (task, timer, stack) in timer_samples {
+            let registers =
+                Registers { ip: timer.instruction_pointer, sp: timer.stack_pointer, bp: timer.frame_pointer };
+            let is_full = stack.len() == omnitrace_events::timer::STACK_BYTES;
+            let (copy, is_deep) = pack(reader.images.entry(task).or_default(), registers.sp, &stack, is_full);
+            let cause =
+                SampleCause::Clock { periods: timer.periods, period_ns: self.periods_ns.first().copied().unwrap_or(0) };
+            let (time, is_in_kernel) = (Nanos(timer.time), timer.is_in_kernel != 0);
+            reader.waiting.push((
+                time,
+                News::Sample { sample: StackSample { task, time, cause, registers, is_in_kernel, copy }, is_deep },
+            ));
+        }
+        if ends_segment {
+            reader.images.clear();
+        }
+        reader.waiting_bytes = 0;
+        std::mem::take(&mut reader.waiting)
+    }
+
+    pub fn end_thread(&mut self, task: Task) {
+        self.reader.lock().unwrap().images.remove(&task);
+    }
+
+    /// For a sample of a thread that started at `start`.
+    pub fn count(&mut self, sample: &StackSample, start: Nanos) {
+        if let SampleCause::Clock { period_ns, .. } = sample.cause
+            && self.periods_ns.len() > 1
+            && sample.time.since(start) >= RATE_WINDOW_NS
+        {
+            *self.sampled_ns.entry(sample.task.pid).or_default() += period_ns;
+        }
+    }
+
+    /// Fits the rate to the process with the most busy threads. Returns the new period, if it has become longer.
+    pub fn adjust_rate(&mut self, time: Nanos) -> Option<u64> {
+        let (budget, window_ns) = (self.budget?, time.since(self.window_start));
+        (self.periods_ns.len() > 1 && window_ns >= RATE_WINDOW_NS).then(|| self.window_start = time)?;
+        let busy_threads = self.sampled_ns.drain().map(|(_, ns)| ns).max().unwrap_or(0) as f64 / window_ns as f64;
+        let clock = budget.choose(&self.periods_ns, busy_threads);
+        self.windows_with_room = if clock < self.clock { self.windows_with_room + 1 } else { 0 };
+        let clock = if clock < self.clock { self.clock - 1 } else { clock };
+        (clock > self.clock || self.windows_with_room >= WINDOWS_BEFORE_FASTER).then_some(())?;
+        self.reader.lock().unwrap().rings.as_mut()?.use_clock(clock);
+        self.windows_with_room = 0;
+        (std::mem::replace(&mut self.clock, clock) < clock).then(|| self.periods_ns[clock])
+    }
+}

@@ -1,0 +1,227 @@
+//! Writes blocks. It runs on the program's cores, so it counts as part of what a call costs.
+
+use super::*;
+use bytes::{Bytes, BytesMut};
+
+const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
+/// No record takes more than this besides its payload, with all its escapes.
+const LONGEST_RECORD: usize = 64;
+/// Blocks are cut from slabs that grow up to this size, which huge pages then back. Fresh small pages cost more than
+/// the packing does.
+const LARGEST_SLAB: usize = 8 << 20;
+const HUGE_PAGE: usize = 2 << 20;
+
+#[derive(Clone, Copy, Default)]
+struct MessageEntry {
+    value: u64,
+    /// Where in the block its payload is spelt out.
+    start: u32,
+    len: u32,
+}
+
+/// It serves one block after the other.
+pub struct Packer {
+    /// The block is its first `len` bytes.
+    buffer: Vec<u8>,
+    len: usize,
+    time: u64,
+    stack: u64,
+    /// Each entry's tag in the low half, and for a probe the move of the stack pointer above it. Zero if it is vacant.
+    keys: Box<[u64; ENTRIES]>,
+    uses: Box<[u32; ENTRIES]>,
+    messages: Box<[MessageEntry; ENTRIES]>,
+    filled: Vec<u16>,
+    /// The uses of the probes' entries that have been replaced.
+    counts: Vec<(Tag, u32)>,
+    apis: u32,
+    slab: BytesMut,
+    slab_bytes: usize,
+}
+
+impl Default for Packer {
+    fn default() -> Self {
+        let (buffer, len, time, stack, filled, counts, apis, slab, slab_bytes) = Default::default();
+        let (keys, uses, messages) = (Box::new([0; _]), Box::new([0; _]), Box::new([MessageEntry::default(); _]));
+        Self { buffer, len, time, stack, keys, uses, messages, filled, counts, apis, slab, slab_bytes }
+    }
+}
+
+#[inline(always)]
+fn entry_of(hash: u64) -> usize {
+    (hash.wrapping_mul(MIXER) >> (u64::BITS - ENTRY_BITS)) as usize
+}
+
+#[inline(always)]
+fn word(entry: usize, time: u32) -> u32 {
+    time << ENTRY_BITS | entry as u32
+}
+
+/// The words have only just been stored, so the wider loads of `memcmp` would have to wait for them.
+#[inline(always)]
+fn starts_with(bytes: &[u8], words: &[[u8; 4]], rest: &[u8]) -> bool {
+    bytes.as_chunks::<4>().0.iter().zip(words).all(|(known, word)| known == word)
+        && (rest.is_empty() || bytes[4 * words.len()..].starts_with(rest))
+}
+
+impl Packer {
+    #[inline(always)]
+    fn make_room(&mut self, bytes: usize) {
+        if self.buffer.len() < self.len + bytes {
+            self.buffer.resize(2 * (self.len + bytes), 0);
+        }
+    }
+
+    #[inline(always)]
+    fn put_word(&mut self, entry: usize, time: u32) {
+        self.buffer[self.len..self.len + 4].copy_from_slice(&word(entry, time).to_le_bytes());
+        self.len += WORD_BYTES;
+    }
+
+    #[inline(always)]
+    fn put_varint(&mut self, mut number: u64) {
+        while number >= 0x80 {
+            self.buffer[self.len] = number as u8 | 0x80;
+            (self.len, number) = (self.len + 1, number >> 7);
+        }
+        self.buffer[self.len] = number as u8;
+        self.len += 1;
+    }
+
+    /// Returns the time that is left for the record's own word. A record is never earlier than the one before.
+    #[inline(always)]
+    fn advance_to(&mut self, time: Nanos) -> u32 {
+        let elapsed = time.0.saturating_sub(self.time);
+        self.time += elapsed;
+        if elapsed < FIRST_ESCAPE.into() {
+            return elapsed as u32;
+        }
+        self.put_word(0, SKIP_TIME);
+        self.put_varint(elapsed);
+        0
+    }
+
+    fn fill(&mut self, entry: usize, key: u64) {
+        match std::mem::replace(&mut self.keys[entry], key) {
+            0 => self.filled.push(entry as u16),
+            old => self.take_uses(entry, old),
+        }
+    }
+
+    fn take_uses(&mut self, entry: usize, key: u64) {
+        let uses = std::mem::take(&mut self.uses[entry]);
+        self.counts.extend((uses > 0).then_some((Tag(key as u32), uses)));
+    }
+
+    /// Packs what `next` gives, which is at most `most` probes.
+    #[inline(always)]
+    pub fn probes(&mut self, most: usize, mut next: impl FnMut() -> Option<Probe>) {
+        self.make_room((most + 1) * LONGEST_RECORD);
+        loop {
+            // The loop works on copies, which stay in registers.
+            let (mut len, mut latest, mut stack_before) = (self.len, self.time, self.stack);
+            let (buffer, keys, uses) = (&mut self.buffer[..], &*self.keys, &mut *self.uses);
+            let unusual = loop {
+                let Some(probe) = next() else { break None };
+                let (elapsed, moved) = (probe.time.0.wrapping_sub(latest), probe.stack.wrapping_sub(stack_before));
+                let key = moved << 32 | u64::from(probe.tag.0);
+                let entry = entry_of(key);
+                if keys[entry] != key || elapsed >= FIRST_ESCAPE.into() || moved as i32 as u64 != moved {
+                    break Some(probe);
+                }
+                buffer[len..len + 4].copy_from_slice(&word(entry, elapsed as u32).to_le_bytes());
+                uses[entry] += 1;
+                (len, latest, stack_before) = (len + WORD_BYTES, probe.time.0, probe.stack);
+            };
+            (self.len, self.time, self.stack) = (len, latest, stack_before);
+            let Some(probe) = unusual else { return };
+            self.unusual_probe(probe);
+        }
+    }
+
+    #[inline(never)]
+    fn unusual_probe(&mut self, Probe { time, stack, tag }: Probe) {
+        let mut moved = stack.wrapping_sub(std::mem::replace(&mut self.stack, stack));
+        if moved as i32 as u64 != moved {
+            self.put_word(0, SET_STACK);
+            self.put_varint(stack);
+            moved = 0;
+        }
+        let key = moved << 32 | u64::from(tag.0);
+        let entry = entry_of(key);
+        if self.keys[entry] != key {
+            self.fill(entry, key);
+            self.put_word(entry, DEFINE_PROBE);
+            self.put_varint(tag.0.into());
+            self.put_varint(zigzag(moved));
+        }
+        self.uses[entry] += 1;
+        let elapsed = self.advance_to(time);
+        self.put_word(entry, elapsed);
+    }
+
+    #[inline(always)]
+    pub fn message(&mut self, message: &Message<'_>) {
+        let (key, payload) = (u64::from(message.head().tag().0), message.payload);
+        self.make_room(payload.len() + LONGEST_RECORD);
+        let (words, rest) = payload.as_chunks::<4>();
+        let hash = words.iter().fold(key, |hash, word| hash.rotate_left(7) ^ u64::from(u32::from_le_bytes(*word)));
+        let entry = entry_of(rest.iter().fold(hash, |hash, &byte| hash.rotate_left(7) ^ u64::from(byte)));
+        let MessageEntry { start, len, .. } = self.messages[entry];
+        let is_known = self.keys[entry] == key
+            && len as usize == payload.len()
+            && starts_with(&self.buffer[start as usize..], words, rest);
+        if !is_known {
+            self.define_message(entry, key, message.api, payload);
+        }
+        let elapsed = self.advance_to(message.time);
+        self.put_word(entry, elapsed);
+        let before = std::mem::replace(&mut self.messages[entry].value, message.value);
+        self.put_varint(zigzag(message.value.wrapping_sub(before)));
+    }
+
+    #[inline(never)]
+    fn define_message(&mut self, entry: usize, key: u64, api: u8, payload: &[u8]) {
+        self.fill(entry, key);
+        self.apis |= 1u32.checked_shl(api.into()).unwrap_or(0);
+        self.put_word(entry, DEFINE_MESSAGE);
+        self.put_varint(key);
+        self.put_varint(payload.len() as u64);
+        self.messages[entry] = MessageEntry { value: 0, start: self.len as u32, len: payload.len() as u32 };
+        self.buffer[self.len..][..payload.len()].copy_from_slice(payload);
+        self.len += payload.len();
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Ends the block. Returns its bytes and its [`crate::Block::apis`], and adds to `counts` how often each tag fired.
+    pub fn finish(&mut self, counts: &mut Vec<(Tag, u32)>) -> (Bytes, u32) {
+        while let Some(entry) = self.filled.pop() {
+            let key = std::mem::take(&mut self.keys[usize::from(entry)]);
+            self.take_uses(entry.into(), key);
+        }
+        counts.append(&mut self.counts);
+        // The unpacker reads a word as four bytes.
+        self.make_room(1);
+        self.buffer[self.len] = 0;
+        let len = std::mem::take(&mut self.len) + 1;
+        (self.time, self.stack) = (0, 0);
+        if self.slab.capacity() < len {
+            self.slab_bytes = (2 * self.slab_bytes).min(LARGEST_SLAB).max(len);
+            self.slab = BytesMut::with_capacity(self.slab_bytes);
+            ask_for_huge_pages(self.slab.spare_capacity_mut());
+        }
+        self.slab.extend_from_slice(&self.buffer[..len]);
+        (self.slab.split().freeze(), std::mem::take(&mut self.apis))
+    }
+}
+
+fn ask_for_huge_pages(memory: &mut [std::mem::MaybeUninit<u8>]) {
+    let skipped = memory.as_ptr().align_offset(HUGE_PAGE);
+    if let Some(aligned) = memory.get_mut(skipped..).filter(|aligned| aligned.len() >= HUGE_PAGE) {
+        let len = aligned.len() / HUGE_PAGE * HUGE_PAGE;
+        // SAFETY: the range is within memory that we own, and the advice changes no contents.
+        let _ = unsafe { rustix::mm::madvise(aligned.as_mut_ptr().cast(), len, rustix::mm::Advice::LinuxHugepage) };
+    }
+}
