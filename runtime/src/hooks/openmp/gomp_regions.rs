@@ -1,13 +1,14 @@
 //! Parallel regions on libgomp. Each thread of the team is made to run a function of ours, which runs the program's.
 
 use super::gomp::{Group, arguments, construct, forward};
+use super::gomp_bodies::{Body, INDEX_BITS};
 use super::{begin, begin_at, begin_region, begin_share, end_region, this_thread};
 use crate::binding::Call;
 use core::cell::Cell;
 use core::ffi::CStr;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use omnitrace_apis::openmp::Construct::{self, *};
+use omnitrace_apis::openmp::Construct::*;
 
 pub const GROUPS: &[Group] = &[
     (parallel, Parallel, 4, &[c"GOMP_parallel"]),
@@ -44,53 +45,77 @@ const LOOP_STARTS: &[&CStr] = &[
 struct Region {
     /// libgomp takes a region's task reductions from the first word of its data.
     reductions: usize,
-    function: usize,
-    data: usize,
+    body: Body,
     number: u64,
-    /// The address of the primary thread's state.
-    primary: usize,
-    /// The worksharing of a combined construct, or else `Parallel`.
-    work: Construct,
 }
 
 impl Region {
     #[inline(always)]
     fn begin(call: &Call, reductions: usize) -> Self {
-        let ([function, data, ..], primary) = (call.arguments(), core::ptr::from_ref(this_thread()).addr());
-        Self { reductions, function, data, number: begin_region(function, Parallel), primary, work: construct(call) }
+        let ([function, data], primary) = (arguments(call), core::ptr::from_ref(this_thread()).addr());
+        let body = Body { function, data, primary, work: construct(call) };
+        Self { reductions, body, number: begin_region(function, Parallel) }
     }
 
     #[inline(always)]
     fn begin_share(&self) {
-        begin_share(self.function, self.number, core::ptr::from_ref(this_thread()).addr() != self.primary);
-        if self.work != Parallel {
-            begin_at(self.function, self.work, 0);
+        let Body { function, primary, work, .. } = self.body;
+        begin_share(function, self.number, core::ptr::from_ref(this_thread()).addr() != primary);
+        if work != Parallel {
+            begin_at(function, work, 0);
         }
+    }
+
+    #[inline(always)]
+    fn run_share(&self) {
+        self.begin_share();
+        // SAFETY: the program gave it as such a function.
+        unsafe { core::mem::transmute::<usize, extern "C" fn(usize)>(self.body.function)(self.body.data) };
+        begin(Barrier, 0);
     }
 
     /// # Safety
     /// `region` stays in place until the region has ended.
     #[inline(always)]
     unsafe fn fork(region: *const Self, call: &Call) -> usize {
-        let mut arguments = arguments::<8>(call);
-        [arguments[0], arguments[1]] = [run_share as *const () as usize, region.expose_provenance()];
-        // SAFETY: all of them start with a function and its data.
-        unsafe { call.forward_with(arguments) }
+        extern "C" fn run_share(region: &Region) {
+            region.run_share();
+        }
+        // SAFETY: by the caller's word, the function may read the region for as long as the team runs.
+        unsafe { fork_with(run_share as *const (), region.expose_provenance(), call) }
+    }
+
+    /// The threads get the region's number and its body's index in place of a pointer.
+    #[inline(always)]
+    fn fork_by_index(&self, index: usize, call: &Call) -> usize {
+        extern "C" fn run_share(word: usize) {
+            // SAFETY: the primary thread got the index from `intern` before it started the team.
+            let body = unsafe { Body::at(word) };
+            Region { reductions: 0, body, number: (word >> INDEX_BITS) as u64 }.run_share();
+        }
+        // SAFETY: the function takes this word, and libgomp reads nothing through it in a region without reductions.
+        unsafe { fork_with(run_share as *const (), (self.number as usize) << INDEX_BITS | index, call) }
     }
 }
 
-extern "C" fn run_share(region: &Region) {
-    region.begin_share();
-    // SAFETY: the program gave it as such a function.
-    unsafe { core::mem::transmute::<usize, extern "C" fn(usize)>(region.function)(region.data) };
-    begin(Barrier, 0);
+/// # Safety
+/// The team may call `function` with `data` until the region has ended.
+#[inline(always)]
+unsafe fn fork_with(function: *const (), data: usize, call: &Call) -> usize {
+    let mut arguments = arguments::<8>(call);
+    [arguments[0], arguments[1]] = [function.expose_provenance(), data];
+    // SAFETY: every function that forks a team starts with a function and its data, and the rest are the program's own.
+    unsafe { call.forward_with(arguments) }
 }
 
 #[inline(always)]
 fn run(call: &Call, reductions: usize) -> usize {
     let region = Region::begin(call, reductions);
-    // SAFETY: these functions return when the region has ended.
-    let result = unsafe { Region::fork(&region, call) };
+    let result = match (reductions == 0).then(|| region.body.intern()).flatten() {
+        Some(index) => region.fork_by_index(index, call),
+        // SAFETY: these functions return when the region has ended.
+        None => unsafe { Region::fork(&region, call) },
+    };
     end_region(Parallel, region.number);
     result
 }

@@ -1,6 +1,7 @@
 //! OpenMP: `ompt` hears from LLVM's runtime, and `gomp` stands in front of GCC's. This is what they share.
 
 mod gomp;
+mod gomp_bodies;
 mod gomp_regions;
 mod gomp_tasks;
 mod ompt;
@@ -22,6 +23,8 @@ use omnitrace_events::message::Phase;
 pub struct OpenMpThread {
     /// The latest region that the thread joined as a worker, or zero.
     region: Cell<u64>,
+    /// The number for the next region that it opens, or zero.
+    next_region: Cell<u64>,
     last_task: Cell<u64>,
     /// See `gomp_regions::Started`.
     started: Cell<u16>,
@@ -66,9 +69,17 @@ fn new_task() -> u64 {
     last.get()
 }
 
-fn begin_region(site: usize, construct: Construct) -> u64 {
+#[inline(always)]
+fn new_region() -> u64 {
     static LAST_REGION: AtomicU64 = AtomicU64::new(0);
-    let region = LAST_REGION.fetch_add(1, Relaxed) + 1;
+    Some(this_thread().next_region.take())
+        .filter(|&next| next != 0)
+        .unwrap_or_else(|| LAST_REGION.fetch_add(1, Relaxed) + 1)
+}
+
+#[inline(always)]
+fn begin_region(site: usize, construct: Construct) -> u64 {
+    let region = new_region();
     begin_at(site, construct, region);
     region
 }
@@ -78,6 +89,8 @@ fn begin_region(site: usize, construct: Construct) -> u64 {
 static ENDS: RegionEnds<[AtomicU64; REMEMBERED_REGIONS]> = RegionEnds([const { AtomicU64::new(0) }; _]);
 
 fn end_region(construct: Construct, region: u64) {
+    // A locked instruction waits for all earlier stores. Right after the team's barrier there are none to wait for.
+    this_thread().next_region.set(new_region());
     let ticks = now();
     ENDS.set(region, ticks.0);
     send_at(ticks, Api::OpenMp, Phase::End, construct as u16, region);
