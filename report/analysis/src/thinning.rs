@@ -60,6 +60,7 @@ impl Durations {
 }
 
 /// Hands out a batch's details edge by edge, and says what those of an end mean for thinning.
+#[derive(Clone, Copy)]
 pub(crate) struct DetailCursor<'a> {
     rest: &'a [Detail],
     repeated_poll: Name,
@@ -193,8 +194,23 @@ impl Thinner {
         let (mut cursor, open_before) = (DetailCursor::new(details), open.begins.len());
         // While nothing has been left out, this is how many edges there are up to the latest end.
         let mut unchanged = Some(0);
-        for (index, edge) in edges.iter().enumerate() {
-            let own = cursor.take(index);
+        let mut next = 0;
+        while let Some(edge) = edges.get(next) {
+            let (index, own) = (next, cursor.take(next));
+            next += 1;
+            // A long enough slice with nothing in it need not be held back at all.
+            if edge.turn == Turn::Begin
+                && let (Some(1..), Some(end)) = (unchanged, edges.get(next).filter(|end| end.turn != Turn::Begin))
+                && end.time.since(edge.time) >= self.threshold_ns
+                && let mut after = cursor
+                && let EdgeDetails { is_repeat: false, slices, .. } = after.take(next)
+            {
+                must_keep(edge);
+                self.durations.add(end.time.since(edge.time), slices);
+                (cursor, next, unchanged) = (after, next + 1, Some(next + 1));
+                (open.passed, self.kept) = (open.begins.len(), self.kept + 1);
+                continue;
+            }
             if edge.turn == Turn::Begin {
                 if unchanged.is_none() && !own.all.is_empty() {
                     Facts::about(open.begins.len(), &mut open.details).copy(own.all);

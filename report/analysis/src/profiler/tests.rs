@@ -78,6 +78,23 @@ fn assert_agree<K: Ord>(totals: &[Total], key: impl Fn(&Total) -> K, expected: B
 }
 
 #[test]
+fn loops_around_one_function_are_exact_also_within_that_function() {
+    let mut random = fastrand::Rng::with_seed(4);
+    for _ in 0..20 {
+        let (mut edges, mut time) = (Vec::new(), Nanos(5));
+        for edge in random_calls(&mut random, 3, 4, 300) {
+            let (name, turns) = (function(random.usize(..3)), [Turn::Begin, Turn::End].repeat(random.usize(..600)));
+            for edge in [edge].into_iter().chain(turns.into_iter().map(|turn| Edge { name, turn, ..edge })) {
+                time.0 += random.u64(..2000);
+                edges.push(Edge { time, ..edge });
+            }
+        }
+        let path = |total: &Total| total.caller.then(total.name).names();
+        assert_agree(&profile(&edges, &mut random), path, expected(&edges, <[_]>::to_vec));
+    }
+}
+
+#[test]
 fn a_small_tree_is_exact() {
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..20 {

@@ -15,6 +15,8 @@ const GROWTH: u64 = 1024;
 const LEAST_TIME_PER_NODE: u64 = 100_000;
 /// The calls of so many edges stay in the first-level cache.
 const EDGES_AT_ONCE: usize = 512;
+/// A loop that calls one function this often in a row gets a quicker way.
+const FEWEST_REPEATS: usize = 8;
 const OPEN: u32 = u32::MAX;
 
 #[derive(Clone, Copy)]
@@ -53,6 +55,11 @@ impl Call {
     fn add_to(&self, tallies: &mut Tallies, standing: Standing) {
         tallies.add_call(self.node.index(), self.sums(self.end, standing));
     }
+}
+
+#[inline(always)]
+fn is_leaf_call([begin, end]: &[Edge; 2], name: Name) -> bool {
+    begin.turn == Turn::Begin && begin.name == name && end.turn != Turn::Begin
 }
 
 pub struct TrackProfile {
@@ -237,10 +244,42 @@ impl TrackProfile {
                 self.earn_nodes(first.time.0);
             }
             let most = &edges[..edges.len().min(EDGES_AT_ONCE)];
-            let (run, rest) = edges.split_at(most.partition_point(|edge| edge.time.0 <= self.next_look).max(1));
-            self.add_run(run);
-            edges = rest;
+            let run = &most[..most.partition_point(|edge| edge.time.0 <= self.next_look).max(1)];
+            let (usual, rest) = run.split_at(self.usual_len(run));
+            self.add_run(usual);
+            let repeats = if usual.len() == 2 && !rest.is_empty() { self.add_repeats(rest) } else { 0 };
+            edges = &edges[usual.len() + repeats..];
         }
+    }
+
+    /// How many edges are to take the usual way. In a loop around a function that calls no other, that is the first call,
+    /// or a lone end before it.
+    fn usual_len(&self, run: &[Edge]) -> usize {
+        let first = usize::from(run[0].turn != Turn::Begin);
+        let is_loop = |edges: &[Edge]| edges.as_chunks().0.iter().all(|call| is_leaf_call(call, edges[0].name));
+        if !self.is_sampled && run.get(first..first + 2 * FEWEST_REPEATS).is_some_and(is_loop) {
+            2 - first
+        } else {
+            run.len()
+        }
+    }
+
+    /// Adds the further calls of the leaf that has just ended, whose node is known. Returns how many edges those are.
+    #[inline(never)]
+    fn add_repeats(&mut self, edges: &[Edge]) -> usize {
+        let (Call { name, node, .. }, tallies) = (self.calls[self.stack.len()], &mut self.nodes.tallies);
+        let is_outermost = self.outside_from[self.names.get(name).index()] != u64::MAX;
+        let (mut time, mut between_ns, mut count) = (self.time, 0u64, 0);
+        for [begin, end] in edges.as_chunks().0.iter().take_while(|call| is_leaf_call(call, name)) {
+            let own_ns = end.time.0.wrapping_sub(begin.time.0);
+            let total_ns = if is_outermost { own_ns } else { 0 };
+            tallies.add_call(node.index(), Sums { calls: 1, total_ns, self_ns: own_ns, inclusive_ns: own_ns });
+            (between_ns, time, count) =
+                (between_ns.wrapping_add(begin.time.0.wrapping_sub(time)), end.time.0, count + 2);
+        }
+        let caller = &mut self.calls[self.stack.len() - 1];
+        (caller.self_ns, self.time) = (caller.self_ns.wrapping_add(between_ns), time);
+        count
     }
 
     /// Samples follow each other without a gap, on a clock of their own.
