@@ -73,6 +73,14 @@ impl<'a> Message<'a> {
     }
 }
 
+impl Tag {
+    /// Whether it is that of a message's head or piece, and not of a probe.
+    #[inline(always)]
+    pub fn is_message(self) -> bool {
+        self.0 & IS_MESSAGE != 0
+    }
+}
+
 impl Head {
     #[inline(always)]
     pub fn of(Tag(tag): Tag) -> Self {
@@ -122,16 +130,20 @@ impl Part {
     /// `None` for a probe's record.
     #[inline]
     pub fn of(record: Record) -> Option<Self> {
-        let tag = record.tag.0;
+        Self::of_words(record.words())
+    }
+
+    #[inline(always)]
+    pub fn of_words(Words(first, second, Tag(tag)): Words) -> Option<Self> {
         if tag & IS_MESSAGE == 0 {
             return None;
         }
         Some(if tag & IS_PIECE == 0 {
-            Self::Head(Head::of(record.tag))
+            Self::Head(Head::of(Tag(tag)))
         } else {
             let mut bytes = [0; PIECE_BYTES];
-            bytes[..8].copy_from_slice(&record.ticks.0.to_le_bytes());
-            bytes[8..].copy_from_slice(&((record.stack >> 16) as u32).to_le_bytes());
+            bytes[..8].copy_from_slice(&first.to_le_bytes());
+            bytes[8..].copy_from_slice(&second.to_le_bytes());
             Self::Piece(Piece { bytes, end: (tag & !(IS_MESSAGE | IS_PIECE)) >> Tag::KIND_BITS })
         })
     }

@@ -17,14 +17,18 @@ pub struct OmittedCalls {
     pub bytes: (u64, u64),
 }
 
-/// A part of an [`OmittedCalls`] that fits in a [`Fact`].
+/// A part of an [`OmittedCalls`]. It is no larger than an argument's value, so that it makes no [`Fact`] any larger.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum OmittedFigure {
-    Calls { calls: u64, repeated_polls: u64 },
-    Time { sum: i64, squares: f64 },
-    Extremes { min: i64, max: i64 },
+    Calls(u64),
+    RepeatedPolls(u64),
+    Sum(i64),
+    Squares(f64),
+    Min(i64),
+    Max(i64),
     Bucket(u16, u64),
-    Bytes(u64, u64),
+    CallsWithBytes(u64),
+    Bytes(u64),
 }
 
 impl OmittedCalls {
@@ -32,10 +36,14 @@ impl OmittedCalls {
     pub fn add_to(&self, begin: &mut Facts<'_>) {
         let &Self { calls, repeated_polls, durations: Spread { sum, squares, min, max, ref histogram }, bytes } = self;
         let figures = [
-            OmittedFigure::Calls { calls, repeated_polls },
-            OmittedFigure::Time { sum, squares },
-            OmittedFigure::Extremes { min, max },
-            OmittedFigure::Bytes(bytes.0, bytes.1),
+            OmittedFigure::Calls(calls),
+            OmittedFigure::RepeatedPolls(repeated_polls),
+            OmittedFigure::Sum(sum),
+            OmittedFigure::Squares(squares),
+            OmittedFigure::Min(min),
+            OmittedFigure::Max(max),
+            OmittedFigure::CallsWithBytes(bytes.0),
+            OmittedFigure::Bytes(bytes.1),
         ];
         let buckets = histogram.iter().map(|&(bucket, count)| OmittedFigure::Bucket(bucket, count));
         figures.into_iter().chain(buckets).for_each(|figure| _ = begin.add(Fact::Omitted(figure)));
@@ -47,15 +55,17 @@ impl OmittedCalls {
         for detail in details {
             let (Fact::Omitted(figure), durations) = (detail.fact, &mut all.durations) else { continue };
             match figure {
-                OmittedFigure::Calls { calls, repeated_polls } => {
-                    (all.calls, all.repeated_polls) = (calls, repeated_polls)
-                }
-                OmittedFigure::Time { sum, squares } => (durations.sum, durations.squares) = (sum, squares),
-                OmittedFigure::Extremes { min, max } => (durations.min, durations.max) = (min, max),
+                OmittedFigure::Calls(calls) => all.calls = calls,
+                OmittedFigure::RepeatedPolls(polls) => all.repeated_polls = polls,
+                OmittedFigure::Sum(sum) => durations.sum = sum,
+                OmittedFigure::Squares(squares) => durations.squares = squares,
+                OmittedFigure::Min(min) => durations.min = min,
+                OmittedFigure::Max(max) => durations.max = max,
                 OmittedFigure::Bucket(bucket, count) => {
                     durations.histogram.push((bucket.min(Spread::BUCKETS as u16 - 1), count));
                 }
-                OmittedFigure::Bytes(calls, bytes) => all.bytes = (calls, bytes),
+                OmittedFigure::CallsWithBytes(calls) => all.bytes.0 = calls,
+                OmittedFigure::Bytes(bytes) => all.bytes.1 = bytes,
             }
         }
         all

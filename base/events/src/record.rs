@@ -63,8 +63,16 @@ impl Record {
 }
 
 /// What a [`Slot`] holds.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Words(pub u64, pub u32, pub Tag);
+
+impl Words {
+    #[inline(always)]
+    pub fn record(self) -> Record {
+        let Self(first, second, tag) = self;
+        Record { ticks: Ticks(first), stack: first >> Record::TICK_BITS | u64::from(second) << 16, tag }
+    }
+}
 
 /// A thread's place in its chunk: the next slot's address in the upper 48 bits, and below them a count up to zero.
 /// So one `xadd`, which a signal cannot split, both reserves a slot and tells by the count's sign whether there was
@@ -107,10 +115,15 @@ impl Slot {
 
     #[inline]
     pub fn read(&self) -> Option<Record> {
+        self.words().map(Words::record)
+    }
+
+    #[inline(always)]
+    pub fn words(&self) -> Option<Words> {
         let tag = self.tag.load(Ordering::Acquire);
-        let first = self.ticks_and_stack_low.load(Ordering::Relaxed);
-        let stack = first >> Record::TICK_BITS | u64::from(self.stack_high.load(Ordering::Relaxed)) << 16;
-        (tag != 0).then_some(Record { ticks: Ticks(first), stack, tag: Tag(tag) })
+        let (first, second) =
+            (self.ticks_and_stack_low.load(Ordering::Relaxed), self.stack_high.load(Ordering::Relaxed));
+        (tag != 0).then_some(Words(first, second, Tag(tag)))
     }
 
     #[inline(always)]

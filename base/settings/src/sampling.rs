@@ -172,6 +172,10 @@ impl Settings {
         (!is_given && self.sample_budget > 0).then_some(self.sample_budget.into())
     }
 
+    pub fn is_metrics_rate_given(&self) -> bool {
+        self.given("process_sampling_freq").is_some()
+    }
+
     pub fn reads_devices(&self) -> bool {
         self.use_device_sampling.unwrap_or(self.use_process_sampling)
     }

@@ -94,10 +94,11 @@ impl ProcessDecoders {
         Self { config, decoders: Default::default(), openmp_names: Names::default(), timeline }
     }
 
-    #[inline]
+    #[inline(always)]
     fn decoder(&mut self, api: u8) -> Option<(&mut dyn Decoder, &mut Timeline)> {
         let decoder = self.decoders.get_mut(usize::from(api))?;
         if decoder.is_none() {
+            std::hint::cold_path();
             *decoder = DECODERS.iter().find(|(known, _)| *known as u8 == api).map(|(_, new)| new(&self.config));
         }
         Some((decoder.as_deref_mut()?, &mut self.timeline))
@@ -183,7 +184,7 @@ impl ThreadDecoder {
 
     /// The caller has to carry out the timeline's [`ThreadTimeline::steps`]. Their details are numbered as if each step
     /// made one edge, from `next_edge` on. `None` for a message that makes no sense.
-    #[inline]
+    #[inline(always)]
     pub fn decode(&mut self, message: &Message<'_>, next_edge: usize, process: &mut ProcessAccess<'_>) -> Option<()> {
         self.timeline.start_message(message, next_edge);
         if message.api == Api::OpenMp as u8 {
@@ -191,7 +192,7 @@ impl ThreadDecoder {
             process.release();
             return outcome;
         } else if message.api == Api::Omitted as u8 {
-            return self.decode_stand_in(message, process);
+            return self.decode_stand_in(message.phase, message.operation, message.payload, process);
         }
         self.has_used_mpi |= message.api == Api::Mpi as u8;
         let (decoder, timeline) = process.get().decoder(message.api)?;
@@ -202,13 +203,19 @@ impl ThreadDecoder {
     }
 
     #[inline(never)]
-    fn decode_stand_in(&mut self, message: &Message<'_>, process: &mut ProcessAccess<'_>) -> Option<()> {
-        if message.phase != Phase::Begin {
-            (message.operation == Api::OpenMp as u16).then(|| self.openmp.leave());
+    fn decode_stand_in(
+        &mut self,
+        phase: Phase,
+        operation: u16,
+        payload: &[u8],
+        process: &mut ProcessAccess<'_>,
+    ) -> Option<()> {
+        if phase != Phase::Begin {
+            (operation == Api::OpenMp as u16).then(|| self.openmp.leave());
             self.timeline.end(None);
             return Some(());
         }
-        let StandIn { key, mut calls } = postcard::from_bytes(message.payload).ok()?;
+        let StandIn { key, mut calls } = postcard::from_bytes(payload).ok()?;
         let (name, is_resumed) = match key.api {
             api if api == Api::OpenMp as u8 => {
                 self.openmp.enter_omitted(key.operation, key.site, &self.timeline, process)?

@@ -16,6 +16,7 @@ mod streams;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod whole_messages;
 
 pub use arena::{Clock, SharedMemory};
 pub use code_files::Trampolines;

@@ -20,6 +20,8 @@ const MOST_WAITING_BYTES: usize = 64 << 20;
 const RATE_WINDOW_NS: u64 = 250_000_000;
 /// Switching interrupts every thread, so a higher rate comes back only after this many windows in a row allowed it.
 const WINDOWS_BEFORE_FASTER: u32 = 20;
+/// A program whose API calls fill a slot this often makes some 40,000 of them a second.
+const LOCK_STEP_NS_PER_SLOT: u64 = 5000;
 
 pub struct SamplingOptions {
     /// `None` where perf cannot be used. There is then no news of threads either.
@@ -119,6 +121,8 @@ pub struct Samples {
     window_start: Nanos,
     /// By process: the time that its older threads' samples in this window stand for.
     sampled_ns: FxHashMap<u32, u64>,
+    /// How many slots the messages of MPI and OpenMP have filled in this window.
+    pub meeting_slots: u64,
     windows_with_room: u32,
 }
 
@@ -130,8 +134,17 @@ impl Samples {
             let reader = Arc::downgrade(&reader);
             std::thread::Builder::new().name("ring-guard".into()).spawn(move || guard(&alarms, &reader))?;
         }
-        let (clock, sampled_ns, windows_with_room) = Default::default();
-        Ok(Self { reader, periods_ns, budget, clock, window_start: now(), sampled_ns, windows_with_room })
+        let (clock, sampled_ns, meeting_slots, windows_with_room) = Default::default();
+        Ok(Self {
+            reader,
+            periods_ns,
+            budget,
+            clock,
+            window_start: now(),
+            sampled_ns,
+            meeting_slots,
+            windows_with_room,
+        })
     }
 
     /// All that has happened up to now, in time order. With `ends_segment`, no later copy will refer to these.
@@ -181,6 +194,8 @@ impl Samples {
         let (budget, window_ns) = (self.budget?, time.since(self.window_start));
         (self.periods_ns.len() > 1 && window_ns >= RATE_WINDOW_NS).then(|| self.window_start = time)?;
         let busy_threads = self.sampled_ns.drain().map(|(_, ns)| ns).max().unwrap_or(0) as f64 / window_ns as f64;
+        let is_in_lock_step = std::mem::take(&mut self.meeting_slots) * LOCK_STEP_NS_PER_SLOT >= window_ns;
+        let budget = if is_in_lock_step { budget.in_lock_step() } else { budget };
         let clock = budget.choose(&self.periods_ns, busy_threads);
         self.windows_with_room = if clock < self.clock { self.windows_with_room + 1 } else { 0 };
         let clock = if clock < self.clock { self.clock - 1 } else { clock };

@@ -3,7 +3,9 @@
 //! A probe reserves its slot and then fills it, and a signal handler can run in between. That leaves a *hole* with
 //! the handler's records after it. The hole's record belongs after those, and may come much later or never.
 
-use crate::arena::{Announced, Conversion, prefetch_for_writing};
+use crate::arena::{Announced, Conversion};
+use crate::whole_messages::{PayloadBuffer, WholeMessages, release};
+use omnitrace_apis::Api;
 use omnitrace_apis::summary::{ProcessSummary, Summariser};
 use omnitrace_events::Nanos;
 use omnitrace_events::arena::{Arena, SLOTS_PER_CHUNK};
@@ -17,8 +19,6 @@ use std::sync::Arc;
 /// How many holes in a row are looked past: a message's, and one for each signal handler that interrupts another's
 /// first probe.
 const MOST_NESTED_HOLES: usize = MOST_SLOTS_AT_ONCE + 8;
-/// The thread's core has the records, and clearing their tags takes them over. That is started this far ahead.
-const SLOTS_AHEAD: usize = 96;
 /// Only a damaged record is that much later than the round that reads it.
 const LONGEST_ROUND_NS: u64 = 10_000_000_000;
 
@@ -45,6 +45,8 @@ pub struct Packed {
     pub is_muted: bool,
     /// For how long the thread ran to make the records.
     pub elapsed_ns: u64,
+    /// About how many slots the messages of MPI and OpenMP had filled.
+    pub meeting_slots: u64,
     pub emptied_chunks: Vec<u32>,
     pub damaged_records: u64,
 }
@@ -127,6 +129,25 @@ fn change_in_depth(record: Record) -> isize {
         (None, Tag::EXIT | Tag::HOOK_EXIT) => -1,
         _ => 0,
     }
+}
+
+/// After a message that was let through, a loop's further messages only have to be compared with those of its last turn.
+#[inline(never)]
+fn pack_expected<'a>(
+    mut messages: WholeMessages<'a>,
+    summariser: &mut Summariser,
+    packer: &mut Packer,
+) -> WholeMessages<'a> {
+    packer.expected_messages(
+        messages.slots.len(),
+        #[inline(always)]
+        |tag, payload| {
+            let (value, rest) = messages.peek_for(tag, payload)?;
+            summariser.lets_through_too(Head::of(tag), rest.time).then(|| messages.advance_to(rest))?;
+            Some((rest.time, value))
+        },
+    );
+    messages
 }
 
 impl Stream {
@@ -250,7 +271,15 @@ impl Stream {
     fn consume(&mut self, slots: &[Slot], pass: &mut Pass<'_>) -> usize {
         let mut taken = 0;
         while let Some(record) = slots.get(taken).and_then(Slot::read) {
-            match Part::of(record) {
+            let part = Part::of(record);
+            if part.is_some()
+                && self.pieces.is_empty()
+                && let count @ 1.. = self.consume_whole_messages(&slots[taken..], pass)
+            {
+                taken += count;
+                continue;
+            }
+            match part {
                 None => {
                     taken += self.consume_probes(&slots[taken..], pass);
                     continue;
@@ -275,11 +304,42 @@ impl Stream {
                     pass.packed.damaged_records += u64::from(outcome.is_none());
                 }
             }
-            prefetch_for_writing(std::ptr::from_ref(&slots[taken]).wrapping_add(SLOTS_AHEAD));
-            slots[taken].clear();
+            release(&slots[taken]);
             taken += 1;
         }
         taken
+    }
+
+    #[inline(never)]
+    fn consume_whole_messages(&mut self, slots: &[Slot], pass: &mut Pass<'_>) -> usize {
+        let (RoundRules { conversion, time: until, .. }, packers) = (pass.rules, &mut *pass.packers);
+        let (mut messages, summariser) =
+            (WholeMessages { slots, conversion, time: self.time, until }, &mut self.summariser);
+        let [first, second] = &mut [PayloadBuffer::default(); 2];
+        while let Some((message, mut rest)) = messages.peek(first) {
+            let mut outcome = Some(());
+            if message.api == Api::OpenMp as u8 {
+                outcome = summariser.accept_openmp(&message, &mut |message| packers.calls.message(message));
+            } else if summariser.lets_through(message.head(), message.time) {
+                packers.calls.message(&message);
+                messages.advance_to(rest);
+                messages = pack_expected(messages, summariser, &mut packers.calls);
+                continue;
+            } else if summariser.may_add_up_at_once(&message)
+                && let Some((end, after)) = rest.peek(second)
+                && summariser.add_up_at_once(&message, &end, &mut |message| packers.message(message))
+            {
+                rest = after;
+            } else {
+                outcome = summariser.accept(&{ message }, &mut |message| packers.message(message));
+            }
+            pass.packed.damaged_records += u64::from(outcome.is_none());
+            messages.advance_to(rest);
+        }
+        let count = slots.len() - messages.slots.len();
+        pass.packed.meeting_slots += if summariser.has_met_others() { count as u64 } else { 0 };
+        self.time = messages.time;
+        count
     }
 
     #[inline(never)]
@@ -289,9 +349,8 @@ impl Stream {
         let (mut rest, mut time) = (slots, self.time);
         packers.calls.probes(slots.len(), || {
             let (slot, after) = rest.split_first()?;
-            prefetch_for_writing(std::ptr::from_ref(slot).wrapping_add(SLOTS_AHEAD));
             let Record { ticks, stack, tag } = slot.read().filter(|&record| Part::of(record).is_none())?;
-            slot.clear();
+            release(slot);
             (rest, time) = (after, conversion.nanos(ticks));
             Some(Probe { time, stack, tag })
         });
@@ -305,17 +364,11 @@ impl Stream {
     }
 
     /// `None` if the message makes no sense.
-    #[inline(always)]
     fn deliver(&mut self, head: Head, value: u64, pass: &mut Pass<'_>) -> Option<()> {
         let len = if head.has_payload { *self.piece_ends.last()? as usize } else { 0 };
         let first = self.pieces.len().checked_sub(len.div_ceil(PIECE_BYTES))?;
-        let (payload, mut outcome) = (&self.pieces[first..].as_flattened()[..len], Some(()));
-        if self.summariser.lets_through(head, self.time) {
-            pass.packers.calls.message(&Message::new(head, self.time, value, payload));
-        } else {
-            let message = &Message::new(head, self.time, value, payload);
-            outcome = self.summariser.accept(message, &mut |message| pass.packers.message(message));
-        }
+        let message = &Message::new(head, self.time, value, &self.pieces[first..].as_flattened()[..len]);
+        let outcome = self.summariser.accept(message, &mut |message| pass.packers.message(message));
         self.truncate_pieces(first);
         outcome
     }

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// Between rounds, each busy core may fill this many chunks before it wakes us. They are then still in its caches, and
 /// a thread that stays within the throttle's rate never gets that far.
-const CHUNKS_PER_WAKE: usize = 64;
+const CHUNKS_PER_WAKE: usize = 96;
 /// Packing fewer takes no longer than waking a worker would.
 const FEWEST_CHUNKS_TO_SHARE: usize = 4;
 

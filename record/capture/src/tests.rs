@@ -3,6 +3,7 @@
 use crate::arena::{Clock, SharedMemory};
 use crate::streams::Streams;
 use omnitrace_apis::Api;
+use omnitrace_apis::mpi::FUNCTIONS;
 use omnitrace_events::arena::{Arena, SLOTS_PER_CHUNK};
 use omnitrace_events::message::{Head, PIECE_BYTES, Phase, Piece};
 use omnitrace_events::record::{Record, Slot, Tag, Words};
@@ -56,22 +57,36 @@ impl Writer {
         self.fill(slot, id, kind);
     }
 
-    fn message(&mut self, value: u64, payload: Vec<u8>) {
+    fn message(&mut self, (api, phase, operation): (Api, Phase, u16), value: u64, payload: Vec<u8>) {
         let piece = |(index, part): (usize, &[u8])| {
             let bytes = std::array::from_fn(|place| part.get(place).copied().unwrap_or(0));
             Piece { bytes, end: (index * PIECE_BYTES + part.len()) as u32 }.words()
         };
         let pieces: Vec<Words> = payload.chunks(PIECE_BYTES).enumerate().map(piece).collect();
         pieces.into_iter().for_each(|words| self.reserve().write(words));
-        let head =
-            Head { api: Api::Regions as u8, phase: Phase::Other, operation: 1, has_payload: !payload.is_empty() };
+        let head = Head { api: api as u8, phase, operation, has_payload: !payload.is_empty() };
         self.reserve().write(Record { ticks: Ticks(now().0), stack: value, tag: head.tag() }.words());
         self.sent.push(Sent::Message(value, payload));
     }
 
+    /// MPI calls that repeat, but for a byte now and then.
+    fn write_loop(&mut self, random: &mut fastrand::Rng) {
+        let row = FUNCTIONS.iter().position(|function| function.name == "Send").unwrap() as u16;
+        for step in 0..2 * random.usize(..20) {
+            let mut payload = vec![step as u8 % 4; step % 4 * PIECE_BYTES];
+            if let Some(byte) = payload.get_mut(random.usize(..200)) {
+                *byte = 9;
+            }
+            self.message((Api::Mpi, [Phase::Begin, Phase::End][step % 2], row), random.u64(..300), payload);
+        }
+    }
+
     fn write_something(&mut self, random: &mut fastrand::Rng) {
         if random.u8(..4) == 0 {
-            return self.message(random.u64(..1 << 48), (0..random.usize(..60)).map(|_| random.u8(..)).collect());
+            let payload = (0..random.usize(..250)).map(|_| random.u8(..)).collect();
+            return self.message((Api::Regions, Phase::Other, 1), random.u64(..1 << 48), payload);
+        } else if random.u8(..40) == 0 {
+            return self.write_loop(random);
         }
         let id = random.u32(1..50);
         [Tag::ENTRY, Tag::EXIT].into_iter().for_each(|kind| self.probe(id, kind));

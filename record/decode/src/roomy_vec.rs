@@ -25,8 +25,10 @@ impl<T: Copy> RoomyVec<T> {
 
     #[inline(always)]
     pub fn push(&mut self, element: T) {
-        let index = self.len;
-        self.with_room(1, element)[index] = element;
+        match self.buffer.get_mut(self.len) {
+            Some(place) => *place = element,
+            None => self.buffer.push(element),
+        }
         self.len += 1;
     }
 

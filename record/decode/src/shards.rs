@@ -24,11 +24,14 @@ struct Thread {
     shard: Option<usize>,
 }
 
+/// Shards with their indices.
+type Numbered<O> = Vec<(usize, Box<Shard<O>>)>;
+
 pub struct Shards<O> {
     /// The output of the first is the trunk, which gets all that is no thread's calls or regions.
     shards: Vec<Box<Shard<O>>>,
     threads: FxHashMap<Task, Thread>,
-    workers: Workers<Vec<(usize, Box<Shard<O>>)>>,
+    workers: Workers<Numbered<O>>,
 }
 
 impl<O: Output> Shards<O> {
@@ -96,7 +99,7 @@ impl<O: Output> Shards<O> {
             *load += bytes;
             shards.extend(idle[index].take().map(|shard| (index, shard)));
         }
-        let job = |(worker, (_, mut shards)): (usize, (usize, Vec<(usize, Box<Shard<O>>)>))| {
+        let job = |(worker, (_, mut shards)): (usize, (usize, Numbered<O>))| {
             let functions = Arc::clone(functions);
             let work = move || {
                 shards.iter_mut().for_each(|(_, shard)| shard.decode_blocks(&functions));

@@ -6,11 +6,13 @@
 mod block;
 mod files;
 mod records;
+mod scheduling;
 mod stack_image;
 mod workers;
 
 pub use block::{Item, Packer, Probe, Unpacker};
 pub use files::{Checkpoint, LogReader, LogWriter, OpenFrame, ThreadCheckpoint};
 pub use records::*;
+pub use scheduling::ask_for_short_slice;
 pub use stack_image::{StackCopy, StackImage};
 pub use workers::{Job, Workers};

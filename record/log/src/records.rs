@@ -273,6 +273,16 @@ pub struct Schedule {
     pub turns: u64,
 }
 
+impl Schedule {
+    pub fn since(self, before: Self) -> Self {
+        Self {
+            running_ns: self.running_ns.saturating_sub(before.running_ns),
+            queued_ns: self.queued_ns.saturating_sub(before.queued_ns),
+            turns: self.turns.saturating_sub(before.turns),
+        }
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub enum ThreadState {
     Running,

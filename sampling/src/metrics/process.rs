@@ -72,13 +72,13 @@ pub struct ThreadMetrics {
 }
 
 impl ThreadMetrics {
-    /// If the thread has run since the last call: what it has used in all, and how often it was switched in since.
-    pub fn read(&mut self, task: Task) -> Option<(Usage, u64)> {
+    /// If the thread has run since the last call: what it has used in all, and how its schedule has gone on since.
+    pub fn read(&mut self, task: Task) -> Option<(Usage, Schedule)> {
         let before = std::mem::replace(&mut self.schedule, schedule_of(task, &mut self.schedule_file));
         let usage = Usage::parse(
             &(before != self.schedule || before.is_none()).then(|| self.usage_file.read_of(task, "stat").ok())??,
         )?;
-        Some((usage, self.schedule.unwrap_or_default().turns.saturating_sub(before.unwrap_or_default().turns)))
+        Some((usage, self.schedule.unwrap_or_default().since(before.unwrap_or_default())))
     }
 
     pub fn report(&mut self, task: Task, usage: Usage, output: &mut Vec<Record>) {

@@ -66,10 +66,11 @@ pub struct Rings {
     leader: Attributes,
     /// That of the leading events' samples.
     trigger: Option<SampleCause>,
-    /// The clocks with shorter periods than the leading one, shortest first, each with its period.
-    faster_clocks: Vec<(u64, Vec<Event>)>,
+    /// If there are several periods, the events for each, shortest first. The leading events then take no samples, as
+    /// they have to stay on.
+    clocks: Vec<(u64, Vec<Event>)>,
     clock_by_id: FxHashMap<u64, usize>,
-    /// The index of the clock whose samples count. It is the leading one's if it is out of range.
+    /// The index of the clock whose samples count.
     clock: usize,
     /// The leading events of threads that were running already.
     borrowed: Vec<Event>,
@@ -92,11 +93,10 @@ impl Rings {
     pub fn open(request: &Request) -> Result<Self> {
         let (own, reachable) = (own_cpus(), reachable_cpus());
         let (event, pace, trigger) = match &request.trigger {
-            Trigger::None => (CpuEvent::cpu_clock(), Pace::Never, None),
-            Trigger::Clock(periods) => {
-                let period_ns = *periods.last().context("a clock needs a period")?;
+            Trigger::Clock(periods) if let &[period_ns] = &periods[..] => {
                 (CpuEvent::cpu_clock(), Pace::Every(period_ns), Some(SampleCause::Clock { periods: 1, period_ns }))
             }
+            Trigger::None | Trigger::Clock(_) => (CpuEvent::cpu_clock(), Pace::Never, None),
             Trigger::Overflow(event, period) => {
                 let cause = SampleCause::Counter { name: event.name.clone().into(), amount: *period, is_trigger: true };
                 (event.clone(), Pace::Every(*period), Some(cause))
@@ -108,7 +108,7 @@ impl Rings {
         let includes_kernel = privileged.is_some();
         check_countable(&event, includes_kernel, first_cpu)?;
 
-        let is_idle = trigger.is_none() && request.counters.is_empty();
+        let is_idle = matches!(request.trigger, Trigger::None) && request.counters.is_empty();
         let mut largest =
             if is_idle { 0 } else { (ALL_RINGS_BYTES / own.len().max(1)).next_power_of_two().max(USUAL_RING_BYTES) };
         largest = largest.clamp(*RING_BYTES.start(), *RING_BYTES.end());
@@ -133,13 +133,12 @@ impl Rings {
             }
         };
         let leader = Attributes::new(&event, pace, stack_bytes, includes_kernel).leading(0);
-        let (faster_clocks, clock_by_id, clock, borrowed, counters, counter_by_id, scaled_at, notes) =
-            Default::default();
+        let (clocks, clock_by_id, clock, borrowed, counters, counter_by_id, scaled_at, notes) = Default::default();
         let mut opened = Self {
             rings,
             leader,
             trigger,
-            faster_clocks,
+            clocks,
             clock_by_id,
             clock,
             borrowed,
@@ -149,10 +148,12 @@ impl Rings {
             includes_kernel,
             notes,
         };
-        if let Trigger::Clock(periods) = &request.trigger {
-            for &period_ns in &periods[..periods.len() - 1] {
+        if let Trigger::Clock(periods) = &request.trigger
+            && periods.len() > 1
+        {
+            for &period_ns in periods {
                 let attributes = Attributes::new(&event, Pace::Every(period_ns), stack_bytes, includes_kernel);
-                opened.add_faster_clock(period_ns, attributes).map_err(explain)?;
+                opened.add_clock(period_ns, attributes).map_err(explain)?;
             }
         }
         for event in &request.counters {
@@ -198,19 +199,19 @@ impl Rings {
         self.rings.iter().map(open).collect()
     }
 
-    fn add_faster_clock(&mut self, period_ns: u64, mut attributes: Attributes) -> std::io::Result<()> {
-        attributes.0.set_enable_on_exec(self.faster_clocks.is_empty().into());
+    fn add_clock(&mut self, period_ns: u64, mut attributes: Attributes) -> std::io::Result<()> {
+        attributes.0.set_enable_on_exec(self.clocks.is_empty().into());
         let events = self.open_on_each_cpu(attributes, 0)?;
         for event in &events {
-            self.clock_by_id.insert(event.id()?, self.faster_clocks.len());
+            self.clock_by_id.insert(event.id()?, self.clocks.len());
         }
-        self.faster_clocks.push((period_ns, events));
+        self.clocks.push((period_ns, events));
         Ok(())
     }
 
     /// Has the threads sampled at the period with this index in [`Trigger::Clock`].
     pub fn use_clock(&mut self, index: usize) {
-        let events = |index: usize| self.faster_clocks.get(index).into_iter().flat_map(|(_, events)| events);
+        let events = |index: usize| self.clocks.get(index).into_iter().flat_map(|(_, events)| events);
         events(self.clock).for_each(|event| _ = event.disable());
         events(index).for_each(|event| _ = event.enable());
         self.clock = index;
@@ -251,9 +252,9 @@ impl Rings {
             }
             match self.clock_by_id.get(&id) {
                 Some(&index) if index == self.clock => {
-                    Some(SampleCause::Clock { periods: 1, period_ns: self.faster_clocks[index].0 })
+                    Some(SampleCause::Clock { periods: 1, period_ns: self.clocks[index].0 })
                 }
-                None if self.clock >= self.faster_clocks.len() => self.trigger.clone(),
+                None => self.trigger.clone(),
                 other => {
                     has_stray_samples.set(has_stray_samples.get() || other == Some(&0));
                     None
@@ -274,7 +275,7 @@ impl Rings {
         }
         // Every `exec` turns the first clock on again for its thread.
         if has_stray_samples.get() {
-            self.faster_clocks[0].1.iter().for_each(|event| _ = event.disable());
+            self.clocks[0].1.iter().for_each(|event| _ = event.disable());
         }
     }
 }

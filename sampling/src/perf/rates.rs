@@ -10,6 +10,7 @@ const STEP: u64 = 8;
 const LONGEST_PERIOD_NS: u64 = 250_000_000;
 /// A rate is kept until the threads take this many times their share.
 const TOLERANCE: f64 = 1.5;
+const MOST_RATES: usize = 3;
 
 #[derive(Clone, Copy)]
 pub struct SampleBudget {
@@ -28,13 +29,25 @@ impl SampleBudget {
         ((threads as f64 * 1e9 / self.hz) as u64).min(LONGEST_PERIOD_NS).max(wanted_ns)
     }
 
+    /// For a program that meets at API calls every few microseconds. It is sure to lose the time of every sample, on top
+    /// of what recording those calls costs.
+    pub fn in_lock_step(self) -> Self {
+        Self { hz: self.hz / 2.0 }
+    }
+
     /// The periods that a process with so many CPUs may come to need, shortest first.
     pub fn periods(self, cpus: usize, wanted_ns: u64) -> Vec<u64> {
         let next = |&period_ns: &u64| {
             let is_enough = cpus as f64 <= TOLERANCE * self.threads_at(period_ns) || 2 * period_ns > LONGEST_PERIOD_NS;
             (!is_enough).then(|| (STEP * period_ns).min(LONGEST_PERIOD_NS))
         };
-        std::iter::successors(Some(self.period_for(1, wanted_ns)), next).collect()
+        let mut periods = Vec::from_iter(std::iter::successors(Some(self.period_for(1, wanted_ns)), next));
+        let longest_ns = periods[periods.len() - 1];
+        let is_enough = cpus as f64 <= TOLERANCE * self.in_lock_step().threads_at(longest_ns);
+        if !is_enough && periods.len() < MOST_RATES && 2 * longest_ns <= LONGEST_PERIOD_NS {
+            periods.push(2 * longest_ns);
+        }
+        periods
     }
 
     /// The index of the shortest of `periods` at which so many busy threads are within the budget.
@@ -55,7 +68,10 @@ fn a_job_of_any_shape_up_to_128_cores_takes_at_most_900_samples_a_second() {
                 assert!((ranks * threads) as f64 * hz < 901.0, "{ranks} x {threads}: {hz}");
                 assert!(ranks * threads > 2 || hz > 299.0, "{ranks} x {threads}: {hz}");
             }
-            assert!(periods.len() <= 3);
+            let (threads, halved) = (cpus.min(128 / ranks), budget.in_lock_step());
+            let hz = 1e9 / periods[halved.choose(&periods, threads as f64)] as f64;
+            assert!(ranks * threads > 64 || (ranks * threads) as f64 * hz < 451.0, "{ranks} x {threads}: {hz}");
+            assert!(periods.len() <= MOST_RATES);
         }
     }
 }

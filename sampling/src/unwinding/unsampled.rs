@@ -57,8 +57,7 @@ impl Unsampled {
 
     pub fn note_schedule(&mut self, time: Nanos, now: Schedule) {
         if let Some((then, before)) = self.schedule.replace((time, now)) {
-            let [running_ns, queued_ns] =
-                [now.running_ns.saturating_sub(before.running_ns), now.queued_ns.saturating_sub(before.queued_ns)];
+            let Schedule { running_ns, queued_ns, .. } = now.since(before);
             self.unsampled_queued_ns += queued_ns;
             self.unsampled_blocked_ns += time.since(then) as i64 - (running_ns + queued_ns) as i64;
         }

@@ -3,7 +3,7 @@
 //!
 //! Most processes call MPI on one thread only. Their messages are in order already, and are interpreted as they come.
 
-use super::interpreter::Interpreter;
+use super::interpreter::{Call, Interpreter};
 use super::message::MpiMessage;
 use super::tally::Effect;
 use super::{EFFECTS, FUNCTIONS, Function, LARGE, Outcome, POLL_SPACING_NS};
@@ -56,10 +56,48 @@ struct Thread {
     /// Since the last that found something.
     failed_polls: u64,
     shown_poll: Nanos,
+    /// The call that it is in, as far as the interpreter has got.
+    call: Option<Call>,
+}
+
+/// The threads that use MPI. Most processes have only one, which needs no look-up.
+#[derive(Default)]
+struct Threads {
+    all: Vec<(u32, Thread)>,
+    /// By thread id, its place in `all`.
+    places: FxHashMap<u32, usize>,
+}
+
+impl Threads {
+    #[inline(always)]
+    fn place(&mut self, tid: u32) -> usize {
+        if self.all.first().is_some_and(|first| first.0 == tid) { 0 } else { self.look_up(tid) }
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, tid: u32) -> usize {
+        *self.places.entry(tid).or_insert_with(|| {
+            self.all.push((tid, Thread::default()));
+            self.all.len() - 1
+        })
+    }
+
+    #[inline(always)]
+    fn get(&mut self, tid: u32) -> &mut Thread {
+        let place = self.place(tid);
+        &mut self.all[place].1
+    }
+
+    fn remove(&mut self, tid: u32) {
+        if let Some(place) = self.places.remove(&tid) {
+            self.all.swap_remove(place);
+            self.places.extend(self.all.get(place).map(|moved| (moved.0, place)));
+        }
+    }
 }
 
 pub struct MpiDecoder {
-    threads: FxHashMap<u32, Thread>,
+    threads: Threads,
     /// The messages of this round, if several threads have sent any.
     queue: Vec<(Nanos, Queued)>,
     interpreter: Interpreter,
@@ -68,28 +106,33 @@ pub struct MpiDecoder {
 impl MpiDecoder {
     /// Unless it `has_whole_history`, the ordinals of messages and collectives are unknown.
     pub fn new(has_whole_history: bool) -> Self {
-        Self { threads: FxHashMap::default(), queue: Vec::new(), interpreter: Interpreter::new(has_whole_history) }
+        Self { threads: Threads::default(), queue: Vec::new(), interpreter: Interpreter::new(has_whole_history) }
     }
 
     #[inline(always)]
-    fn interpret(&mut self, message: &MpiMessage<'_>, mut target: Target, timeline: &mut Timeline) {
-        let tid = timeline.task().tid;
-        if self.threads.len() == 1 {
-            return self.interpreter.interpret(tid, message, target, timeline);
+    fn interpret(&mut self, message: &MpiMessage<'_>, target: Target, timeline: &mut Timeline) {
+        match &mut self.threads.all[..] {
+            [(_, only)] => self.interpreter.interpret(&mut only.call, message, target, timeline),
+            _ => self.enqueue(message, target, timeline),
         }
-        timeline.promise(&mut target);
-        self.queue.push((message.time, Queued::Call(tid, Kept::new(message), target)));
     }
 
+    #[inline(never)]
+    fn enqueue(&mut self, message: &MpiMessage<'_>, mut target: Target, timeline: &mut Timeline) {
+        timeline.promise(&mut target);
+        self.queue.push((message.time, Queued::Call(timeline.task().tid, Kept::new(message), target)));
+    }
+
+    #[inline(never)]
     fn take_effects(&mut self, message: Message<'_>, timeline: &mut Timeline) -> Option<()> {
         let effects: Vec<Effect> = postcard::from_bytes(message.payload).ok()?;
-        let thread = self.threads.entry(timeline.task().tid).or_default();
+        let thread = self.threads.get(timeline.task().tid);
         for effect in &effects {
             if let &Effect::Polled { has_found, failed } = effect {
                 thread.failed_polls = failed.wrapping_add(if has_found { 0 } else { thread.failed_polls });
             }
         }
-        match self.threads.len() {
+        match self.threads.all.len() {
             1 => self.interpreter.apply(&effects, message.time, timeline),
             _ => self.queue.push((message.time, Queued::Effects(effects))),
         }
@@ -99,7 +142,7 @@ impl MpiDecoder {
 
 impl Decoder for MpiDecoder {
     fn expect_thread(&mut self, tid: u32) {
-        self.threads.entry(tid).or_default();
+        self.threads.place(tid);
     }
 
     fn decode(&mut self, message: Message<'_>, timeline: &mut Timeline) -> Option<()> {
@@ -107,7 +150,7 @@ impl Decoder for MpiDecoder {
             return self.take_effects(message, timeline);
         }
         let (call, name) = (MpiMessage::new(&message)?, name(message.operation)?);
-        let thread = self.threads.entry(timeline.task().tid).or_default();
+        let thread = self.threads.get(timeline.task().tid);
         let was_in_call = std::mem::replace(&mut thread.is_in_call, call.is_begin);
         if call.is_begin {
             // An error handler has left that call by an exception or `longjmp`.
@@ -152,16 +195,16 @@ impl Decoder for MpiDecoder {
         self.queue.sort_by_key(|&(time, _)| time);
         for (time, queued) in self.queue.drain(..) {
             match queued {
-                Queued::Call(tid, kept, target) => self.interpreter.interpret(tid, &kept.message(), target, timeline),
+                Queued::Call(tid, kept, target) => {
+                    self.interpreter.interpret(&mut self.threads.get(tid).call, &kept.message(), target, timeline)
+                }
                 Queued::Effects(effects) => self.interpreter.apply(&effects, time, timeline),
             }
         }
-        self.interpreter.settle(timeline);
+        self.interpreter.settle(self.threads.all.iter().filter_map(|(_, thread)| thread.call.as_ref()), timeline);
     }
 
     fn end_thread(&mut self, tid: u32, _: &mut Timeline) {
-        if self.threads.remove(&tid).is_some() {
-            self.interpreter.end_thread(tid);
-        }
+        self.threads.remove(tid);
     }
 }

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 /// What a call's end needs from its begin.
 #[derive(Clone, Copy)]
-struct Call {
+pub struct Call {
     begun: Nanos,
     communicator: Option<CommunicatorId>,
     addresses: Addresses,
@@ -46,47 +46,54 @@ pub struct Interpreter {
     requests: Requests,
     /// What a matching probe has taken, by the message's handle.
     messages: FxHashMap<u64, Receive>,
-    /// By thread.
-    calls: FxHashMap<u32, Option<Call>>,
     counters: Counters,
 }
 
 impl Interpreter {
     pub fn new(has_whole_history: bool) -> Self {
-        let (requests, messages, calls, counters) = Default::default();
-        Self { communicators: Communicators::new(has_whole_history), requests, messages, calls, counters }
+        let (requests, messages, counters) = Default::default();
+        Self { communicators: Communicators::new(has_whole_history), requests, messages, counters }
     }
 
-    /// The facts go to `target`, whose first debt this pays if it is a promise.
-    #[inline]
-    pub fn interpret(&mut self, tid: u32, message: &MpiMessage<'_>, mut target: Target, timeline: &mut Timeline) {
-        match (message.is_begin, self.calls.get_mut(&tid).and_then(Option::take)) {
-            (true, abandoned) => {
-                abandoned.iter().for_each(|abandoned| self.undo(abandoned, timeline));
-                let call = self.begin(message, target, timeline);
-                *self.calls.entry(tid).or_default() = Some(call);
-            }
-            (false, Some(call)) => _ = self.end(&call, message, &mut target, timeline),
-            (false, None) => {}
+    /// `current` is the call that the message's thread is in. The facts go to `target`, whose first debt this pays if it
+    /// is a promise.
+    #[inline(always)]
+    pub fn interpret(
+        &mut self,
+        current: &mut Option<Call>,
+        message: &MpiMessage<'_>,
+        mut target: Target,
+        timeline: &mut Timeline,
+    ) {
+        if message.is_begin {
+            current.iter().for_each(|abandoned| self.undo(abandoned, timeline));
+            let call = Call {
+                begun: message.time,
+                communicator: None,
+                addresses: message.addresses(),
+                send: None,
+                receive: None,
+            };
+            self.begin(current.insert(call), message, target, timeline);
+        } else if let Some(call) = current {
+            self.end(call, message, &mut target, timeline);
+            *current = None;
         }
         if let Target::Promised(promise) = target {
             timeline.promises.pay(promise);
         }
     }
 
-    pub fn end_thread(&mut self, tid: u32) {
-        self.calls.remove(&tid);
-    }
-
-    /// Ends a round.
-    pub fn settle(&mut self, timeline: &mut Timeline) {
+    /// Ends a round, at which the threads are in these `calls`.
+    pub fn settle<'a>(&mut self, calls: impl Iterator<Item = &'a Call>, timeline: &mut Timeline) {
         self.counters.flush(timeline);
         let matched = self.messages.values().map(|receive| receive.channel);
-        let in_calls = self.calls.values().flatten().map(|call| call.communicator);
+        let in_calls = calls.map(|call| call.communicator);
         let in_use = self.requests.channels().chain(matched).map(|channel| channel.communicator).chain(in_calls);
         self.communicators.drop_freed(in_use.flatten());
     }
 
+    #[cold]
     fn undo(&mut self, call: &Call, timeline: &mut Timeline) {
         call.send.iter().for_each(|send| send.take_back(&mut self.communicators));
         call.receive.iter().for_each(|receive| receive.change(Inbox::withdraw, &mut self.communicators, timeline));
@@ -100,7 +107,7 @@ impl Interpreter {
     }
 
     /// Adds as much as is known, under the names for a call's only peer or for the second of two.
-    #[inline]
+    #[inline(always)]
     fn add_peer(&self, facts: &mut Facts<'_>, channel: Channel, is_second: bool) {
         let Envelope { rank, tag } = channel.envelope;
         if let Some(peer) = channel.peer(&self.communicators) {
@@ -122,11 +129,9 @@ impl Interpreter {
         }
     }
 
-    #[inline]
-    fn begin(&mut self, message: &MpiMessage<'_>, target: Target, timeline: &mut Timeline) -> Call {
+    #[inline(never)]
+    fn begin(&mut self, call: &mut Call, message: &MpiMessage<'_>, target: Target, timeline: &mut Timeline) {
         let (Function { kind, signature, .. }, time, all) = (message.function, message.time, &mut self.communicators);
-        let mut call =
-            Call { begun: time, communicator: None, addresses: message.addresses(), send: None, receive: None };
         match signature.subject {
             Some((_, Class::Message)) => {
                 call.receive = self.messages.remove(&message.value);
@@ -160,9 +165,8 @@ impl Interpreter {
                 }
             }
             Kind::Complete => {}
-            _ => self.address(&mut call, message.function, &mut timeline.facts(target)),
+            _ => self.address(call, message.function, &mut timeline.facts(target)),
         }
-        call
     }
 
     /// What is known at the begin goes there, so that a call that hangs has it too.
@@ -199,6 +203,7 @@ impl Interpreter {
         }
     }
 
+    #[inline(never)]
     fn start(&mut self, message: &MpiMessage<'_>, target: Target, timeline: &mut Timeline) {
         let (mut channels, mut bytes, all) = (Channels::default(), None::<u64>, &mut self.communicators);
         for handle in message.list() {
@@ -222,7 +227,7 @@ impl Interpreter {
     }
 
     /// `None` if the message makes no sense.
-    #[inline]
+    #[inline(never)]
     fn end(
         &mut self,
         call: &Call,
@@ -364,7 +369,7 @@ impl Interpreter {
         Some((channel, bytes))
     }
 
-    #[inline]
+    #[inline(never)]
     fn complete(&mut self, call: &Call, message: &MpiMessage<'_>, target: &mut Target, timeline: &mut Timeline) {
         let (mut channels, mut bytes) = (Channels::default(), 0u64);
         for arrival in message.list() {

@@ -63,10 +63,17 @@ impl<'a> MpiMessage<'a> {
     /// For a begin.
     #[inline(always)]
     pub fn addresses(&self) -> Addresses {
-        let (signature, mut given) = (&self.function.signature, self.list::<Address>());
-        let nowhere = Envelope { rank: NOBODY, tag: ANY };
-        let mut take = |place: Option<u8>| place.and_then(|_| given.next()).map_or(nowhere, |given| given.envelope);
-        Addresses { to: take(signature.destination.or(signature.send_tag)), from: take(signature.source) }
+        let signature = &self.function.signature;
+        let (has_to, has_from) = (signature.destination.or(signature.send_tag).is_some(), signature.source.is_some());
+        Addresses { to: self.envelope(has_to, 0), from: self.envelope(has_from, has_to.into()) }
+    }
+
+    #[inline(always)]
+    fn envelope(&self, is_given: bool, index: usize) -> Envelope {
+        match self.read::<Address>(index * size_of::<Address>()) {
+            Some(address) if is_given => address.envelope,
+            _ => Envelope { rank: NOBODY, tag: ANY },
+        }
     }
 
     /// For the end of a call that moves data: the bytes sent, and those received or that there is room for.

@@ -111,6 +111,7 @@ impl Volumes {
         Self([sent as u32, u32::from((sent >> 32) as u16) | (received as u32) << 16, (received >> 16) as u32])
     }
 
+    #[inline(always)]
     pub fn sent_and_received(self) -> (u64, u64) {
         let [low, middle, high] = self.0.map(u64::from);
         (low | (middle & 0xffff) << 32, middle >> 16 | high << 16)

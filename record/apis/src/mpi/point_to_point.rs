@@ -147,7 +147,7 @@ pub struct Request {
 
 impl Request {
     /// Returns where its message came from and how long that was, if it got one.
-    #[inline]
+    #[inline(always)]
     pub fn complete(
         &mut self,
         mut arrival: Arrival,
@@ -200,7 +200,7 @@ pub struct Requests {
 }
 
 impl Requests {
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, handle: u64, request: Request) {
         let place = self.by_handle.entry(handle).or_default();
         if !place.is_over() {

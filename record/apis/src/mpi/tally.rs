@@ -14,6 +14,7 @@ use omnitrace_events::message::{Message, Phase};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
+use std::hash::Hash;
 use std::sync::LazyLock;
 
 /// The tables are written out, or forgotten, at this size. A program can put a counter in its tags.
@@ -128,10 +129,18 @@ pub struct Tally {
     shown_poll: Option<Nanos>,
 }
 
+/// The key is nearly always there, and a plain look-up then takes half the time of an `entry` or an `insert`.
+#[inline(always)]
+fn update<K: Hash + Eq, V: Copy>(table: &mut FxHashMap<K, V>, key: K, first: V, change: impl FnOnce(V) -> V) {
+    match table.get_mut(&key) {
+        Some(value) => *value = change(*value),
+        None => _ = table.insert(key, change(first)),
+    }
+}
+
 #[inline(always)]
 fn count(table: &mut FxHashMap<Route, (u64, u64)>, route: Route, bytes: u64) {
-    let (messages, all_bytes) = table.entry(route).or_default();
-    (*messages, *all_bytes) = (*messages + 1, all_bytes.wrapping_add(bytes));
+    update(table, route, (0, 0), |(messages, all_bytes)| (messages + 1, all_bytes.wrapping_add(bytes)));
 }
 
 impl Tally {
@@ -147,13 +156,16 @@ impl Tally {
         }
     }
 
-    /// Whether writing a message of this operation, without a preface, would change nothing here.
+    /// Whether the operation is that of an [`Ordinary`] function, and tells of no failure.
     #[inline(always)]
-    pub fn is_indifferent_to(&self, operation: u16) -> bool {
-        self.ordinary.0.get(usize::from(operation % LARGE)) == Some(&true)
-            && Outcome::of(operation) == Outcome::Done
-            && !self.has_effects
-            && self.requests.is_empty()
+    pub fn is_ordinary(&self, operation: u16) -> bool {
+        self.ordinary.0.get(usize::from(operation % LARGE)) == Some(&true) && Outcome::of(operation) == Outcome::Done
+    }
+
+    /// If so, writing the messages of ordinary functions changes nothing here.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        !self.has_effects && self.requests.is_empty()
     }
 
     #[inline(always)]
@@ -189,7 +201,12 @@ impl Tally {
             state = Request::Receive(self.first_receive + self.receives.len() as u64);
             self.receives.push_back(Receive { request, from, time, bytes: None });
         }
-        self.requests.insert(request, state);
+        self.set_request(request, state);
+    }
+
+    #[inline(always)]
+    fn set_request(&mut self, request: u64, state: Request) {
+        update(&mut self.requests, request, state, |_| state);
     }
 
     #[inline(always)]
@@ -241,7 +258,7 @@ impl Tally {
                 self.post(end.value, from, end.time);
                 return Some(None);
             }
-            self.requests.insert(end.value, Request::Plain(Some(to)));
+            self.set_request(end.value, Request::Plain(Some(to)));
         } else if addresses.from.rank != NOBODY {
             let arrival = end.arrival()?;
             received = arrival.bytes()?;
@@ -259,7 +276,9 @@ impl Tally {
             Some(Request::Receive(_)) => arrival.bytes().is_some(),
             known => known.is_some(),
         };
-        end.list().all(is_understood).then_some(())?;
+        for arrival in end.list() {
+            is_understood(arrival).then_some(())?;
+        }
         let mut all_bytes = None;
         for arrival in end.list::<Arrival>() {
             let Some(state @ &mut Request::Receive(number)) = self.requests.get_mut(&arrival.request) else { continue };
@@ -282,7 +301,7 @@ impl Tally {
                 Plan::Receive(from) => self.post(request, from, begin.time),
                 Plan::Send(to, bytes) => {
                     self.send(to, bytes);
-                    self.requests.insert(request, Request::Plain(Some(to)));
+                    self.set_request(request, Request::Plain(Some(to)));
                     all_bytes = Some(bytes.wrapping_add(all_bytes.unwrap_or(0)));
                 }
             }
@@ -294,10 +313,10 @@ impl Tally {
     fn move_data(&mut self, begin: &MpiMessage<'_>, end: &MpiMessage<'_>) -> Option<Option<u64>> {
         let (Function { kind, signature, .. }, (sent, received)) = (end.function, end.volumes()?);
         if let Some((_, class)) = signature.subject.filter(|_| end.function.is_collective()) {
-            *self.collectives.entry((class, begin.value)).or_default() += 1;
+            update(&mut self.collectives, (class, begin.value), 0, |calls| calls + 1);
         }
         if signature.makes(Class::Request) {
-            self.requests.insert(end.value, Request::Plain(None));
+            self.set_request(end.value, Request::Plain(None));
         }
         if !matches!(kind, Kind::Io { .. }) {
             self.moved = (self.moved.0.wrapping_add(sent), self.moved.1.wrapping_add(received));

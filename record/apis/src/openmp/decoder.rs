@@ -17,17 +17,20 @@ struct Open {
     region: u64,
 }
 
+/// A construct, its site and the function around it.
+type NameKey = (u16, u64, Option<Name>);
+
 #[derive(Default)]
 pub struct OpenMpDecoder {
     /// Outermost first.
     open: Vec<Open>,
-    /// By construct, site and the function around it: the name, and the function in that.
-    names: FxHashMap<(u16, u64, Option<Name>), (Name, Option<Name>)>,
+    /// The name, and the function in that.
+    names: FxHashMap<NameKey, (Name, Option<Name>)>,
 }
 
 impl OpenMpDecoder {
     /// Returns the construct, its name and its region.
-    #[inline]
+    #[inline(always)]
     fn enter(
         &mut self,
         (operation, site, value): (u16, u64, u64),
@@ -67,7 +70,7 @@ impl OpenMpDecoder {
     }
 
     /// `None` if the message makes no sense.
-    #[inline]
+    #[inline(always)]
     pub fn decode(
         &mut self,
         message: &Message<'_>,

@@ -118,6 +118,7 @@ impl Nesting {
         }
     }
 
+    #[inline(always)]
     fn next_barrier(&mut self) -> Option<u64> {
         let share = self.open.iter_mut().rfind(|open| open.construct == Share)?;
         share.barriers = (share.barriers + 1) % (1 << BARRIER_BITS);
@@ -162,6 +163,10 @@ impl Nesting {
             self.end_from(Some(self.open.len() - 1), pass_on);
         }
         Some(())
+    }
+
+    pub fn is_used(&self) -> bool {
+        self.time != Nanos(0)
     }
 
     /// A worker's share is outermost. The primary thread's is inside the region.

@@ -86,6 +86,12 @@ impl Allowance {
         is_admitted
     }
 
+    /// Whether [`Self::admit`] is sure to refuse.
+    #[inline(always)]
+    pub fn is_spent(&self, time: Nanos) -> bool {
+        self.calls | self.first_calls_left == 0 && time < self.next_window
+    }
+
     #[cold]
     fn top_up(&mut self, time: Nanos) {
         let ProcessAllowance { budget, first_calls_left, busy_threads } = &*self.process;

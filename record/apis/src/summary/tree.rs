@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 /// Each takes under 2 KB.
 const MOST_NODES: usize = 1024;
+const RECENT_NODES: usize = 32;
 
 /// All that a call's name depends on, besides the calls around it.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -48,6 +49,8 @@ pub struct Tree {
     children: FxHashMap<(NodeId, CallKey), NodeId>,
     /// The nodes that have been entered since the totals were last written. A parent comes before its children.
     used: Vec<NodeId>,
+    /// The nodes that were entered lately, by a hash that is quicker than that of `children`.
+    recent: [u32; RECENT_NODES],
     calls: u64,
     latest: CallKey,
 }
@@ -76,10 +79,20 @@ impl Tree {
 
     #[inline(always)]
     pub fn child(&mut self, parent: NodeId, key: CallKey) -> NodeId {
-        let id = self.children.get(&(parent, key)).copied().unwrap_or_else(|| self.add_node(parent, key));
+        let hash = usize::from(key.operation) ^ (key.site >> 4) as usize ^ (parent.0 as usize) << 3;
+        let guess = NodeId(self.recent[hash % RECENT_NODES]);
+        let is_right = self.nodes.get(guess.0 as usize).is_some_and(|node| node.parent == parent && node.key == key);
+        let id = if is_right { guess } else { self.find(parent, key, hash) };
         if !std::mem::replace(&mut self.nodes[id.0 as usize].is_used, true) {
             self.used.push(id);
         }
+        id
+    }
+
+    #[inline(never)]
+    fn find(&mut self, parent: NodeId, key: CallKey, hash: usize) -> NodeId {
+        let id = self.children.get(&(parent, key)).copied().unwrap_or_else(|| self.add_node(parent, key));
+        self.recent[hash % RECENT_NODES] = id.0;
         id
     }
 

@@ -18,7 +18,7 @@ struct Fix {
 #[derive(Clone, Copy)]
 pub struct Conversion {
     anchor: Fix,
-    /// Nanoseconds for each tick, times 2^32.
+    /// Nanoseconds for each tick, times 2^[`Record::TICK_BITS`].
     rate: i64,
 }
 
@@ -28,12 +28,7 @@ impl Conversion {
     pub fn nanos(self, ticks: Ticks) -> Nanos {
         const UNUSED_BITS: u32 = 64 - Record::TICK_BITS;
         let elapsed = (ticks.0.wrapping_sub(self.anchor.ticks.0) << UNUSED_BITS) as i64;
-        Nanos(
-            self.anchor
-                .nanos
-                .0
-                .wrapping_add(((i128::from(elapsed) * i128::from(self.rate)) >> (32 + UNUSED_BITS)) as u64),
-        )
+        Nanos(self.anchor.nanos.0.wrapping_add(((i128::from(elapsed) * i128::from(self.rate)) >> 64) as u64))
     }
 }
 
@@ -62,7 +57,7 @@ impl Clock {
 
     pub fn new(is_tsc: bool) -> Self {
         let anchor = fix(is_tsc);
-        Self { is_tsc, older: [anchor; 2], conversion: Conversion { anchor, rate: 1 << 32 } }
+        Self { is_tsc, older: [anchor; 2], conversion: Conversion { anchor, rate: 1 << Record::TICK_BITS } }
     }
 
     /// Returns the time.
@@ -73,7 +68,9 @@ impl Clock {
         }
         let (nanos, ticks) =
             (anchor.nanos.since(self.older[0].nanos), anchor.ticks.0.wrapping_sub(self.older[0].ticks.0));
-        let rate = (u128::from(nanos) << 32).checked_div(ticks.into()).map_or(self.conversion.rate, |rate| rate as i64);
+        let rate = (u128::from(nanos) << Record::TICK_BITS)
+            .checked_div(ticks.into())
+            .map_or(self.conversion.rate, |rate| rate as i64);
         self.conversion = Conversion { anchor, rate };
         anchor.nanos
     }

@@ -10,6 +10,7 @@ use crate::tasks::Tasks;
 use omnitrace_events::{Nanos, Task};
 use omnitrace_log::Record;
 use omnitrace_sampling::metrics::{DeviceMetrics, DeviceOptions, Machine};
+use omnitrace_sampling::perf::own_cpus;
 use omnitrace_sampling::{now, until_shared_tick};
 
 /// How often the time in the kernel is read if the metrics are not.
@@ -20,8 +21,13 @@ const BLOCKED_INTERVAL_PER_THREAD_NS: u64 = 300_000;
 /// A thread that has not run costs this many times less, as only one short file of it is read.
 const IDLE_THREADS_PER_BUSY: u64 = 4;
 
+/// A program that uses this share of its cores has none left for us.
+const FULL_LOAD: f64 = 0.75;
+
 pub struct PollingOptions {
     pub metrics_hz: Option<f64>,
+    /// Whether the user has asked for that rate, which then also holds while every core is busy.
+    pub is_rate_given: bool,
     /// When the metrics and the devices cease to be read.
     pub metrics_end: Nanos,
     /// The CPUs whose frequency is among the metrics.
@@ -58,11 +64,17 @@ pub struct Polling {
     devices: Option<DeviceMetrics>,
     /// Another user's process must not choose what we load.
     follows_libraries: bool,
+    is_rate_given: bool,
+    cores: usize,
+    usage_read_at: Nanos,
+    /// Whether the program has kept all of its cores busy lately.
+    pub is_full: bool,
 }
 
 impl Polling {
     pub fn new(options: PollingOptions, is_attached: bool) -> Self {
-        let PollingOptions { metrics_hz, metrics_end, cpus, devices, blocked_period_ns, misses_kernel } = options;
+        let PollingOptions { metrics_hz, is_rate_given, metrics_end, cpus, devices, blocked_period_ns, misses_kernel } =
+            options;
         let interval_ns = metrics_hz.map(|hz| (1e9 / hz) as u64).or(misses_kernel.then_some(USAGE_INTERVAL_NS));
         Self {
             usage: Periodic { interval_ns, due: Nanos(0) },
@@ -72,6 +84,10 @@ impl Polling {
             machine: metrics_hz.map(|_| Machine::new(&cpus)),
             devices: devices.as_ref().map(DeviceMetrics::start),
             follows_libraries: !is_attached,
+            is_rate_given,
+            cores: own_cpus().len(),
+            usage_read_at: now(),
+            is_full: false,
         }
     }
 
@@ -93,6 +109,7 @@ impl Polling {
         }
         if time > self.metrics_end {
             (self.machine, self.usage.interval_ns) = (None, self.misses_kernel.then_some(USAGE_INTERVAL_NS));
+            self.is_full &= self.misses_kernel;
             self.devices.take().iter().for_each(|devices| devices.collect(true, records));
         }
         if self.usage.is_due(time) || is_last {
@@ -100,7 +117,7 @@ impl Polling {
             self.machine.iter_mut().for_each(|machine| machine.read(is_last, records));
             let threads = busy + (tasks.live_threads() as u64 - busy) / IDLE_THREADS_PER_BUSY;
             // A longer interval is a multiple of the usual one, so that all recorders of a job still read together.
-            let usual_ns = self.usage.wait_ns(1);
+            let usual_ns = self.usage.wait_ns(1) << u32::from(self.is_full && !self.is_rate_given);
             let wait_ns = (threads * USAGE_INTERVAL_PER_THREAD_NS / usual_ns).max(1) * usual_ns;
             // A rate over a much shorter time would be mostly noise.
             let until_tick = until_shared_tick(wait_ns);
@@ -113,11 +130,13 @@ impl Polling {
     }
 
     /// Reads what each process and thread has used, and returns how many threads have run since the last time.
-    fn read_usage(&self, tasks: &mut Tasks, records: &mut Vec<Record>) -> u64 {
+    fn read_usage(&mut self, tasks: &mut Tasks, records: &mut Vec<Record>) -> u64 {
         let (for_metrics, mut switches) = (self.machine.is_some(), Vec::<(Task, u64)>::new());
+        let mut running_ns = 0;
         for (&task, thread) in tasks.threads_mut() {
-            let Some((usage, turns)) = thread.metrics.read(task) else { continue };
-            switches.push((task, turns));
+            let Some((usage, since)) = thread.metrics.read(task) else { continue };
+            switches.push((task, since.turns));
+            running_ns += since.running_ns;
             if self.misses_kernel {
                 records.push(Record::KernelTime { task, time: now(), kernel_ns: usage.kernel_ns });
             }
@@ -125,6 +144,8 @@ impl Polling {
                 thread.metrics.report(task, usage, records);
             }
         }
+        let elapsed_ns = now().since(std::mem::replace(&mut self.usage_read_at, now()));
+        self.is_full = running_ns as f64 >= FULL_LOAD * self.cores as f64 * elapsed_ns as f64;
         for &(task, turns) in &switches {
             tasks.process(task.pid).into_iter().for_each(|process| process.metrics.context_switches += turns);
         }

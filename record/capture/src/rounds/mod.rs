@@ -16,7 +16,7 @@ use crate::streams::Streams;
 use crate::tasks::Tasks;
 use omnitrace_apis::summary::Budget;
 use omnitrace_events::{Nanos, Note, Task};
-use omnitrace_log::{Record, Round};
+use omnitrace_log::{Record, Round, ask_for_short_slice};
 use omnitrace_sampling::{Mapping, now, until_shared_tick};
 use rustc_hash::FxHashSet;
 use std::io;
@@ -25,8 +25,11 @@ use std::sync::mpsc;
 use std::thread::JoinHandle;
 
 /// The longer a sample waits, the likelier a deep stack is to have changed meanwhile. The shorter, the more often the
-/// program loses its core and its caches to us.
+/// program loses its core and its caches to us. It is the usual interval of the metrics too, which then need no rounds of
+/// their own.
 const TICK_NS: u64 = 40_000_000;
+/// While the program has no core to spare, each round costs it a fifth of a millisecond however little there is to do.
+const TICK_WHEN_FULL_NS: u64 = 2 * TICK_NS;
 /// Without perf, a process's threads and mappings have to be read while it still has them.
 const TICK_WITHOUT_PERF_NS: u64 = 20_000_000;
 /// A run that ends sooner has no log on disk.
@@ -79,7 +82,7 @@ pub struct Options {
 enum Report {
     Joined { pid: u32, time: Nanos },
     Mappings(u32, Vec<Mapping>),
-    Trampolines(Trampolines),
+    Trampolines(Box<Trampolines>),
     Note(Note),
 }
 
@@ -110,7 +113,7 @@ impl CaptureHandle {
 
     /// To be called before any process maps them.
     pub fn add_trampolines(&self, trampolines: Trampolines) {
-        let _ = self.reports.send(Report::Trampolines(trampolines));
+        let _ = self.reports.send(Report::Trampolines(trampolines.into()));
     }
 
     pub fn note(&self, note: Note) {
@@ -241,6 +244,7 @@ impl Rounds {
     }
 
     fn run(mut self, orders: &mpsc::Receiver<Order>) -> Captured {
+        ask_for_short_slice();
         let mut order = None;
         loop {
             let is_busy = match order.take().or_else(|| orders.try_recv().ok()) {
@@ -252,7 +256,11 @@ impl Rounds {
                 }
             };
             if !is_busy {
-                let tick_ns = if self.has_perf { TICK_NS } else { TICK_WITHOUT_PERF_NS };
+                let tick_ns = match (self.has_perf, self.polling.is_full) {
+                    (true, false) => TICK_NS,
+                    (true, true) => TICK_WHEN_FULL_NS,
+                    (false, _) => TICK_WITHOUT_PERF_NS,
+                };
                 let sleep_ns = until_shared_tick(tick_ns).min(self.polling.due().min(self.flush_due).since(now()));
                 Doorbell(self.arena.0).sleep(sleep_ns, || {
                     order = orders.try_recv().ok();
@@ -312,6 +320,7 @@ impl Rounds {
             packed.block.iter().for_each(|block| self.tasks.introduce(block.task, &mut self.records));
             self.probes.count(&packed.fired, packed.is_muted, &mut self.records);
             self.probes.damaged_records += packed.damaged_records;
+            self.samples.meeting_slots += packed.meeting_slots;
             elapsed_ns = elapsed_ns.saturating_add(packed.elapsed_ns);
         }
         let (blocks, definitions): (Vec<_>, Vec<_>) = packed.into_iter().map(|it| (it.block, it.definitions)).unzip();

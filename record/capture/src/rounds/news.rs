@@ -56,8 +56,8 @@ impl Rounds {
         }
         if let Some(period_ns) = self.samples.adjust_rate(now()) {
             self.note(Note::remark(format!(
-                "Many threads were busy at once, so for some of the run each was sampled {} times a second. -f keeps \
-                 one rate.",
+                "Busy threads and ranks share a budget of samples, so for some of the run each was sampled {} times a \
+                 second. -f keeps one rate.",
                 count(1_000_000_000 / period_ns)
             )));
         }
@@ -109,7 +109,7 @@ impl Rounds {
                 self.executed(pid, time);
             }
             Report::Mappings(pid, mappings) => self.remap(pid, &mappings),
-            Report::Trampolines(trampolines) => self.files.add_trampolines(trampolines),
+            Report::Trampolines(trampolines) => self.files.add_trampolines(*trampolines),
             Report::Note(note) => self.note(note),
         }
     }

@@ -50,7 +50,9 @@ impl Caller {
     }
 }
 
-pub(super) fn random_run(seed: u64, most_per_block: usize) -> (Vec<Round>, Vec<Vec<(u64, Name, Turn)>>) {
+type ExpectedEdges = Vec<(u64, Name, Turn)>;
+
+pub(super) fn random_run(seed: u64, most_per_block: usize) -> (Vec<Round>, Vec<ExpectedEdges>) {
     let (mut random, mut packer) = (fastrand::Rng::with_seed(seed), Packer::default());
     let mut callers: Vec<_> = (0..THREADS).map(|_| Caller::default()).collect();
     let mut rounds = vec![introductions(THREADS), round(0, definitions())];

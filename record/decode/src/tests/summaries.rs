@@ -43,13 +43,20 @@ impl Script {
     fn decoded(&self, budget: Option<Budget>) -> Decoded {
         let (mut summariser, mut packer) = (Summariser::new(ProcessSummary::new(budget)), Packer::default());
         let (mut rounds, mut random) = (vec![introductions(1)], fastrand::Rng::with_seed(self.time));
-        for (index, (message, payload)) in self.messages.iter().enumerate() {
-            let (write, is_last) = (&mut |it: &Message<'_>| packer.message(it), index + 1 == self.messages.len());
-            let message = &Message { payload, ..*message };
-            match summariser.lets_through(message.head(), message.time) {
-                true => write(message),
-                false => summariser.accept(message, write).unwrap(),
+        let mut messages = self.messages.iter().map(|(message, payload)| Message { payload, ..*message }).peekable();
+        while let Some(mut message) = messages.next() {
+            let (write, is_quick) = (&mut |it: &Message<'_>| packer.message(it), random.u32(..8) > 0);
+            if is_quick && summariser.lets_through(message.head(), message.time) {
+                write(&message);
+            } else if is_quick
+                && summariser.may_add_up_at_once(&message)
+                && let Some(end) = messages.next_if(|end| summariser.add_up_at_once(&message, end, write))
+            {
+                message = end;
+            } else {
+                summariser.accept(&message, write).unwrap();
             }
+            let is_last = messages.peek().is_none();
             if is_last || random.u32(..300) == 0 {
                 summariser.end_round(message.time, is_last || random.u32(..4) == 0, write);
                 rounds.push(round(message.time.0, [block(MAIN, &mut packer)]));

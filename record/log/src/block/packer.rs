@@ -2,6 +2,7 @@
 
 use super::*;
 use bytes::{Bytes, BytesMut};
+use omnitrace_events::message::{Head, PIECE_BYTES};
 
 const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
 /// No record takes more than this besides its payload, with all its escapes.
@@ -30,6 +31,10 @@ pub struct Packer {
     keys: Box<[u64; ENTRIES]>,
     uses: Box<[u32; ENTRIES]>,
     messages: Box<[MessageEntry; ENTRIES]>,
+    /// A hash of the entries of the latest three messages,
+    context: usize,
+    /// and by that the entry of the message that came next last time.
+    successors: Box<[u16; ENTRIES]>,
     filled: Vec<u16>,
     /// The uses of the probes' entries that have been replaced.
     counts: Vec<(Tag, u32)>,
@@ -40,9 +45,25 @@ pub struct Packer {
 
 impl Default for Packer {
     fn default() -> Self {
-        let (buffer, len, time, stack, filled, counts, apis, slab, slab_bytes) = Default::default();
+        let (buffer, len, time, stack, context, filled, counts, apis, slab, slab_bytes) = Default::default();
         let (keys, uses, messages) = (Box::new([0; _]), Box::new([0; _]), Box::new([MessageEntry::default(); _]));
-        Self { buffer, len, time, stack, keys, uses, messages, filled, counts, apis, slab, slab_bytes }
+        let successors = Box::new([0; _]);
+        Self {
+            buffer,
+            len,
+            time,
+            stack,
+            keys,
+            uses,
+            messages,
+            context,
+            successors,
+            filled,
+            counts,
+            apis,
+            slab,
+            slab_bytes,
+        }
     }
 }
 
@@ -52,15 +73,24 @@ fn entry_of(hash: u64) -> usize {
 }
 
 #[inline(always)]
+fn context_after(context: usize, entry: usize) -> usize {
+    (context << 4 ^ entry) % ENTRIES
+}
+
+#[inline(always)]
 fn word(entry: usize, time: u32) -> u32 {
     time << ENTRY_BITS | entry as u32
 }
 
-/// The words have only just been stored, so the wider loads of `memcmp` would have to wait for them.
+/// The payload has only just been stored piece by piece, so the wider loads of `memcmp` would have to wait for it.
 #[inline(always)]
-fn starts_with(bytes: &[u8], words: &[[u8; 4]], rest: &[u8]) -> bool {
-    bytes.as_chunks::<4>().0.iter().zip(words).all(|(known, word)| known == word)
-        && (rest.is_empty() || bytes[4 * words.len()..].starts_with(rest))
+fn is_same_payload(known: &[u8], payload: &[u8]) -> bool {
+    let ((known_pieces, known_rest), (pieces, rest)) = (known.as_chunks::<PIECE_BYTES>(), payload.as_chunks());
+    known_pieces.iter().zip(pieces).all(|(known, piece)| known == piece)
+        && match (known_rest.first_chunk::<8>(), <&[u8; 8]>::try_from(rest)) {
+            (Some(known), Ok(word)) => known == word,
+            _ => rest.is_empty() || known_rest == rest,
+        }
 }
 
 impl Packer {
@@ -79,12 +109,13 @@ impl Packer {
 
     #[inline(always)]
     fn put_varint(&mut self, mut number: u64) {
+        let (buffer, mut len) = (&mut self.buffer[..], self.len);
         while number >= 0x80 {
-            self.buffer[self.len] = number as u8 | 0x80;
-            (self.len, number) = (self.len + 1, number >> 7);
+            buffer[len] = number as u8 | 0x80;
+            (len, number) = (len + 1, number >> 7);
         }
-        self.buffer[self.len] = number as u8;
-        self.len += 1;
+        buffer[len] = number as u8;
+        self.len = len + 1;
     }
 
     /// Returns the time that is left for the record's own word. A record is never earlier than the one before.
@@ -161,34 +192,80 @@ impl Packer {
 
     #[inline(always)]
     pub fn message(&mut self, message: &Message<'_>) {
-        let (key, payload) = (u64::from(message.head().tag().0), message.payload);
-        self.make_room(payload.len() + LONGEST_RECORD);
-        let (words, rest) = payload.as_chunks::<4>();
-        let hash = words.iter().fold(key, |hash, word| hash.rotate_left(7) ^ u64::from(u32::from_le_bytes(*word)));
-        let entry = entry_of(rest.iter().fold(hash, |hash, &byte| hash.rotate_left(7) ^ u64::from(byte)));
-        let MessageEntry { start, len, .. } = self.messages[entry];
-        let is_known = self.keys[entry] == key
-            && len as usize == payload.len()
-            && starts_with(&self.buffer[start as usize..], words, rest);
-        if !is_known {
-            self.define_message(entry, key, message.api, payload);
-        }
-        let elapsed = self.advance_to(message.time);
-        self.put_word(entry, elapsed);
-        let before = std::mem::replace(&mut self.messages[entry].value, message.value);
-        self.put_varint(zigzag(message.value.wrapping_sub(before)));
+        self.put_message(message.head().tag(), message.time, message.value, message.payload);
     }
 
+    /// Packs at most `most` messages, for as long as each is the one that came next last time. `next` is told its tag
+    /// and its payload, and gives its time and its value if that message does come.
+    #[inline(always)]
+    pub fn expected_messages(&mut self, most: usize, mut next: impl FnMut(Tag, &[u8]) -> Option<(Nanos, u64)>) {
+        self.make_room((most + 1) * LONGEST_RECORD);
+        let mut context = self.context % ENTRIES;
+        loop {
+            let entry = usize::from(self.successors[context]) % ENTRIES;
+            let (tag, MessageEntry { start, len, .. }) = (Tag(self.keys[entry] as u32), self.messages[entry]);
+            let payload = self.buffer.get(start as usize..start as usize + len as usize).filter(|_| tag.is_message());
+            let Some((time, value)) = payload.and_then(|payload| next(tag, payload)) else { break };
+            self.put_use(entry, time, value);
+            context = context_after(context, entry);
+        }
+        self.context = context;
+    }
+
+    /// It takes the message's fields one by one, as they then stay in registers.
     #[inline(never)]
-    fn define_message(&mut self, entry: usize, key: u64, api: u8, payload: &[u8]) {
-        self.fill(entry, key);
-        self.apis |= 1u32.checked_shl(api.into()).unwrap_or(0);
-        self.put_word(entry, DEFINE_MESSAGE);
-        self.put_varint(key);
-        self.put_varint(payload.len() as u64);
-        self.messages[entry] = MessageEntry { value: 0, start: self.len as u32, len: payload.len() as u32 };
-        self.buffer[self.len..][..payload.len()].copy_from_slice(payload);
-        self.len += payload.len();
+    fn put_message(&mut self, tag: Tag, time: Nanos, value: u64, payload: &[u8]) {
+        // In a loop the guess is right, which saves hashing the payload.
+        let mut entry = usize::from(self.successors[self.context % ENTRIES]) % ENTRIES;
+        if !self.has_message(entry, tag, payload) {
+            entry = self.find_message(tag, payload) % ENTRIES;
+        }
+        self.context = context_after(self.context, entry);
+        self.make_room(LONGEST_RECORD);
+        self.put_use(entry, time, value);
+    }
+
+    #[inline(always)]
+    fn put_use(&mut self, entry: usize, time: Nanos, value: u64) {
+        let elapsed = self.advance_to(time);
+        let change = zigzag(value.wrapping_sub(std::mem::replace(&mut self.messages[entry].value, value)));
+        if change < 0x80 {
+            let bytes = (word(entry, elapsed) | (change as u32) << (8 * WORD_BYTES)).to_le_bytes();
+            self.buffer[self.len..self.len + 4].copy_from_slice(&bytes);
+            self.len += 4;
+        } else {
+            self.put_word(entry, elapsed);
+            self.put_varint(change);
+        }
+    }
+
+    #[inline(always)]
+    fn has_message(&self, entry: usize, tag: Tag, payload: &[u8]) -> bool {
+        let MessageEntry { start, len, .. } = self.messages[entry];
+        self.keys[entry] == u64::from(tag.0)
+            && len as usize == payload.len()
+            && (len == 0 || is_same_payload(&self.buffer[start as usize..][..payload.len()], payload))
+    }
+
+    /// Returns the message's entry, which it fills if need be.
+    #[inline(never)]
+    fn find_message(&mut self, tag: Tag, payload: &[u8]) -> usize {
+        let (key, (words, rest)) = (u64::from(tag.0), payload.as_chunks::<4>());
+        let hash = words.iter().fold(key, |hash, word| hash.rotate_left(7) ^ u64::from(u32::from_le_bytes(*word)));
+        let entry = entry_of(rest.iter().fold(hash, |hash, &byte| hash.rotate_left(7) ^ u64::from(byte)));
+        if !self.has_message(entry, tag, payload) {
+            self.make_room(payload.len() + LONGEST_RECORD);
+            self.fill(entry, key);
+            self.apis |= 1u32.checked_shl(Head::of(tag).api.into()).unwrap_or(0);
+            self.put_word(entry, DEFINE_MESSAGE);
+            self.put_varint(key);
+            self.put_varint(payload.len() as u64);
+            self.messages[entry] = MessageEntry { value: 0, start: self.len as u32, len: payload.len() as u32 };
+            self.buffer[self.len..][..payload.len()].copy_from_slice(payload);
+            self.len += payload.len();
+        }
+        self.successors[self.context % ENTRIES] = entry as u16;
+        entry
     }
 
     pub fn is_empty(&self) -> bool {

@@ -9,7 +9,7 @@ fn round(number: u64, random: &mut fastrand::Rng, largest: usize) -> Round {
     let block =
         |_| Record::Block(Block { bytes: vec![number as u8; random.usize(..largest)].into(), ..Block::default() });
     let records = [Record::Ignored { ids: vec![number as u32] }].into_iter().chain((0..number % 4).map(block));
-    Round { time: Nanos(number), starts_segment: number % 10 == 0, records: records.collect() }
+    Round { time: Nanos(number), starts_segment: number.is_multiple_of(10), records: records.collect() }
 }
 
 fn write(folder: &Path, largest: usize) -> (LogWriter, Vec<Vec<u8>>) {

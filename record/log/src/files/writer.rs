@@ -14,6 +14,9 @@ const STRIPE_BYTES: usize = 512 << 10;
 /// The log leaves this much of the disk to the trace, and to the program, beyond twice its own size.
 const SPARE_BYTES: u64 = 64 << 20;
 
+/// Some of a round's records.
+type Part = (Arc<Round>, std::ops::Range<usize>);
+
 struct Segment {
     number: u64,
     bytes: u64,
@@ -152,7 +155,7 @@ impl LogWriter {
         }
         self.batches += 1;
         let serial = self.batches;
-        let job = |(worker, parts): (usize, Vec<(Arc<Round>, std::ops::Range<usize>)>)| {
+        let job = |(worker, parts): (usize, Vec<Part>)| {
             let path = self.folder.join(stripe_name(number, worker));
             let write = move || {
                 let parts = parts.iter().map(|(round, records)| RoundPart {

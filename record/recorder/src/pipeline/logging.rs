@@ -4,7 +4,7 @@
 //! are decoded as they come, so the trace itself is never far behind.
 
 use omnitrace_events::Note;
-use omnitrace_log::{Checkpoint, LogWriter, Round};
+use omnitrace_log::{Checkpoint, LogWriter, Round, ask_for_short_slice};
 use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -38,7 +38,10 @@ impl Logging {
         let logging = Arc::new(Self { most_bytes, is_kept: is_kept.into(), writer: writer.into(), ..Self::default() });
         if is_kept {
             let theirs = Arc::clone(&logging);
-            std::thread::Builder::new().name("log".into()).spawn(move || while theirs.write_next().is_some() {})?;
+            std::thread::Builder::new().name("log".into()).spawn(move || {
+                ask_for_short_slice();
+                while theirs.write_next().is_some() {}
+            })?;
         }
         Ok(logging)
     }

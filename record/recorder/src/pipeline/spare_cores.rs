@@ -55,8 +55,8 @@ impl SpareCores {
 
 /// Decoding has been using `in_use` cores. They count as spare unless it had to compete for them.
 fn spare_between(before: &Reading, after: &Reading, in_use: usize) -> usize {
-    let running_ns = after.own.running_ns.saturating_sub(before.own.running_ns);
-    let has_competed = after.own.queued_ns.saturating_sub(before.own.queued_ns) > running_ns * 2 / 3;
+    let Schedule { running_ns, queued_ns, .. } = after.own.since(before.own);
+    let has_competed = queued_ns > running_ns * 2 / 3;
     let own_ns = if has_competed { 0 } else { running_ns * in_use as u64 };
     let spare_ns = after.idle_ns.saturating_sub(before.idle_ns) + own_ns;
     (spare_ns as f64 / after.time.since(before.time) as f64).round() as usize

@@ -145,6 +145,7 @@ impl Sampling {
     ) -> (SamplingOptions, PollingOptions) {
         let polling = PollingOptions {
             metrics_hz: settings.use_process_sampling.then_some(settings.process_sampling_freq.0),
+            is_rate_given: settings.is_metrics_rate_given(),
             metrics_end: metrics_end(settings, start),
             cpus: own_cpus().into_iter().filter(|&cpu| settings.cpus.contains(cpu)).collect(),
             devices: device_options(settings),
