@@ -1,36 +1,30 @@
 //! Merging the files of a large job, and what recording adds to a small one.
 
 use crate::measure::{Bench, heading, row};
-use crate::traces::{SLICES_PER_ROUND, job, prepare_ranks};
+use crate::traces::{RANKS_PER_HOST, SLICES_PER_ROUND, job, prepare_ranks};
 use std::time::Duration;
 
-const ROUNDS: u64 = 1000;
+/// The ranks, how many of them share a host, and their rounds.
+const JOBS: [(u32, u32, u64); 4] =
+    [(32, 32, 8000), (32, 32, 32_000), (256, RANKS_PER_HOST, 1000), (1024, RANKS_PER_HOST, 1000)];
 
 pub fn merge(bench: &Bench) {
-    heading(&[
-        "Ranks",
-        "slices",
-        "files",
-        "time",
-        "CPU time for each slice",
-        "peak memory",
-        "time if the ranks had not prepared",
-    ]);
-    for count in [256, 512, 1024] {
+    heading(&["Ranks", "Hosts", "Slices", "Files", "Time", "`cp` of the result", "Peak memory", "Unprepared"]);
+    for (count, per_host, rounds) in JOBS {
         let folder = tempfile::tempdir().unwrap();
-        job(folder.path(), count, ROUNDS);
+        job(folder.path(), count, per_host, rounds);
         let bytes: u64 = folder.path().read_dir().unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum();
         let line = format!("ulimit -n 64; omnitrace-report --merge {}", folder.path().display());
         let [unprepared] = bench.compare(3, [&line]);
         prepare_ranks(folder.path());
-        let [runs] = bench.compare(3, [&line]);
-        let slices = (u64::from(count) * ROUNDS * SLICES_PER_ROUND) as f64;
+        let [runs, copies] = bench.compare(3, [&line, &format!("cp {}/merged.proto copy", folder.path().display())]);
         row(&[
             &count.to_string(),
-            &format!("{:.1} million", slices / 1e6),
+            &(count / per_host).to_string(),
+            &format!("{:.1} million", (u64::from(count) * rounds * SLICES_PER_ROUND) as f64 / 1e6),
             &format!("{:.0} MB", bytes as f64 / 1e6),
             &format!("{:.2} s", runs.seconds()),
-            &format!("{:.0} ns", runs.median(|timing| timing.cpu_seconds) * 1e9 / slices),
+            &format!("{:.2} s", copies.seconds()),
             &format!("{:.0} MB", runs.median(|timing| timing.peak_bytes) / 1e6),
             &format!("{:.2} s", unprepared.seconds()),
         ]);

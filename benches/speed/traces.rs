@@ -17,7 +17,7 @@ pub const SHAPES: [(&str, Shape); 7] = [
     ("samples", samples),
     ("locks", locks),
     ("kernels", kernels),
-    ("messages", |folder, slices| job(folder, 16, slices.div_ceil(16 * SLICES_PER_ROUND))),
+    ("messages", |folder, slices| job(folder, 16, RANKS_PER_HOST, slices.div_ceil(16 * SLICES_PER_ROUND))),
 ];
 
 /// One process, with its profile as the recorder would store it.
@@ -238,24 +238,24 @@ pub fn prepare_ranks(folder: &Path) {
     }
 }
 
-const RANKS_PER_HOST: u32 = 8;
+pub const RANKS_PER_HOST: u32 = 8;
 const ROUND_NS: u64 = 1_000_000;
 const CALLS_PER_ROUND: u64 = 8;
 pub const SLICES_PER_ROUND: u64 = CALLS_PER_ROUND + 4;
 
-/// In each round a rank computes, and then trades messages with its like on the two hosts beside its own. Hosts have
-/// the same pids, and clocks that are seconds apart and drift.
-pub fn job(folder: &Path, ranks: u32, rounds: u64) {
-    (0..ranks).for_each(|number| rank(folder, number, ranks, rounds));
+/// In each round a rank computes, and then trades messages with the two that are [`RANKS_PER_HOST`] away. Hosts
+/// have the same pids, and clocks that are seconds apart and drift.
+pub fn job(folder: &Path, ranks: u32, per_host: u32, rounds: u64) {
+    (0..ranks).for_each(|number| rank(folder, number, ranks, per_host, rounds));
 }
 
-fn rank(folder: &Path, number: u32, count: u32, rounds: u64) {
-    let (host, mut random) = (number / RANKS_PER_HOST, Rng::with_seed(number.into()));
+fn rank(folder: &Path, number: u32, count: u32, per_host: u32, rounds: u64) {
+    let (host, mut random) = (number / per_host, Rng::with_seed(number.into()));
     let mut of_host = Rng::with_seed(host.into());
     let (ahead_ns, rate) = (of_host.u64(..10_000_000_000), 1.0 + (of_host.f64() - 0.5) * 100e-6);
     let rank = Some(Rank { job: 1, number, count: Some(count) });
     let origin = Origin { host: format!("node{host}").leak(), clock: host.into(), wall_offset_ns: 0, rank };
-    let mut run = Recording::new(folder, origin, 1000 + number % RANKS_PER_HOST, 1);
+    let mut run = Recording::new(folder, origin, 1000 + number % per_host, 1);
     let (names, [send, receive]) = (
         functions(category::HOST, 200, short),
         ["MPI_Send", "MPI_Recv"].map(|name| Name::with_role("mpi", name, Role::Mpi)),

@@ -8,12 +8,12 @@ use crate::reader::event_time;
 use flate2::Compression;
 use omnitrace_events::{Event, Task};
 use prost::Message;
+use prost::bytes::Bytes;
 use rustc_hash::FxHashSet;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
 /// A rank's writer stores this just before its last ledger.
 #[derive(Clone, PartialEq, Message)]
@@ -101,14 +101,14 @@ pub struct Index {
     pub contents: Option<Contents>,
     /// See [`append_survey`].
     survey: Vec<u8>,
-    pub excerpt: Vec<u8>,
+    pub excerpt: Bytes,
     /// The blocks that a merge copies.
     blocks: Vec<Range<u64>>,
     first_time: Option<u64>,
 }
 
 impl Index {
-    pub fn read(file: &File) -> Self {
+    pub fn read(file: impl Read + Seek) -> Self {
         let mut index = Self::default();
         let Ok(mut packets) = OuterPackets::open(file, Skip::CopyableBlocks) else { return index };
         while let Some(packet) = packets.next().ok().flatten()
@@ -117,7 +117,7 @@ impl Index {
             index.contents = ours.contents.or(index.contents);
             index.first_time = ours.first_time.into_iter().chain(index.first_time).min();
             if !ours.survey.is_empty() {
-                (index.survey, index.excerpt) = (ours.survey, ours.excerpt);
+                (index.survey, index.excerpt) = (ours.survey, ours.excerpt.into());
             }
         }
         Self { blocks: packets.skipped, ..index }
@@ -129,15 +129,16 @@ impl Index {
     }
 
     /// The file's timeline, if it is as it was written and has its ids from that `space`.
-    pub fn copyable_timeline(self, file: File, space: IdSpace) -> Option<CopyableTimeline> {
+    pub fn copyable_timeline<F: Read + Seek>(self, mut file: F, space: IdSpace) -> Option<CopyableTimeline<F>> {
         let contents = self
             .contents
             .filter(|it| IdSpace { index: it.space_index, count: it.space_count } == space && !it.reuses_pids)?;
         let (mut checksum, mut buffer) = (crc32fast::Hasher::new(), vec![0; 64 << 10]);
         for block in &self.blocks {
+            file.seek(SeekFrom::Start(block.start)).ok()?;
             for start in block.clone().step_by(buffer.len()) {
                 let len = buffer.len().min((block.end - start) as usize);
-                file.read_exact_at(&mut buffer[..len], start).ok()?;
+                file.read_exact(&mut buffer[..len]).ok()?;
                 checksum.update(&buffer[..len]);
             }
         }
@@ -147,18 +148,18 @@ impl Index {
 }
 
 /// All of a rank's timeline but the names of its processes, the machine's counters and the notes.
-pub struct CopyableTimeline {
+pub struct CopyableTimeline<F> {
     pub contents: Contents,
-    file: File,
+    file: F,
     blocks: Vec<Range<u64>>,
     first_time: Option<u64>,
 }
 
-impl CopyableTimeline {
+impl<F: Read + Seek> CopyableTimeline<F> {
     pub fn copy_to(mut self, mut output: &File) -> io::Result<()> {
         for block in self.blocks {
             self.file.seek(SeekFrom::Start(block.start))?;
-            if io::copy(&mut (&self.file).take(block.end - block.start), &mut output)? < block.end - block.start {
+            if io::copy(&mut (&mut self.file).take(block.end - block.start), &mut output)? < block.end - block.start {
                 return Err(io::Error::other("a rank's trace was shortened while it was being copied"));
             }
         }

@@ -62,8 +62,8 @@ impl std::ops::AddAssign for LeftOut {
 
 impl Fit {
     pub fn describe(self, left_out: LeftOut) -> Note {
-        let counters = match left_out.readings {
-            0 => "every counter value".to_owned(),
+        let counters = match (left_out.readings, self.counter_scale) {
+            (0, _) | (_, 0) => "every counter value".to_owned(),
             _ => format!("each counter's last value in every {}", duration(1 << self.counter_scale)),
         };
         let windows = match self.window_ns {

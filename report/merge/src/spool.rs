@@ -5,16 +5,14 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use tempfile::{SpooledData, SpooledTempFile};
 
-const MOST_BYTES_IN_MEMORY: usize = 16 << 20;
-
 /// A writer's thread fills one clone, and the bytes are taken from another once that has ended.
 #[derive(Clone)]
 pub struct Spool(Arc<Mutex<SpooledTempFile>>);
 
 impl Spool {
-    /// What does not stay in memory goes to a nameless file in `folder`.
-    pub fn new(folder: &Path) -> Self {
-        Self(Arc::new(Mutex::new(SpooledTempFile::new_in(MOST_BYTES_IN_MEMORY, folder))))
+    /// Beyond `bytes_in_memory`, all goes to a nameless file in `folder`.
+    pub fn new(bytes_in_memory: usize, folder: &Path) -> Self {
+        Self(Arc::new(Mutex::new(SpooledTempFile::new_in(bytes_in_memory, folder))))
     }
 
     pub fn take(self) -> SpooledData {

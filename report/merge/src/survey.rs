@@ -30,20 +30,12 @@ struct Survey {
     census: Vec<u64>,
     #[prost(message, optional, tag = "2")]
     evidence: Option<Evidence>,
-    #[prost(message, optional, tag = "3")]
-    excerpt: Option<Excerpt>,
 }
 
 impl Survey {
     fn stored(index: &Index) -> Option<Self> {
         Self::decode(&*index.survey()?).ok()
     }
-}
-
-/// The excerpt that the rank has left, with its trace.
-pub fn stored_excerpt(file: &File) -> Option<(Excerpt, Vec<u8>)> {
-    let index = Some(Index::read(file)).filter(|index| !index.excerpt.is_empty())?;
-    Some((Survey::stored(&index)?.excerpt?, index.excerpt))
 }
 
 /// The windows of these go by each host's own wall clock.
@@ -94,7 +86,6 @@ fn survey_file(file: &File, mut census: Option<&mut Census>, mut gatherer: Optio
     Survey {
         census: census.map(|census| census.to_numbers()).unwrap_or_default(),
         evidence: gatherer.map(Gatherer::finish),
-        excerpt: None,
     }
 }
 
@@ -110,8 +101,8 @@ pub fn prepare_rank(trace: &Path, rank: Rank, slice_budget: Option<u64>) -> io::
     }
     let mut census = Census::default();
     let survey = survey_file(&file, Some(&mut census), gatherer);
-    let (excerpt, excerpt_trace) = Excerpt::make(&file, trace.parent().unwrap_or(trace), &census, share).unzip();
-    append_survey(&file, &Survey { excerpt, ..survey }.encode_to_vec(), excerpt_trace.unwrap_or_default())
+    let excerpt = Excerpt::make(&file, trace.parent().unwrap_or(trace), &census, share);
+    append_survey(&file, &survey.encode_to_vec(), excerpt.unwrap_or_default())
 }
 
 impl Job {

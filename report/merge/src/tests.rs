@@ -113,6 +113,21 @@ fn is_copied(folder: &Path, number: usize, merged: &[u8]) -> bool {
     500 * found.count() > rank.len() * 2 / 3
 }
 
+/// How many have both ends.
+fn whole_arrows(trace: &[u8]) -> u64 {
+    let mut ends = BTreeMap::<u64, u32>::new();
+    let mut count_ends = |event: Event<'_>| {
+        let Event::Slices { details, .. } = event else { return };
+        for detail in details {
+            if let Fact::FlowOut(flow) | Fact::FlowIn(flow) = detail.fact {
+                *ends.entry(flow).or_default() += 1;
+            }
+        }
+    };
+    read(std::io::Cursor::new(trace), Scope::Timeline, &mut count_ends).unwrap();
+    ends.values().filter(|&&ends| ends == 2).count() as u64
+}
+
 #[test]
 fn ranks_are_copied_unless_their_times_or_ids_change() {
     let folder = write_job(&[("a", 0, 100), ("a", 0, 101), ("a", 0, 100), ("b", 5_000_000_000, 102)], Some(4));
@@ -153,18 +168,9 @@ fn a_fitted_trace_has_whole_arrows_and_is_the_same_if_the_ranks_have_prepared() 
         assert!(merged.notes.iter().any(|note| note.kind.is_thinning() && note.text.contains("window")));
         fs::read(job.merged_path()).unwrap()
     };
-    let (unprepared, mut ends) = (merge(), BTreeMap::<u64, u32>::new());
-    let mut count_ends = |event: Event<'_>| {
-        let Event::Slices { details, .. } = event else { return };
-        for detail in details {
-            if let Fact::FlowOut(flow) | Fact::FlowIn(flow) = detail.fact {
-                *ends.entry(flow).or_default() += 1;
-            }
-        }
-    };
-    read(std::io::Cursor::new(&unprepared), Scope::Timeline, &mut count_ends).unwrap();
+    let unprepared = merge();
     // An arrow takes three slices.
-    let arrows = ends.values().filter(|&&ends| ends == 2).count() as u64;
+    let arrows = whole_arrows(&unprepared);
     assert!(3 * arrows > BUDGET * 4 / 10, "{arrows}");
 
     for file in job_in(folder.path()).files {
@@ -218,4 +224,31 @@ fn excerpts_give_what_the_whole_files_give() {
     assert!(merge() == expected);
     let wider = job.merge(&job.merged_path(), Some(10 * BUDGET), None).unwrap();
     assert_eq!(wider.losses.len(), 4);
+}
+
+/// The ranks' own timelines are spoilt after they have prepared, so the merge can only succeed by their shares.
+#[test]
+fn ranks_fit_their_own_shares_which_have_whole_arrows_and_the_whole_profile() {
+    const BUDGET: u64 = 12_000;
+    let folder = write_job(&[("a", 0, 100), ("a", 0, 101), ("b", 20_000, 100), ("b", 20_000, 101)], Some(4));
+    let job = job_in(folder.path());
+    let totals = |lines: BTreeMap<_, Vec<String>>| {
+        Vec::from_iter(lines.into_values().flatten().filter(|line| line.starts_with("Totals")))
+    };
+    let expected = totals(lines(|sink| _ = job.read(Scope::Everything, sink)));
+    for file in &job.files {
+        let middle = file.path.metadata().unwrap().len() as usize * 7 / 12;
+        prepare_rank(&file.path, file.rank, Some(BUDGET)).unwrap();
+        let mut bytes = fs::read(&file.path).unwrap();
+        bytes[middle] ^= 0x55;
+        fs::write(&file.path, bytes).unwrap();
+    }
+    let merged = job.merge(&job.merged_path(), Some(BUDGET), None).unwrap();
+    assert_eq!(merged.losses, []);
+    assert!((BUDGET * 3 / 4..=BUDGET).contains(&merged.budgeted_slices), "{}", merged.budgeted_slices);
+    let left_out = omnitrace_analysis::count(4 * 2 * STEPS - merged.slices);
+    assert!(merged.notes.iter().any(|note| note.text.starts_with(&format!("leaves out {left_out} slices"))));
+    let trace = fs::read(job.merged_path()).unwrap();
+    assert!(3 * whole_arrows(&trace) > BUDGET * 4 / 10);
+    assert_eq!(totals(lines(|sink| _ = read(std::io::Cursor::new(trace), Scope::Everything, sink))), expected);
 }

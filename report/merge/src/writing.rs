@@ -1,5 +1,6 @@
 //! Writes the merged trace, which appears whole or not at all.
 
+use crate::excerpt::Excerpt;
 use crate::ids::Ids;
 use crate::part::{MergedFile, Part};
 use crate::run::{Job, RankFile};
@@ -30,6 +31,15 @@ pub struct Merged {
     pub(crate) budgeted_slices: u64,
 }
 
+/// What of the ranks' timelines goes into the merged one.
+#[derive(Clone, Copy)]
+enum Selection<'a> {
+    All,
+    Fit(Fit),
+    /// The shares of those ranks that have fitted one, with what they have in common, and all of the others.
+    Shares(&'a [Option<Excerpt>], Fit),
+}
+
 impl Job {
     /// Without a budget, every slice is kept. After the `limit` it gives up, and leaves its work to end with the process.
     pub fn merge(&self, path: &Path, slice_budget: Option<u64>, limit: Option<Duration>) -> Result<Merged> {
@@ -52,17 +62,30 @@ impl Job {
     }
 
     fn write(&self, file: &Arc<File>, slice_budget: Option<u64>) -> Result<Merged> {
-        let contents =
-            turns::map(self.files.len(), |index| Index::read(&File::open(&self.files[index].path).ok()?).contents);
+        let look = |rank: usize| {
+            let index = File::open(&self.files[rank].path).map(Index::read).unwrap_or_default();
+            (
+                Excerpt::stored(&index).map(|(excerpt, _)| excerpt).filter(|excerpt| excerpt.share.is_some()),
+                index.contents,
+            )
+        };
+        let (shares, contents): (Vec<_>, Vec<_>) = turns::map(self.files.len(), look).into_iter().unzip();
         let mut sum = Contents::default();
         contents.iter().flatten().for_each(|contents| sum.add_counts(contents));
         let is_known_to_fit = |budget| contents.iter().all(Option::is_some) && sum.fits(budget);
         let Some(budget) = slice_budget.filter(|&budget| !is_known_to_fit(budget)) else {
-            return self.write_parts(file, &contents, None);
+            return self.write_parts(file, &contents, Selection::All);
         };
+        if let Some(fit) = self.fit_of_shares(&shares, &contents, budget).filter(|_| !sum.fits(budget)) {
+            let merged = self.write_parts(file, &contents, Selection::Shares(&shares, fit))?;
+            // For a share that was damaged, the rank's whole file has been taken.
+            if merged.budgeted_slices <= budget {
+                return Ok(merged);
+            }
+        }
         let JobCensus { all, first_host } = self.census();
         if all.fits(budget) {
-            return self.write_parts(file, &contents, None);
+            return self.write_parts(file, &contents, Selection::All);
         }
         let (mut fit, clock_error_ns) = (all.plan(budget), self.timing().wall_clock_error_ns);
         let is_estimated = clock_error_ns > LARGEST_HARMLESS_CLOCK_ERROR_NS;
@@ -72,12 +95,22 @@ impl Job {
             let Fit { threshold_ns, window_ns, .. } = first_host.plan((0.95 * share * budget as f64) as u64);
             fit = Fit { threshold_ns, window_ns, ..fit };
         }
-        let merged = self.write_parts(file, &contents, Some(fit))?;
+        let merged = self.write_parts(file, &contents, Selection::Fit(fit))?;
         let least = if is_estimated { budget.min(all.slices()) / 4 * 3 } else { 0 };
         if clock_error_ns == 0 || (least..=budget).contains(&merged.budgeted_slices) {
             return Ok(merged);
         }
-        self.write_parts(file, &contents, Some(self.census_on_one_clock().plan(budget)))
+        self.write_parts(file, &contents, Selection::Fit(self.census_on_one_clock().plan(budget)))
+    }
+
+    /// What the ranks' own shares have in common, if they make good use of the budget and their windows overlap.
+    fn fit_of_shares(&self, shares: &[Option<Excerpt>], contents: &[Option<Contents>], budget: u64) -> Option<Fit> {
+        let mut sum = Contents::default();
+        for (share, whole) in shares.iter().zip(contents) {
+            sum.add_counts(share.as_ref().map_or(whole, |excerpt| &excerpt.share).as_ref()?);
+        }
+        let fit = Excerpt::common_fit(shares.iter().flatten()).filter(|_| sum.fits(budget) && !sum.fits(budget / 2))?;
+        (self.timing().wall_clock_error_ns <= fit.window_ns / 4).then_some(fit)
     }
 
     /// One for each file. Only if they are those that the ranks have used can their blocks be copied.
@@ -100,7 +133,12 @@ impl Job {
         ids
     }
 
-    fn write_parts(&self, file: &Arc<File>, contents: &[Option<Contents>], fit: Option<Fit>) -> Result<Merged> {
+    fn write_parts(&self, file: &Arc<File>, contents: &[Option<Contents>], selection: Selection<'_>) -> Result<Merged> {
+        let (fit, shares, described) = match selection {
+            Selection::All => (None, &[][..], None),
+            Selection::Fit(fit) => (Some(fit), &[][..], Some(fit)),
+            Selection::Shares(shares, common) => (None, shares, Some(common)),
+        };
         let known_ids = |index: usize| {
             contents[index].as_ref().map_or_else(|| Self::ids_in(&self.files[index].path), |it| it.ids.clone())
         };
@@ -115,11 +153,12 @@ impl Job {
                 correction: timing.correction(index),
                 space: spaces[index],
                 fit,
+                is_share: shares.get(index).is_some_and(Option::is_some),
                 clock_error_ns: timing.wall_clock_error_ns,
                 spill_folder,
             };
             part.add(turn);
         });
-        merged.finish(self, fit)
+        merged.finish(self, described)
     }
 }
