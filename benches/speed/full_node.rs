@@ -1,6 +1,8 @@
 //! What the user's wall clock shows when every core is busy, and what that would be on a wide node.
 
 use crate::measure::{Bench, Runs, Timing, heading, row};
+use crate::wide_round::serial_seconds_per_chunk;
+use omnitrace_events::arena::SLOTS_PER_CHUNK;
 use omnitrace_events::{Event, Fact};
 use omnitrace_perfetto::Scope;
 use std::collections::HashSet;
@@ -22,6 +24,8 @@ struct Workload {
     steps: f64,
     /// How long a step is, in rounds of 1.5 to 2.5 ns.
     work: f64,
+    /// How many records a thread writes in each step.
+    slots: f64,
     /// Threads or ranks.
     width: f64,
 }
@@ -35,13 +39,21 @@ fn build(bench: &Bench) -> [Workload; 5] {
         bench.run(&format!("{compiler} -O2 -pthread $ROOT/benches/programs/{program}.c -o {program}"));
     }
     [
-        ("MPI halo exchange", "omnitrace-run --", "halo", 1e5, 1e4),
-        ("OpenMP regions", "omnitrace-sample", "short_regions", 1e5, 1e4),
-        ("Samples alone", "omnitrace-sample", "busy_threads", 7e5, 1600.0),
-        ("Probes", "omnitrace-instrument -i 0 --", "busy_threads", 7e5, 1600.0),
-        ("`--exact`", "omnitrace-instrument -i 0 --exact --", "busy_threads", 8e6, 160.0),
+        ("MPI halo exchange", "omnitrace-run --", "halo", 1e5, 1e4, 29.0),
+        ("OpenMP regions", "omnitrace-sample", "short_regions", 1e5, 1e4, 6.0),
+        ("Samples alone", "omnitrace-sample", "busy_threads", 7e5, 1600.0, 0.0),
+        ("Probes", "omnitrace-instrument -i 0 --", "busy_threads", 7e5, 1600.0, 2.0),
+        ("`--exact`", "omnitrace-instrument -i 0 --exact --", "busy_threads", 8e6, 160.0, 2.0),
     ]
-    .map(|(name, tool, program, steps, work)| Workload { name, tool, program, steps, work, width: cores() })
+    .map(|(name, tool, program, steps, work, slots)| Workload {
+        name,
+        tool,
+        program,
+        steps,
+        work,
+        slots,
+        width: cores(),
+    })
 }
 
 impl Workload {
@@ -90,8 +102,10 @@ pub fn recorder_time(bench: &Bench) {
         "Serial, of one core",
         "Spread, of each",
         "Serial when crowded",
+        "Serial for the chunks of 128",
         "At 128 cores, derived",
     ]);
+    let per_chunk = serial_seconds_per_chunk();
     for workload in build(bench) {
         let width = if workload.is_job() { CROWDED_RANKS } else { WIDE };
         let crowded = Workload { width, steps: workload.steps * cores() / width, ..workload };
@@ -103,27 +117,16 @@ pub fn recorder_time(bench: &Bench) {
             true => (0.0, share(SERIAL) + share(SPREAD), crowded.median(of_one_core) / width),
             false => (usual.median(of_one_core), share(SPREAD), crowded.median(of_one_core)),
         };
-        let derived = match workload.is_job() {
-            true => spread.max(when_crowded),
-            false => spread + when_crowded + (WIDE - cores()) * serial_share_of_events(bench, workload),
+        let chunks_per_second =
+            workload.steps * workload.slots / SLOTS_PER_CHUNK as f64 / usual.median(|timing| timing.printed(WALL));
+        let (for_chunks, derived) = match (workload.is_job(), WIDE * chunks_per_second * per_chunk) {
+            (true, _) => (0.0, spread.max(when_crowded)),
+            (false, for_chunks) => (for_chunks, spread + when_crowded + for_chunks),
         };
-        let [serial, spread, when_crowded, derived] =
-            [serial, spread, when_crowded, derived].map(|share| format!("{:.2}%", 100.0 * share));
-        row(&[workload.name, &serial, &spread, &when_crowded, &derived]);
+        let [serial, spread, when_crowded, for_chunks, derived] =
+            [serial, spread, when_crowded, for_chunks, derived].map(|share| format!("{:.2}%", 100.0 * share));
+        row(&[workload.name, &serial, &spread, &when_crowded, &for_chunks, &derived]);
     }
-}
-
-/// The share of a core that goes to serial work on one thread's events, from a run with four times as many of them.
-fn serial_share_of_events(bench: &Bench, workload: Workload) -> f64 {
-    let tool =
-        if workload.tool.contains("instrument") { "omnitrace-instrument -i 0 -I relax --" } else { workload.tool };
-    // Both are short enough for nothing to be decoded before the loop has ended.
-    let sparse = Workload { tool, steps: workload.steps / 4.0, ..workload };
-    let dense = Workload { steps: workload.steps, work: workload.work / 4.0, ..sparse };
-    let [sparse_runs, dense_runs] = bench.compare(5, [&sparse.line(), &dense.line()]);
-    let figure = |runs: &Runs, place| runs.median(|timing| timing.printed(place));
-    let per_step = (figure(&dense_runs, SERIAL) - figure(&sparse_runs, SERIAL)) / (dense.steps - sparse.steps);
-    (per_step * sparse.steps / figure(&sparse_runs, OWN)).max(0.0)
 }
 
 /// It takes a minute, or eleven with the word `ten-minutes`.

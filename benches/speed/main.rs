@@ -16,6 +16,7 @@ mod report;
 mod sampling;
 mod scaling;
 mod traces;
+mod wide_round;
 
 type Part = fn(&measure::Bench);
 

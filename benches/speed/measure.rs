@@ -96,7 +96,7 @@ pub fn test_tools() -> String {
     cache + "/omnitrace-test-tools"
 }
 
-fn median(figures: impl Iterator<Item = f64>) -> f64 {
+pub fn median(figures: impl Iterator<Item = f64>) -> f64 {
     let mut figures: Vec<_> = figures.collect();
     figures.sort_by(f64::total_cmp);
     (figures[(figures.len() - 1) / 2] + figures[figures.len() / 2]) / 2.0

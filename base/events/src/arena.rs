@@ -101,9 +101,18 @@ impl ChunkStack {
     }
 
     pub fn push(&self, labels: &[Label], chunk: u32) {
+        self.push_all(labels, &[chunk]);
+    }
+
+    /// The last ends up on top. It takes one locked instruction, however many there are.
+    pub fn push_all(&self, labels: &[Label], chunks: &[u32]) {
+        let (Some(&bottom), Some(&top)) = (chunks.first(), chunks.last()) else { return };
+        for (below, &chunk) in chunks.iter().zip(&chunks[1..]) {
+            labels.get(chunk as usize).into_iter().for_each(|label| label.next.store(below + 1, Ordering::Relaxed));
+        }
         self.0.update(Ordering::AcqRel, Ordering::Acquire, |old| {
-            labels[chunk as usize].next.store(old as u32, Ordering::Relaxed);
-            Self::successor(old, chunk + 1)
+            labels[bottom as usize].next.store(old as u32, Ordering::Relaxed);
+            Self::successor(old, top + 1)
         });
     }
 

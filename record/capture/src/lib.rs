@@ -25,3 +25,4 @@ pub use probes::{FunctionCount, FunctionInfo, FunctionLookup};
 pub use process::{is_running, running_thread, status_field};
 pub use rounds::{Capture, CaptureHandle, Captured, Options, Outlet, Urgency};
 pub use samples::SamplingOptions;
+pub use streams::Streams;

@@ -45,7 +45,6 @@ impl Streams {
     pub fn pack(&mut self, is_paused: bool, writes_all: bool) -> Nanos {
         let time = self.clock.synchronise();
         self.rules = RoundRules { conversion: self.clock.conversion(), time, is_paused, writes_all, ..self.rules };
-        self.memory.arena.header.chunks_taken.store(0, Relaxed);
         for announced in self.pool.take_announced() {
             self.add_chunk(&announced);
         }
@@ -56,7 +55,11 @@ impl Streams {
             streams.push(stream);
         }
         let busy_cores = shares.values().filter(|&&(chunks, _)| chunks > 0).count();
-        let is_shared = busy_cores > 1 && shares.values().map(|it| it.0).sum::<usize>() >= FEWEST_CHUNKS_TO_SHARE;
+        // The chunk that a thread is still filling is taken to be half full.
+        let chunks: usize = shares.values().map(|(chunks, streams)| chunks + streams.len().div_ceil(2)).sum();
+        let has_many_threads =
+            shares.values().map(|(_, streams)| streams.len()).sum::<usize>() > FEWEST_CHUNKS_TO_SHARE;
+        let is_shared = (busy_cores > 1 || shares.len() > 1 && has_many_threads) && chunks >= FEWEST_CHUNKS_TO_SHARE;
         let pack = move |streams: Vec<Box<Stream>>| {
             let pack_one = |mut stream: Box<Stream>| {
                 let packed = stream.pack(rules, false);
@@ -67,7 +70,8 @@ impl Streams {
         let results = if is_shared {
             let job = |(worker, (_, streams))| Job { worker, work: Box::new(move || pack(streams)) };
             // With half of the cores to spare, each worker will find one.
-            self.workers.run(shares.into_iter().map(job).collect(), 2 * busy_cores > self.workers.count())
+            let is_pinned = 2 * shares.len() > self.workers.count();
+            self.workers.run(shares.into_iter().map(job).collect(), is_pinned)
         } else {
             shares.into_values().map(|(_, streams)| pack(streams)).collect()
         };
@@ -87,9 +91,12 @@ impl Streams {
         if id == timer::STREAM {
             let (sample, stack) = take_timer_sample(&self.memory.arena.chunks[chunk as usize]);
             self.timer_samples.push((task, sample, stack));
-            return self.pool.recycle(chunk);
+            return self.pool.recycle(&[chunk]);
         }
-        if self.streams.get(&task).is_some_and(|stream| stream.template.stream != id) {
+        if let Some(stream) = self.streams.get_mut(&task) {
+            if stream.template.stream == id {
+                return stream.push(announced);
+            }
             // The thread called `exec`, or its id has gone to another.
             self.finish(task);
             if task.is_main_thread() {
@@ -104,7 +111,7 @@ impl Streams {
     }
 
     fn take(&mut self, mut packed: Packed) {
-        packed.emptied_chunks.drain(..).for_each(|chunk| self.pool.recycle(chunk));
+        self.pool.recycle(&std::mem::take(&mut packed.emptied_chunks));
         self.packed.push(packed);
     }
 

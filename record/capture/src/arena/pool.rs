@@ -1,5 +1,6 @@
 //! The recorder's book-keeping of chunks. It trusts nothing that it reads from shared memory.
 
+use super::prefetch_for_writing;
 use super::shared_memory::wake_all;
 use crate::process::is_running;
 use omnitrace_events::Task;
@@ -11,6 +12,8 @@ use std::sync::atomic::Ordering::Relaxed;
 const BACKLOG: usize = 1024;
 /// A further chunk would be the next to be taken, and a process has to map as far as the chunks that it takes.
 const HELD_FROM_BACKLOG: usize = 64;
+/// If more than one in this many chunks have been taken, fetching all labels is quicker than fetching theirs in turn.
+const SWEEP_FRACTION: usize = 4;
 
 /// A chunk that a thread has started, with what its label says.
 pub struct Announced {
@@ -71,7 +74,7 @@ impl<'a> Pool<'a> {
         for chunk in (0..self.states.len()).rev() {
             if self.states[chunk] == State::Offered && (is_free[chunk] || !self.may_have_leaked) {
                 self.arena.chunks[chunk].iter().filter(|_| !is_free[chunk]).for_each(Slot::clear);
-                self.offer(chunk as u32);
+                self.offer(&[chunk as u32]);
             }
         }
         announced
@@ -87,7 +90,13 @@ impl<'a> Pool<'a> {
     }
 
     fn read_labels(&mut self) -> Vec<Announced> {
-        let mut announced = Vec::new();
+        let expected = (self.arena.header.chunks_taken.swap(0, Relaxed) as usize).min(self.in_circulation());
+        // Each label says which is the next, so their cache misses would come one after the other.
+        if expected > self.in_circulation() / SWEEP_FRACTION {
+            let offered = self.arena.labels.iter().zip(&self.states).filter(|&(_, &state)| state == State::Offered);
+            offered.take(self.in_circulation()).for_each(|(label, _)| prefetch_for_writing(label));
+        }
+        let mut announced = Vec::with_capacity(expected);
         for chunk in self.arena.header.announced.take_all(self.arena.labels) {
             let (state, label) = (&mut self.states[chunk as usize], &self.arena.labels[chunk as usize]);
             if *state != State::Offered {
@@ -107,18 +116,18 @@ impl<'a> Pool<'a> {
         self.states.len() - self.spare.len()
     }
 
-    fn offer(&mut self, chunk: u32) {
-        self.states[chunk as usize] = State::Offered;
-        self.arena.header.free.push(self.arena.labels, chunk);
+    fn offer(&mut self, chunks: &[u32]) {
+        chunks.iter().for_each(|&chunk| self.states[chunk as usize] = State::Offered);
+        self.arena.header.free.push_all(self.arena.labels, chunks);
     }
 
-    /// Every tag in the chunk must be zero again.
-    pub fn recycle(&mut self, chunk: u32) {
-        if self.in_circulation() > self.wanted_in_circulation {
-            self.states[chunk as usize] = State::Spare;
-            return self.spare.push(chunk);
-        }
-        self.offer(chunk);
+    /// Every tag in the chunks must be zero again.
+    pub fn recycle(&mut self, chunks: &[u32]) {
+        let surplus = self.in_circulation().saturating_sub(self.wanted_in_circulation);
+        let (spare, offered) = chunks.split_at(surplus.min(chunks.len()));
+        spare.iter().for_each(|&chunk| self.states[chunk as usize] = State::Spare);
+        self.spare.extend(spare);
+        self.offer(offered);
     }
 
     /// Brings enough chunks into circulation for those that threads hold and for a backlog. Returns how many the backlog
@@ -126,9 +135,8 @@ impl<'a> Pool<'a> {
     pub fn refill(&mut self, held: usize, backlog: usize) -> usize {
         self.wanted_in_circulation = held.saturating_sub(HELD_FROM_BACKLOG) + backlog.max(BACKLOG);
         let missing = self.wanted_in_circulation.saturating_sub(self.in_circulation());
-        for chunk in self.spare.split_off(self.spare.len().saturating_sub(missing)) {
-            self.offer(chunk);
-        }
+        let chunks = self.spare.split_off(self.spare.len().saturating_sub(missing));
+        self.offer(&chunks);
         self.arena.header.exhausted.store((held >= self.states.len()).into(), Relaxed);
         self.in_circulation().saturating_sub(held)
     }
