@@ -6,8 +6,13 @@
 //! it is, so that it fits the same call at any depth.
 //!
 //! The highest times are escapes, with which a word instead fills an entry, or moves the time or the stack pointer on.
+//!
+//! A program that goes through more functions than the table holds would need an escape for most records. Its probes are
+//! written as runs of `literal`s instead.
 
+mod literal;
 mod packer;
+mod tag_counts;
 #[cfg(test)]
 mod tests;
 mod unpacker;
@@ -32,7 +37,9 @@ const SET_STACK: u32 = SKIP_TIME - 1;
 const DEFINE_PROBE: u32 = SKIP_TIME - 2;
 /// Two varints follow, the tag and the length of the payload, and then the payload.
 const DEFINE_MESSAGE: u32 = SKIP_TIME - 3;
-const FIRST_ESCAPE: u32 = DEFINE_MESSAGE;
+/// Literals follow. The word has their number in place of an entry.
+const LITERALS: u32 = SKIP_TIME - 4;
+const FIRST_ESCAPE: u32 = LITERALS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Probe {

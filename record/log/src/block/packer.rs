@@ -1,5 +1,6 @@
 //! Writes blocks. It runs on the program's cores, so it counts as part of what a call costs.
 
+use super::tag_counts::TagCounts;
 use super::*;
 use bytes::{Bytes, BytesMut};
 use omnitrace_events::message::{Head, PIECE_BYTES};
@@ -11,6 +12,11 @@ const LONGEST_RECORD: usize = 64;
 /// the packing does.
 const LARGEST_SLAB: usize = 8 << 20;
 const HUGE_PAGE: usize = 2 << 20;
+/// If probes replace entries more often than once in so many bytes, which is some thirty records, literals are quicker.
+const FEWEST_BYTES_PER_EVICTION: usize = 100;
+const EVICTIONS_PER_LOOK: usize = 64;
+/// After this much of literals, the table gets another try.
+const LITERAL_STRETCH_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, Default)]
 struct MessageEntry {
@@ -36,8 +42,12 @@ pub struct Packer {
     /// and by that the entry of the message that came next last time.
     successors: Box<[u16; ENTRIES]>,
     filled: Vec<u16>,
-    /// The uses of the probes' entries that have been replaced.
-    counts: Vec<(Tag, u32)>,
+    /// All uses of probes but those that are still in `uses`.
+    counts: TagCounts,
+    /// How many entries probes have replaced since the block had this length.
+    evictions: (usize, usize),
+    /// Probes are written as literals until the block has this length.
+    literals_until: usize,
     apis: u32,
     slab: BytesMut,
     slab_bytes: usize,
@@ -47,7 +57,7 @@ impl Default for Packer {
     fn default() -> Self {
         let (buffer, len, time, stack, context, filled, counts, apis, slab, slab_bytes) = Default::default();
         let (keys, uses, messages) = (Box::new([0; _]), Box::new([0; _]), Box::new([MessageEntry::default(); _]));
-        let successors = Box::new([0; _]);
+        let (successors, evictions, literals_until) = (Box::new([0; _]), (0, 0), 0);
         Self {
             buffer,
             len,
@@ -60,6 +70,8 @@ impl Default for Packer {
             successors,
             filled,
             counts,
+            evictions,
+            literals_until,
             apis,
             slab,
             slab_bytes,
@@ -140,7 +152,9 @@ impl Packer {
 
     fn take_uses(&mut self, entry: usize, key: u64) {
         let uses = std::mem::take(&mut self.uses[entry]);
-        self.counts.extend((uses > 0).then_some((Tag(key as u32), uses)));
+        if uses > 0 {
+            self.counts.add(Tag(key as u32), uses);
+        }
     }
 
     /// Packs what `next` gives, which is at most `most` probes.
@@ -148,6 +162,13 @@ impl Packer {
     pub fn probes(&mut self, most: usize, mut next: impl FnMut() -> Option<Probe>) {
         self.make_room((most + 1) * LONGEST_RECORD);
         loop {
+            if self.len < self.literals_until {
+                match self.literals(&mut next) {
+                    Some(probe) => self.unusual_probe(probe),
+                    None => return,
+                }
+                continue;
+            }
             // The loop works on copies, which stay in registers.
             let (mut len, mut latest, mut stack_before) = (self.len, self.time, self.stack);
             let (buffer, keys, uses) = (&mut self.buffer[..], &*self.keys, &mut *self.uses);
@@ -169,6 +190,40 @@ impl Packer {
         }
     }
 
+    /// Writes a run of literals, and returns the probe that could not be in it.
+    #[inline(always)]
+    fn literals(&mut self, next: &mut impl FnMut() -> Option<Probe>) -> Option<Probe> {
+        let (buffer, counts, start) = (&mut self.buffer[..], &mut self.counts.by_tag[..], self.len);
+        let (mut len, mut count, mut time, mut stack) = (start + WORD_BYTES, 0, self.time, self.stack);
+        let unusual = loop {
+            let Some(probe) = next() else { break None };
+            let (Some(times), Some(bits), true) =
+                (counts.get_mut(probe.tag.0 as usize), literal::encode(probe, time, stack), count < ENTRIES - 1)
+            else {
+                break Some(probe);
+            };
+            if *times == 0 {
+                break Some(probe);
+            }
+            buffer[len..len + 8].copy_from_slice(&bits.to_le_bytes());
+            (*times, len, count, time, stack) =
+                (*times + 1, len + literal::BYTES, count + 1, probe.time.0, probe.stack);
+        };
+        if count > 0 {
+            buffer[start..start + WORD_BYTES].copy_from_slice(&word(count, LITERALS).to_le_bytes()[..WORD_BYTES]);
+            (self.len, self.time, self.stack) = (len, time, stack);
+        }
+        unusual
+    }
+
+    fn count_eviction(&mut self) {
+        let (count, since) = (self.evictions.0 + 1, self.evictions.1);
+        self.evictions = if count < EVICTIONS_PER_LOOK { (count, since) } else { (0, self.len) };
+        if count == EVICTIONS_PER_LOOK && self.len - since < count * FEWEST_BYTES_PER_EVICTION {
+            self.literals_until = self.len + LITERAL_STRETCH_BYTES;
+        }
+    }
+
     #[inline(never)]
     fn unusual_probe(&mut self, Probe { time, stack, tag }: Probe) {
         let mut moved = stack.wrapping_sub(std::mem::replace(&mut self.stack, stack));
@@ -180,12 +235,15 @@ impl Packer {
         let key = moved << 32 | u64::from(tag.0);
         let entry = entry_of(key);
         if self.keys[entry] != key {
+            if self.keys[entry] != 0 && self.len >= self.literals_until {
+                self.count_eviction();
+            }
             self.fill(entry, key);
             self.put_word(entry, DEFINE_PROBE);
             self.put_varint(tag.0.into());
             self.put_varint(zigzag(moved));
         }
-        self.uses[entry] += 1;
+        self.counts.add(tag, 1);
         let elapsed = self.advance_to(time);
         self.put_word(entry, elapsed);
     }
@@ -278,12 +336,12 @@ impl Packer {
             let key = std::mem::take(&mut self.keys[usize::from(entry)]);
             self.take_uses(entry.into(), key);
         }
-        counts.append(&mut self.counts);
+        self.counts.move_to(counts);
         // The unpacker reads a word as four bytes.
         self.make_room(1);
         self.buffer[self.len] = 0;
         let len = std::mem::take(&mut self.len) + 1;
-        (self.time, self.stack) = (0, 0);
+        (self.time, self.stack, self.evictions, self.literals_until) = (0, 0, (0, 0), 0);
         if self.slab.capacity() < len {
             self.slab_bytes = (2 * self.slab_bytes).min(LARGEST_SLAB).max(len);
             self.slab = BytesMut::with_capacity(self.slab_bytes);

@@ -78,6 +78,22 @@ fn a_repeated_call_takes_six_bytes() {
 }
 
 #[test]
+fn calls_of_more_functions_than_the_table_holds_take_little_over_twelve_bytes() {
+    let (mut random, mut counts) = (fastrand::Rng::with_seed(16), Vec::new());
+    let probe = |step: u64| {
+        // A few records fit no literal.
+        let stack = (1 << 46) + if random.u32(..500) == 0 { number(&mut random) } else { 8 * random.u64(..2100) };
+        let id = if random.u32(..500) == 0 { random.u32(..Tag::ID_LIMIT) } else { random.u32(..3000) };
+        Item::Probe(Probe { time: Nanos(step * 100 + step / 700 * 16_300), stack, tag: Tag::new(id, 1) })
+    };
+    let items: Vec<_> = (0..200_000).map(probe).collect();
+    let (block, mut unpacker) = (pack(&mut Packer::default(), &items, &mut counts), Unpacker::default());
+    assert!(block.len() < 13 * items.len() / 2, "{}", block.len());
+    assert!(unpack(&mut unpacker, &block, &mut random) == items && unpacker.is_at_end(&block));
+    assert!(counts.len() < 4000 && counts.iter().map(|&(_, times)| times as usize).sum::<usize>() == items.len());
+}
+
+#[test]
 fn a_damaged_block_gives_items_in_order_and_then_stops() {
     let mut random = fastrand::Rng::with_seed(15);
     let (payloads, mut unpacker, mut noticed) = ([7; 256], Unpacker::default(), 0);

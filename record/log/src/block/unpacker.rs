@@ -26,6 +26,8 @@ pub struct Unpacker {
     filled: Vec<u16>,
     /// Of the next word.
     position: usize,
+    /// So many come before that word.
+    literals: usize,
     time: u64,
     stack: u64,
 }
@@ -33,7 +35,7 @@ pub struct Unpacker {
 impl Default for Unpacker {
     fn default() -> Self {
         let (probes, messages) = (Box::new([ProbeEntry::default(); _]), Box::new([None; _]));
-        Self { probes, messages, filled: Vec::new(), position: 0, time: 0, stack: 0 }
+        Self { probes, messages, filled: Vec::new(), position: 0, literals: 0, time: 0, stack: 0 }
     }
 }
 
@@ -50,18 +52,29 @@ impl Unpacker {
         for entry in self.filled.drain(..).map(usize::from) {
             (self.probes[entry], self.messages[entry]) = Default::default();
         }
-        (self.position, self.time, self.stack) = (0, 0, 0);
+        (self.position, self.literals, self.time, self.stack) = (0, 0, 0, 0);
     }
 
     /// Once [`Self::next`] gives nothing, this tells the block's end from damage.
     pub fn is_at_end(&self, block: &[u8]) -> bool {
-        self.position + 1 == block.len()
+        self.position + 1 == block.len() && self.literals == 0
     }
 
     /// Gives `take` one probe after the other for as long as they need no escape and it says that it has taken them.
     #[inline(always)]
     pub fn probes(&mut self, block: &[u8], mut take: impl FnMut(Probe) -> bool) {
         let (mut position, mut time, mut stack, probes) = (self.position, self.time, self.stack, &*self.probes);
+        if self.literals > 0 {
+            let mut left = self.literals;
+            while left > 0
+                && let Some(probe) = literal::decode(block, position, time, stack)
+                && take(probe)
+            {
+                (position, time, stack, left) = (position + literal::BYTES, probe.time.0, probe.stack, left - 1);
+            }
+            (self.position, self.literals, self.time, self.stack) = (position, left, time, stack);
+            return;
+        }
         while let Some((entry, elapsed)) = word_at(block, position) {
             let ProbeEntry { tag, moved } = probes[entry];
             let (next_time, next_stack) = (time + u64::from(elapsed), stack.wrapping_add_signed(moved.into()));
@@ -91,6 +104,12 @@ impl Unpacker {
     #[inline(always)]
     pub fn next<'a>(&mut self, block: &'a [u8]) -> Option<Item<'a>> {
         loop {
+            if self.literals > 0 {
+                let probe = literal::decode(block, self.position, self.time, self.stack)?;
+                (self.position, self.literals) = (self.position + literal::BYTES, self.literals - 1);
+                (self.time, self.stack) = (probe.time.0, probe.stack);
+                return Some(Item::Probe(probe));
+            }
             let (entry, elapsed) = word_at(block, self.position)?;
             self.position += WORD_BYTES;
             let item = match elapsed {
@@ -122,6 +141,10 @@ impl Unpacker {
     }
 
     fn escape(&mut self, block: &[u8], entry: usize, escape: u32) -> Option<()> {
+        if escape == LITERALS {
+            self.literals = entry;
+            return Some(());
+        }
         let number = self.varint(block)?;
         match escape {
             // No clock gets that far, and the sums of times that follow must not overflow.

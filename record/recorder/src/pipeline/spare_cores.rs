@@ -11,6 +11,8 @@ use omnitrace_sampling::procfs::{Polled, idle_ns, schedule_of};
 
 /// The kernel counts idle time in hundredths of a second.
 const SHORTEST_INTERVAL_NS: u64 = 60_000_000;
+/// A core still counts as spare if this much of it is busy, as capture may well be what runs there.
+const TAKEN_BY_CAPTURE: f64 = 0.65;
 
 struct Reading {
     time: Nanos,
@@ -59,7 +61,7 @@ fn spare_between(before: &Reading, after: &Reading, in_use: usize) -> usize {
     let has_competed = queued_ns > running_ns * 2 / 3;
     let own_ns = if has_competed { 0 } else { running_ns * in_use as u64 };
     let spare_ns = after.idle_ns.saturating_sub(before.idle_ns) + own_ns;
-    (spare_ns as f64 / after.time.since(before.time) as f64).round() as usize
+    (spare_ns as f64 / after.time.since(before.time) as f64 + TAKEN_BY_CAPTURE) as usize
 }
 
 #[test]
