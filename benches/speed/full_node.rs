@@ -149,7 +149,9 @@ pub fn long_job(bench: &Bench) {
                 _ => {}
             }),
             Event::Totals(totals) => {
-                let of_sends = totals.iter().filter(|it| it.name.text() == "MPI_Isend" && it.metric.is_none());
+                let of_sends = totals
+                    .iter()
+                    .filter(|it| (it.name.category(), it.name.text(), it.metric) == ("mpi", "MPI_Isend", None));
                 sends = of_sends.fold(sends, |sum: u64, total| sum.wrapping_add(total.sums.calls));
             }
             Event::Traffic(traffic) => sent_bytes += traffic.iter().map(|peer| peer.sent_bytes).sum::<u64>(),

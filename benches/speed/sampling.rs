@@ -34,6 +34,7 @@ pub fn sampling(bench: &Bench) {
         "bytes a sample",
         "wait for results",
         "slower on one core, by default",
+        "the whole command there",
         "the recorder's CPU time there",
     ]);
     let names = PROGRAMS.map(|program| program.name);
@@ -62,6 +63,7 @@ pub fn sampling(bench: &Bench) {
             &both(&|tool| format!("{:.0}", counted[tool].output_bytes / counted[tool].printed(0))),
             &both(&|tool| format!("{:.2} s", runs[tool].median(|timing| timing.seconds - own_seconds(timing)))),
             &pinned_ours.percent_above(&pinned_plain, own_seconds),
+            &pinned_ours.percent_above(&pinned_plain, |timing| timing.seconds),
             &format!("{:.1}%", pinned_ours.median(recorders_share) - pinned_plain.median(recorders_share)),
         ]);
     }
