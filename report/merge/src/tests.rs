@@ -113,6 +113,17 @@ fn is_copied(folder: &Path, number: usize, merged: &[u8]) -> bool {
     500 * found.count() > rank.len() * 2 / 3
 }
 
+/// Has each rank prepare, and then damages its own timeline but not what it has added.
+fn prepare_and_spoil(job: &Job, budget: u64) {
+    for file in &job.files {
+        let middle = file.path.metadata().unwrap().len() as usize * 7 / 12;
+        prepare_rank(&file.path, file.rank, Some(budget)).unwrap();
+        let mut bytes = fs::read(&file.path).unwrap();
+        bytes[middle] ^= 0x55;
+        fs::write(&file.path, bytes).unwrap();
+    }
+}
+
 /// How many have both ends.
 fn whole_arrows(trace: &[u8]) -> u64 {
     let mut ends = BTreeMap::<u64, u32>::new();
@@ -214,13 +225,7 @@ fn excerpts_give_what_the_whole_files_give() {
         lines(|sink| _ = read(File::open(job.merged_path()).unwrap(), Scope::Everything, sink).unwrap())
     };
     let expected = merge();
-    for file in &job.files {
-        let middle = file.path.metadata().unwrap().len() as usize * 7 / 12;
-        prepare_rank(&file.path, file.rank, Some(BUDGET)).unwrap();
-        let mut bytes = fs::read(&file.path).unwrap();
-        bytes[middle] ^= 0x55;
-        fs::write(&file.path, bytes).unwrap();
-    }
+    prepare_and_spoil(&job, BUDGET);
     assert!(merge() == expected);
     let wider = job.merge(&job.merged_path(), Some(10 * BUDGET), None).unwrap();
     assert_eq!(wider.losses.len(), 4);
@@ -236,13 +241,7 @@ fn ranks_fit_their_own_shares_which_have_whole_arrows_and_the_whole_profile() {
         Vec::from_iter(lines.into_values().flatten().filter(|line| line.starts_with("Totals")))
     };
     let expected = totals(lines(|sink| _ = job.read(Scope::Everything, sink)));
-    for file in &job.files {
-        let middle = file.path.metadata().unwrap().len() as usize * 7 / 12;
-        prepare_rank(&file.path, file.rank, Some(BUDGET)).unwrap();
-        let mut bytes = fs::read(&file.path).unwrap();
-        bytes[middle] ^= 0x55;
-        fs::write(&file.path, bytes).unwrap();
-    }
+    prepare_and_spoil(&job, BUDGET);
     let merged = job.merge(&job.merged_path(), Some(BUDGET), None).unwrap();
     assert_eq!(merged.losses, []);
     assert!((BUDGET * 3 / 4..=BUDGET).contains(&merged.budgeted_slices), "{}", merged.budgeted_slices);
