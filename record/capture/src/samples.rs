@@ -15,8 +15,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 /// Beyond this the guard leaves the records to the kernel, which counts those that it drops.
 const MOST_WAITING_BYTES: usize = 64 << 20;
-/// The rate is judged over this much time. Only threads that are at least as old count, as a lower rate would miss the
-/// others altogether.
+/// The rate is judged over this much time.
 const RATE_WINDOW_NS: u64 = 250_000_000;
 /// Switching interrupts every thread, so a higher rate comes back only after this many windows in a row allowed it.
 const WINDOWS_BEFORE_FASTER: u32 = 20;
@@ -113,14 +112,23 @@ fn guard(alarms: &[std::os::fd::OwnedFd], reader: &Weak<Mutex<Reader>>) {
     }
 }
 
+/// The time that one process's samples stand for, in one window.
+#[derive(Default)]
+struct Load {
+    all_ns: u64,
+    /// This leaves out the threads that are younger than a window, as a lower rate would miss those altogether.
+    of_older_ns: u64,
+    /// The same, with each sample counted by its cost.
+    by_cost_ns: u64,
+}
+
 pub struct Samples {
     reader: Arc<Mutex<Reader>>,
     periods_ns: Vec<u64>,
     budget: Option<SampleBudget>,
     clock: usize,
     window_start: Nanos,
-    /// By process: the time that its older threads' samples in this window stand for.
-    sampled_ns: FxHashMap<u32, u64>,
+    loads: FxHashMap<u32, Load>,
     /// How many slots the messages of MPI and OpenMP have filled in this window.
     pub meeting_slots: u64,
     windows_with_room: u32,
@@ -134,17 +142,8 @@ impl Samples {
             let reader = Arc::downgrade(&reader);
             std::thread::Builder::new().name("ring-guard".into()).spawn(move || guard(&alarms, &reader))?;
         }
-        let (clock, sampled_ns, meeting_slots, windows_with_room) = Default::default();
-        Ok(Self {
-            reader,
-            periods_ns,
-            budget,
-            clock,
-            window_start: now(),
-            sampled_ns,
-            meeting_slots,
-            windows_with_room,
-        })
+        let (clock, loads, meeting_slots, windows_with_room) = Default::default();
+        Ok(Self { reader, periods_ns, budget, clock, window_start: now(), loads, meeting_slots, windows_with_room })
     }
 
     /// All that has happened up to now, in time order. With `ends_segment`, no later copy will refer to these.
@@ -183,18 +182,28 @@ impl Samples {
     pub fn count(&mut self, sample: &StackSample, start: Nanos) {
         if let SampleCause::Clock { period_ns, .. } = sample.cause
             && self.periods_ns.len() > 1
-            && sample.time.since(start) >= RATE_WINDOW_NS
         {
-            *self.sampled_ns.entry(sample.task.pid).or_default() += period_ns;
+            let load = self.loads.entry(sample.task.pid).or_default();
+            load.all_ns += period_ns;
+            if sample.time.since(start) >= RATE_WINDOW_NS {
+                load.of_older_ns += period_ns;
+                load.by_cost_ns += period_ns * SampleBudget::cost_of_sample(sample.copy.changes.len());
+            }
         }
     }
 
-    /// Fits the rate to the process with the most busy threads. Returns the new period, if it has become longer.
-    pub fn adjust_rate(&mut self, time: Nanos) -> Option<u64> {
+    /// Fits the rate to the process with the most busy threads. `is_full` says that the program has no core to spare.
+    /// Returns the new period, if it has become longer.
+    pub fn adjust_rate(&mut self, time: Nanos, is_full: bool) -> Option<u64> {
         let (budget, window_ns) = (self.budget?, time.since(self.window_start));
         (self.periods_ns.len() > 1 && window_ns >= RATE_WINDOW_NS).then(|| self.window_start = time)?;
-        let busy_threads = self.sampled_ns.drain().map(|(_, ns)| ns).max().unwrap_or(0) as f64 / window_ns as f64;
         let is_in_lock_step = std::mem::take(&mut self.meeting_slots) * LOCK_STEP_NS_PER_SLOT >= window_ns;
+        let counted_ns = |(_, load): (u32, Load)| {
+            let of_older_ns = if is_full { load.by_cost_ns } else { load.of_older_ns };
+            // Threads that meet so often are there to stay.
+            if is_in_lock_step { of_older_ns.max(load.all_ns) } else { of_older_ns }
+        };
+        let busy_threads = self.loads.drain().map(counted_ns).max().unwrap_or(0) as f64 / window_ns as f64;
         let budget = if is_in_lock_step { budget.in_lock_step() } else { budget };
         let clock = budget.choose(&self.periods_ns, busy_threads);
         self.windows_with_room = if clock < self.clock { self.windows_with_room + 1 } else { 0 };

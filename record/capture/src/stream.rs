@@ -150,6 +150,28 @@ fn pack_expected<'a>(
     messages
 }
 
+/// Takes OpenMP's usual messages, which are all short. Also returns how many of them made no sense.
+#[inline(never)]
+fn pack_openmp<'a>(
+    messages: WholeMessages<'a>,
+    summariser: &mut Summariser,
+    packer: &mut Packer,
+) -> (WholeMessages<'a>, u64) {
+    // The loop works on a copy, which stays in registers.
+    let (mut messages, mut damaged_records) = (WholeMessages { slots: &messages.slots[..], ..messages }, 0);
+    while let Some((message, payload, rest)) = messages.peek_short(Api::OpenMp as u8) {
+        let message = Message { payload: payload.as_ref().map_or(&[], |word| word), ..message };
+        let outcome = summariser.accept_openmp(
+            &message,
+            #[inline(always)]
+            |message| packer.short_message(message),
+        );
+        damaged_records += u64::from(outcome.is_none());
+        messages.advance_to(rest);
+    }
+    (messages, damaged_records)
+}
+
 impl Stream {
     pub fn new(
         &Announced { task, stream, origin, is_muted, cpu, .. }: &Announced,
@@ -319,7 +341,12 @@ impl Stream {
         while let Some((message, mut rest)) = messages.peek(first) {
             let mut outcome = Some(());
             if message.api == Api::OpenMp as u8 {
-                outcome = summariser.accept_openmp(&message, &mut |message| packers.calls.message(message));
+                outcome = summariser.accept(&{ message }, &mut |message| packers.message(message));
+                messages.advance_to(rest);
+                let damaged_records;
+                (messages, damaged_records) = pack_openmp(messages, summariser, &mut packers.calls);
+                pass.packed.damaged_records += damaged_records + u64::from(outcome.is_none());
+                continue;
             } else if summariser.lets_through(message.head(), message.time) {
                 packers.calls.message(&message);
                 messages.advance_to(rest);

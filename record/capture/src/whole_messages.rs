@@ -2,7 +2,7 @@
 
 use crate::arena::{Conversion, prefetch_for_writing};
 use omnitrace_events::Nanos;
-use omnitrace_events::message::{MOST_SLOTS_AT_ONCE, Message, PIECE_BYTES, Part, Piece};
+use omnitrace_events::message::{Head, MOST_SLOTS_AT_ONCE, Message, PIECE_BYTES, Part, Piece};
 use omnitrace_events::record::{Slot, Tag};
 
 /// The thread's core has the records, and clearing their tags takes them over. That is started this far ahead.
@@ -48,6 +48,22 @@ impl WholeMessages<'_> {
             }
             count += 1;
         }
+    }
+
+    /// The next message without its payload, that payload, and what is left after it. `None` unless the message is this
+    /// API's, and its payload is nothing or one word.
+    #[inline(always)]
+    pub fn peek_short(self, api: u8) -> Option<(Message<'static>, Option<[u8; 8]>, Self)> {
+        let (first, mut slots) = self.slots.split_first()?;
+        let (mut words, mut payload) = (first.words()?, None);
+        if let Part::Piece(piece) = Part::of_words(words)? {
+            payload = Some((piece.end as usize == size_of::<u64>()).then_some(words.0.to_le_bytes())?);
+            words = slots.split_off_first()?.words()?;
+        }
+        let (Part::Head(head), record) = (Part::of_words(words)?, words.record()) else { return None };
+        let time = self.conversion.nanos(record.ticks).max(self.time);
+        (head.api == api && head.has_payload == payload.is_some() && time <= self.until).then_some(())?;
+        Some((Message::new(Head { api, ..head }, time, record.stack, &[]), payload, Self { slots, time, ..self }))
     }
 
     /// The next message's value, and what is left after it, if it has this tag and this payload of whole pieces.

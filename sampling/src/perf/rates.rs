@@ -11,6 +11,10 @@ const LONGEST_PERIOD_NS: u64 = 250_000_000;
 /// A rate is kept until the threads take this many times their share.
 const TOLERANCE: f64 = 1.5;
 const MOST_RATES: usize = 3;
+/// If there is room for another rate, it is this much below the last, for a program whose samples are dear.
+const LAST_STEP: u64 = 3;
+/// To store and unwind this much of a stack takes about as long as a sample stops the program for.
+const BYTES_WORTH_A_SAMPLE: usize = 2 << 10;
 
 #[derive(Clone, Copy)]
 pub struct SampleBudget {
@@ -35,6 +39,11 @@ impl SampleBudget {
         Self { hz: self.hz / 2.0 }
     }
 
+    /// How many samples one counts as, if so many bytes of its stack are new and there is no spare core to unwind them.
+    pub fn cost_of_sample(changed_bytes: usize) -> u64 {
+        (changed_bytes / BYTES_WORTH_A_SAMPLE).max(1) as u64
+    }
+
     /// The periods that a process with so many CPUs may come to need, shortest first.
     pub fn periods(self, cpus: usize, wanted_ns: u64) -> Vec<u64> {
         let next = |&period_ns: &u64| {
@@ -43,9 +52,8 @@ impl SampleBudget {
         };
         let mut periods = Vec::from_iter(std::iter::successors(Some(self.period_for(1, wanted_ns)), next));
         let longest_ns = periods[periods.len() - 1];
-        let is_enough = cpus as f64 <= TOLERANCE * self.in_lock_step().threads_at(longest_ns);
-        if !is_enough && periods.len() < MOST_RATES && 2 * longest_ns <= LONGEST_PERIOD_NS {
-            periods.push(2 * longest_ns);
+        if periods.len() < MOST_RATES && 2 * longest_ns <= LONGEST_PERIOD_NS {
+            periods.push((LAST_STEP * longest_ns).min(LONGEST_PERIOD_NS));
         }
         periods
     }

@@ -107,8 +107,8 @@ impl Summariser {
 
     /// The same as [`Self::accept`], for a message that is known to be OpenMP's.
     #[inline(always)]
-    pub fn accept_openmp(&mut self, message: &Message<'_>, write: &mut impl FnMut(&Message<'_>)) -> Option<()> {
-        let calls = &mut self.calls;
+    pub fn accept_openmp(&mut self, message: &Message<'_>, mut write: impl FnMut(&Message<'_>)) -> Option<()> {
+        let (calls, write) = (&mut self.calls, &mut write);
         if openmp::ends_region(message) {
             calls.process.region_ends().set(message.value, message.time.0);
         }

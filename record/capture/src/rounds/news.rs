@@ -54,10 +54,10 @@ impl Rounds {
         if self.lost_samples > lost_before {
             Vec::from_iter(self.tasks.pids()).into_iter().for_each(|pid| self.read_mappings(pid));
         }
-        if let Some(period_ns) = self.samples.adjust_rate(now()) {
+        if let Some(period_ns) = self.samples.adjust_rate(now(), self.polling.is_full) {
             self.note(Note::remark(format!(
-                "Busy threads and ranks share a budget of samples, so for some of the run each was sampled {} times a \
-                 second. -f keeps one rate.",
+                "To keep the cost of samples low, for some of the run each thread was sampled only {} times a second. \
+                 -f keeps one rate.",
                 count(1_000_000_000 / period_ns)
             )));
         }

@@ -84,6 +84,15 @@ fn entry_of(hash: u64) -> usize {
     (hash.wrapping_mul(MIXER) >> (u64::BITS - ENTRY_BITS)) as usize
 }
 
+/// The one entry that a message can have.
+#[inline(always)]
+fn entry_for(tag: Tag, payload: &[u8]) -> usize {
+    let (words, rest) = payload.as_chunks::<4>();
+    let mix = |hash: u64, part: u32| hash.rotate_left(7) ^ u64::from(part);
+    let hash = words.iter().map(|word| u32::from_le_bytes(*word)).fold(tag.0.into(), mix);
+    entry_of(rest.iter().map(|&byte| byte.into()).fold(hash, mix))
+}
+
 #[inline(always)]
 fn context_after(context: usize, entry: usize) -> usize {
     (context << 4 ^ entry) % ENTRIES
@@ -253,6 +262,28 @@ impl Packer {
         self.put_message(message.head().tag(), message.time, message.value, message.payload);
     }
 
+    /// The same, and quicker for a message whose payload is nothing or one word, as that is hashed sooner than guessed.
+    #[inline(always)]
+    pub fn short_message(&mut self, message: &Message<'_>) {
+        let Message { time, value, payload, .. } = *message;
+        let tag = message.head().tag();
+        let entry = match <&[u8; 8]>::try_from(payload) {
+            Ok(word) => self.known_entry(tag, word),
+            Err(_) if payload.is_empty() => self.known_entry(tag, &[]),
+            Err(_) => None,
+        };
+        match entry {
+            Some(entry) if self.len + LONGEST_RECORD <= self.buffer.len() => self.put_use(entry, time, value),
+            _ => self.put_message(tag, time, value, payload),
+        }
+    }
+
+    #[inline(always)]
+    fn known_entry(&self, tag: Tag, payload: &[u8]) -> Option<usize> {
+        let entry = entry_for(tag, payload);
+        self.has_message(entry, tag, payload).then_some(entry)
+    }
+
     /// Packs at most `most` messages, for as long as each is the one that came next last time. `next` is told its tag
     /// and its payload, and gives its time and its value if that message does come.
     #[inline(always)]
@@ -308,9 +339,7 @@ impl Packer {
     /// Returns the message's entry, which it fills if need be.
     #[inline(never)]
     fn find_message(&mut self, tag: Tag, payload: &[u8]) -> usize {
-        let (key, (words, rest)) = (u64::from(tag.0), payload.as_chunks::<4>());
-        let hash = words.iter().fold(key, |hash, word| hash.rotate_left(7) ^ u64::from(u32::from_le_bytes(*word)));
-        let entry = entry_of(rest.iter().fold(hash, |hash, &byte| hash.rotate_left(7) ^ u64::from(byte)));
+        let (key, entry) = (u64::from(tag.0), entry_for(tag, payload));
         if !self.has_message(entry, tag, payload) {
             self.make_room(payload.len() + LONGEST_RECORD);
             self.fill(entry, key);
