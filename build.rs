@@ -16,7 +16,12 @@ fn main() {
         let mut cargo = Command::new(env::var_os("CARGO").unwrap());
         cargo.args(["rustc", "--locked", "--package", &format!("omnitrace-{name}"), "--crate-type", "cdylib"]);
         cargo.args(["--profile", "preload", "--target", &target, "--target-dir"]).arg(out.join("runtime"));
-        cargo.args(["--", "-Clink-arg=-nostdlib", &format!("-Clink-arg=-Wl,{link_option}")]);
+        cargo.args([
+            "--",
+            "-Cforce-unwind-tables=yes",
+            "-Clink-arg=-nostdlib",
+            &format!("-Clink-arg=-Wl,{link_option}"),
+        ]);
         // The user's flags must not reach it: with AVX enabled, its code would clobber registers that probes do not save.
         cargo.env("CARGO_ENCODED_RUSTFLAGS", "");
         cargo.env_remove("RUSTC_WORKSPACE_WRAPPER");

@@ -168,7 +168,7 @@ fn samples(folder: &Path, slices: u64) {
             stack.push(frames[(stack[stack.len() - 1].info().address.0 as usize * 7 + skewed) % frames.len()]);
         }
         let (task, time) = (run.task(sample as u32 % 8), Nanos((sample / 8 + 1) * 1_000_000));
-        let sample = Sample { task, time, weight_ns: 1_000_000, stack: &stack, is_inferred: false };
+        let sample = Sample { task, time, weight_ns: 1_000_000, cpu: None, stack: &stack, is_inferred: false };
         run.accept(Event::Sample(sample));
         drawing.add(&sample, &mut run);
     }

@@ -271,6 +271,8 @@ pub struct Stack {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct PerfSample {
+    #[prost(uint32, optional, tag = "1")]
+    pub cpu: Option<u32>,
     #[prost(uint32, tag = "2")]
     pub pid: u32,
     #[prost(uint32, tag = "3")]

@@ -212,11 +212,12 @@ impl Reader<'_> {
                 lane.learn(*interned);
             }
         }
-        if let Some(PerfSample { pid, tid, stack_id, weight_ns, unwind_error, .. }) = packet.perf_sample {
+        if let Some(PerfSample { cpu, pid, tid, stack_id, weight_ns, unwind_error, .. }) = packet.perf_sample {
             self.sink.accept(Event::Sample(Sample {
                 task: Task { pid, tid },
                 time,
                 weight_ns,
+                cpu,
                 is_inferred: unwind_error != 0,
                 stack: state.samples.stack(stack_id)?,
             }));

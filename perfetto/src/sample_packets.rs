@@ -31,6 +31,7 @@ impl SampleEncoder {
         let stack_id =
             self.stacks.get(sample.stack).copied().unwrap_or_else(|| self.intern_stack(sample.stack, interned));
         PerfSample {
+            cpu: sample.cpu,
             pid: sample.task.pid,
             tid: sample.task.tid,
             stack_id,

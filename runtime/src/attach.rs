@@ -63,7 +63,7 @@ unsafe fn patch(threads: &mut [Thread]) -> u64 {
     }
     move_threads(threads, Probes::copy_of);
     // SAFETY: no thread is left among the bytes that change.
-    if modules::all_probes().all(|probes| unsafe { probes.patch() }.is_some()) { DONE } else { DENIED }
+    if modules::all_probes().all(|probes| unsafe { probes.set_patches(true) }.is_some()) { DONE } else { DENIED }
 }
 
 /// The trampolines stay mapped, because threads may be in them.
@@ -75,7 +75,7 @@ unsafe fn restore(threads: &mut [Thread]) -> u64 {
     if !IS_DEFERRING.swap(false, Relaxed) {
         move_threads(threads, Probes::through_door);
         // SAFETY: no thread is left among the bytes that change.
-        if !modules::all_probes().all(|probes| unsafe { probes.restore() }.is_some()) {
+        if !modules::all_probes().all(|probes| unsafe { probes.set_patches(false) }.is_some()) {
             return DENIED;
         }
     }

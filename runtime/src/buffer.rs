@@ -4,7 +4,7 @@ use crate::process::{self, PROCESS};
 use crate::x86_64::probe::{reserve, thread_state};
 use crate::x86_64::system_calls::current_cpu;
 use crate::x86_64::{read_tsc, stack_pointer, with_signals_blocked};
-use crate::{hooks, modules, region_metrics, shared_memory, unwinding};
+use crate::{hooks, modules, region_metrics, shared_memory, signals, timers, unwinding};
 use core::cell::Cell;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicU64};
@@ -26,6 +26,12 @@ pub struct ThreadState {
     stream: AtomicU32,
     tid: AtomicU32,
     pub unwind_record: Cell<unwinding::Record>,
+    pub timer: timers::ThreadTimer,
+    pub signals: signals::ThreadSignals,
+    /// Of the peak and of the resident size.
+    pub memory_shares: [region_metrics::MemoryShare; 2],
+    /// The address and length of the memory in which an environment was last changed for `exec`.
+    pub exec_scratch: Cell<(usize, usize)>,
     /// The hooks' own state. It is in this block so that a hook finds it and the cursor from one address.
     pub hooks: hooks::ThreadState,
 }
@@ -178,10 +184,14 @@ fn refill(arena: Arena<'static>, state: &ThreadState) -> Refill {
         shared_memory::warm(index, slots);
     }
     state.cursor.store(Cursor::over(slots).0, Relaxed);
+    count_taken_chunk(header);
+    Refill::Done
+}
+
+pub fn count_taken_chunk(header: &Header) {
     if header.chunks_taken.fetch_add(1, Relaxed) >= header.chunks_per_wake.load(Relaxed) {
         wake_recorder(header);
     }
-    Refill::Done
 }
 
 /// Tells the recorder that the part of the program whose speed matters is over.

@@ -11,7 +11,8 @@ type Hook = Option<extern "C" fn(usize, usize)>;
 
 #[inline(always)]
 fn hook(kind: u32, chained: &Chained, function: usize, call_site: usize) {
-    if let Some(id) = modules::all_probes().find_map(|probes| probes.hooked_id(LoadedAddress(function as u64)))
+    let address = LoadedAddress(function as u64);
+    if let Some(id) = modules::with_hooked_function_at(address.0).and_then(|probes| probes.hooked_id(address))
         && shared_memory::arena()
             .is_some_and(|arena| arena.header.ignored[id as usize % IGNORED_CAPACITY].load(Relaxed) == 0)
     {

@@ -4,17 +4,16 @@
 //! `dlopen` instead would change whose `RUNPATH` is searched, and before glibc 2.35 `LD_AUDIT` slows every call
 //! between libraries.
 
+use crate::binding::write_code;
 use crate::connection::{self, Connection};
 use crate::shared_memory;
 use crate::x86_64::{self, imports};
-use crate::{chained, handover, hooks, modules, process};
+use crate::{chained, handover, hooks, modules, process, signals};
 use core::ffi::{CStr, c_char};
 use core::iter::successors;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 use omnitrace_events::handshake;
-use omnitrace_events::plan::PAGE;
-use rustix::mm::{self, MprotectFlags};
 
 /// The public start of glibc's `struct link_map`.
 #[repr(C)]
@@ -56,7 +55,18 @@ fn namespaces() -> impl Iterator<Item = *const Namespace> + Clone {
     // SAFETY: the pointers are the loader's, and `next` is read only in the versions that have it.
     let next =
         move |&namespace: &*const Namespace| unsafe { valid(((*namespace).version >= 2).then(|| (*namespace).next)?) };
-    successors(valid(imports::loader_state() as *const Namespace), next)
+    successors(valid(first_namespace()), next)
+}
+
+/// A program that refers to `_r_debug` has a copy of it that is never brought up to date. That copy does lead to the
+/// program's own dynamic section, where the loader has left the address of the real one.
+fn first_namespace() -> *const Namespace {
+    const DT_DEBUG: u64 = 21;
+    let imported = imports::loader_state() as *const Namespace;
+    // SAFETY: a copy has the structure's first fields, which are all that is read here.
+    let program = (!imported.is_null()).then(|| unsafe { (*imported).first }).flatten();
+    let real = program.filter(|program| !program.dynamic.is_null()).and_then(|program| program.number(DT_DEBUG));
+    real.filter(|&address| address != 0).map_or(imported, |address| address as *const _)
 }
 
 pub fn loaded_files() -> impl Iterator<Item = &'static LinkMap> + Clone {
@@ -88,22 +98,11 @@ pub fn own_file() -> Option<&'static LinkMap> {
 /// Runs during relocation, under the loader's lock. There is no thread-local storage yet.
 pub extern "C" fn hook() {
     process::initialise();
-    // SAFETY: see `namespaces`.
-    let Some(at) = namespaces().next().map(|first| unsafe { (*first).breakpoint }).filter(|&at| at != 0) else {
-        return;
-    };
-    let Some(jump) = x86_64::jump(at, on_change as *const () as usize) else { return };
-    let (page, len) = ((at & !(PAGE - 1)) as *mut _, at % PAGE + jump.len());
-    let code = MprotectFlags::READ | MprotectFlags::EXEC;
+    let at = imports::loader_breakpoint();
+    let Some(jump) = x86_64::jump(at, on_change as *const () as usize).filter(|_| at != 0) else { return };
     // SAFETY: `at` is a function in the loader's code, and we overwrite only its `ret` and its padding.
-    unsafe {
-        if x86_64::is_empty_function(&*(at as *const _)) && mm::mprotect(page, len, code | MprotectFlags::WRITE).is_ok()
-        {
-            (at as *mut [u8; 5]).write(jump);
-            let _ = mm::mprotect(page, len, code);
-            HOOKED.store(true, Relaxed);
-        }
-    }
+    let is_hooked = unsafe { x86_64::is_empty_function(&*(at as *const _)) && write_code(at, jump).is_some() };
+    HOOKED.store(is_hooked, Relaxed);
 }
 
 /// Our constructor. Without the hook, this is our first and only look at what is loaded.
@@ -133,6 +132,9 @@ pub extern "C" fn on_change() {
         Connection::open(is_new_image).and_then(|connection| connection.probe_new_files(loaded_files()));
         if process::is_recording() {
             hooks::bind(modules::new_among(loaded_files()));
+            if modules::has_new_probes() {
+                signals::actions::install_for_faults();
+            }
         }
     }
     modules::release();

@@ -7,11 +7,13 @@ use crate::x86_64::with_signals_blocked;
 use crate::{hooks, shared_memory};
 use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
+use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use omnitrace_events::NoteKind;
 use omnitrace_events::arena::Header;
 use omnitrace_events::handshake::Module;
+use omnitrace_events::plan::PAGE;
 
 /// All of them count against `mlockall`'s limit. Entries never move, so unwinders can read them unlocked.
 const CAPACITY: usize = 1 << 13;
@@ -23,12 +25,39 @@ struct Entry {
     is_listed: AtomicBool,
     has_probes: AtomicBool,
     probes: UnsafeCell<MaybeUninit<Probes>>,
+    /// Where its trampolines are, and its functions that call the compiler's hooks.
+    trampolines: Pages,
+    hooked_code: Pages,
+}
+
+/// A range of pages in one word, so that a thread can look at it without a lock while a file is loaded or unloaded.
+struct Pages(AtomicU64);
+
+impl Pages {
+    const COUNT_BITS: u32 = 20;
+
+    fn set(&self, addresses: Range<usize>) {
+        let (first, end) = (addresses.start / PAGE, addresses.end.div_ceil(PAGE));
+        let count = if addresses.is_empty() { 0 } else { end - first };
+        self.0.store((first << Self::COUNT_BITS | count) as u64, Release);
+    }
+
+    #[inline(always)]
+    fn contains(&self, address: u64) -> bool {
+        let word = self.0.load(Acquire);
+        (address / PAGE as u64).wrapping_sub(word >> Self::COUNT_BITS) < word % (1 << Self::COUNT_BITS)
+    }
 }
 
 // SAFETY: `probes` is written only by the loader's callback, and only while `has_probes` keeps readers away.
 unsafe impl Sync for Entry {}
 
 impl Entry {
+    fn forget_probes(&self) {
+        [&self.trampolines, &self.hooked_code].into_iter().for_each(|pages| pages.set(0..0));
+        self.has_probes.store(false, Release);
+    }
+
     fn probes(&self) -> Option<&Probes> {
         // SAFETY: the flag is set after the value is written. It is cleared when the file is unloaded, by which time
         // no thread is in the file's code.
@@ -47,8 +76,23 @@ fn entries() -> &'static [Entry] {
     &ENTRIES[..USED.load(Acquire)]
 }
 
+/// A file may be unloaded at any time, so what these refer to may be read only with the lock on patching.
 pub fn all_probes() -> impl Iterator<Item = &'static Probes> {
     entries().iter().filter_map(Entry::probes)
+}
+
+/// This and the next function need no lock. They find only a file whose code the caller is in, which therefore stays.
+pub fn with_trampoline_at(address: u64) -> Option<&'static Probes> {
+    entries().iter().find(|entry| entry.trampolines.contains(address))?.probes()
+}
+
+#[inline(always)]
+pub fn with_hooked_function_at(address: u64) -> Option<&'static Probes> {
+    entries().iter().find(|entry| entry.hooked_code.contains(address))?.probes()
+}
+
+pub fn has_new_probes() -> bool {
+    entries().iter().any(|entry| entry.is_new.load(Relaxed) && entry.probes().is_some())
 }
 
 /// Keeps throttling out until [`release`]. Only for the loader's callback, which may call it again meanwhile.
@@ -95,7 +139,7 @@ pub fn update(files: impl Iterator<Item = &'static LinkMap>) -> bool {
     }
     for entry in entries().iter().filter(|entry| !entry.is_listed.swap(false, Relaxed)) {
         if let Some(&probes) = entry.probes() {
-            entry.has_probes.store(false, Release);
+            entry.forget_probes();
             // SAFETY: the file is gone, and with it every way into its trampolines.
             unsafe { probes.unmap() };
         }
@@ -130,6 +174,8 @@ pub fn adopt(module: Module, probes: Probes) {
         // SAFETY: see `Entry`.
         unsafe { (*entry.probes.get()).write(probes) };
         entry.has_probes.store(true, Release);
+        entry.trampolines.set(probes.trampoline_addresses());
+        entry.hooked_code.set(probes.hooked_addresses());
     }
 }
 
@@ -163,7 +209,7 @@ pub fn take_out_all() {
 /// Every file will be new to the next [`update`].
 pub fn forget_all() {
     for entry in entries() {
-        entry.has_probes.store(false, Release);
+        entry.forget_probes();
         entry.dynamic.store(0, Relaxed);
     }
     THROTTLED.store(0, Relaxed);

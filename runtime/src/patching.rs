@@ -1,9 +1,11 @@
 //! Applies a plan to a loaded file, and takes single functions' probes out again.
 
 use crate::attach::IS_DEFERRING;
+use crate::live_code::{OpenPages, RUNNABLE, WRITABLE};
 use crate::process;
 use crate::shared_memory;
 use crate::x86_64::{jump_displacement, probe, replace_live_code, skip};
+use core::ops::Range;
 use core::ptr::null_mut;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
@@ -12,10 +14,6 @@ use omnitrace_events::handshake::{Outcome, PlanOffer};
 use omnitrace_events::plan::{Function, GATE_AT, IGNORED_AT, PAGE, Patch, Plan, Row, SLOW_PATH_AT, add_to_u32};
 use rustix::fd::OwnedFd;
 use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
-
-const RUNNABLE: MprotectFlags = MprotectFlags::READ.union(MprotectFlags::EXEC);
-/// Code stays runnable while we write to it, as other threads may be in it.
-const WRITABLE: MprotectFlags = RUNNABLE.union(MprotectFlags::WRITE);
 
 /// A plan in force.
 #[derive(Clone, Copy)]
@@ -46,7 +44,8 @@ pub fn apply(file: &OwnedFd, offer: PlanOffer, bias: usize) -> Result<Probes, Ou
         let probes = Probes { plan, text, trampolines, first_id: offer.first_id as u32 };
         // SAFETY: the trampolines are new, and unless we are attaching, the file's code has not run yet.
         let is_applied = unsafe {
-            probes.prepare_trampolines().is_some() && (IS_DEFERRING.load(Relaxed) || probes.patch().is_some())
+            probes.prepare_trampolines().is_some()
+                && (IS_DEFERRING.load(Relaxed) || probes.patch_unused_code().is_some())
         };
         is_applied.then_some(probes).ok_or(Outcome::DENIED)
     });
@@ -96,19 +95,17 @@ impl Probes {
         }
     }
 
-    /// Sets the access to the trampolines and to the file's code.
-    fn protect(&self, access: MprotectFlags) -> Option<()> {
-        let segments =
-            self.plan.segments.iter().map(|segment| (self.text + segment.offset as usize, segment.len as usize));
-        let mut ranges = [(self.trampolines + PAGE, self.plan.code.len() - PAGE)].into_iter().chain(segments);
-        // SAFETY: these pages hold read-only code, and stay readable and runnable.
-        ranges.try_for_each(|(start, len)| unsafe { mm::mprotect(start as *mut _, len, access) }.ok())
+    fn protect_trampolines(&self, access: MprotectFlags) -> Option<()> {
+        // SAFETY: these pages hold our own code, and stay readable and runnable.
+        unsafe { mm::mprotect((self.trampolines + PAGE) as *mut _, self.plan.code.len() - PAGE, access) }.ok()
     }
 
-    fn while_writable(&self, write: impl FnOnce()) -> Option<()> {
-        let written = self.protect(WRITABLE).map(|()| write());
-        self.protect(RUNNABLE);
-        written
+    /// For a file whose code has not run, so that all of it has the protection that the loader gave it.
+    fn protect_file(&self, access: MprotectFlags) -> Option<()> {
+        self.plan.segments.iter().try_for_each(|segment| {
+            // SAFETY: these pages hold read-only code, and stay readable and runnable.
+            unsafe { mm::mprotect((self.text + segment.offset as usize) as *mut _, segment.len as usize, access) }.ok()
+        })
     }
 
     fn distance(&self) -> u32 {
@@ -130,31 +127,70 @@ impl Probes {
             add_to_u32(&mut code[position as usize..], self.distance().wrapping_neg());
         }
         self.open_gate();
-        self.protect(RUNNABLE)
+        self.protect_trampolines(RUNNABLE)
+    }
+
+    /// The patch's new bytes, as they are in this process.
+    fn patched(&self, patch: &Patch) -> [u8; 6] {
+        let mut bytes = patch.new;
+        if patch.flags & Patch::LEAVES_FILE != 0 {
+            add_to_u32(&mut bytes[usize::from(patch.len) - 4..], self.distance());
+        }
+        bytes
     }
 
     /// # Safety
-    /// No thread is running the file's code, or stopped among the instructions that move.
-    pub unsafe fn patch(&self) -> Option<()> {
-        self.while_writable(|| {
+    /// No code of the file has run.
+    unsafe fn patch_unused_code(&self) -> Option<()> {
+        let written = self.protect_file(WRITABLE).map(|()| {
             for patch in self.plan.patches {
                 // SAFETY: it is writable for now, and ours alone by the caller's word.
-                let code = unsafe { &mut *code_under(self.text, patch) };
-                code.copy_from_slice(&patch.new[..code.len()]);
-                if patch.flags & Patch::LEAVES_FILE != 0 {
-                    add_to_u32(&mut code[usize::from(patch.len) - 4..], self.distance());
-                }
+                unsafe { (*code_under(self.text, patch)).copy_from_slice(&self.patched(patch)[..patch.len.into()]) };
             }
+        });
+        self.protect_file(RUNNABLE);
+        written
+    }
+
+    /// Calls `write` for a patch's code if that holds `expected`, and so has not been changed by the program.
+    fn replace(
+        &self,
+        patch: &Patch,
+        expected: [u8; 6],
+        pages: &mut OpenPages,
+        write: impl FnOnce(*mut [u8]),
+    ) -> Option<()> {
+        let code = code_under(self.text, patch);
+        pages.open(code)?;
+        // SAFETY: the pages have just been made accessible.
+        if unsafe { *code == expected[..code.len()] } {
+            write(code);
+        }
+        Some(())
+    }
+
+    /// Puts every patch in, or with `is_wanted` false takes every one out.
+    ///
+    /// # Safety
+    /// No thread is running the file's code, or stopped among the instructions that change.
+    pub unsafe fn set_patches(&self, is_wanted: bool) -> Option<()> {
+        let pages = &mut OpenPages::default();
+        self.plan.patches.iter().try_for_each(|patch| {
+            let (from, to) =
+                if is_wanted { (patch.old, self.patched(patch)) } else { (self.patched(patch), patch.old) };
+            // SAFETY: it is writable for now, and ours alone by the caller's word.
+            self.replace(patch, from, pages, |code| unsafe { (*code).copy_from_slice(&to[..code.len()]) })
         })
     }
 
-    /// # Safety
-    /// No thread is running the file's code, or stopped at a slot.
-    pub unsafe fn restore(&self) -> Option<()> {
-        // SAFETY: it is writable for now, and ours alone by the caller's word.
-        let restore =
-            |patch: &Patch| unsafe { (*code_under(self.text, patch)).copy_from_slice(&patch.old[..patch.len.into()]) };
-        self.while_writable(|| self.plan.patches.iter().for_each(restore))
+    pub fn trampoline_addresses(&self) -> Range<usize> {
+        self.trampolines..self.trampolines + self.plan.code.len()
+    }
+
+    /// Those of the functions that call the compiler's hooks.
+    pub fn hooked_addresses(&self) -> Range<usize> {
+        let last = self.plan.functions.last().filter(|last| last.flags & Function::HOOKED != 0);
+        last.map_or(0..0, |last| self.text..self.text + last.offset as usize + 1)
     }
 
     fn offset(&self, address: LoadedAddress) -> Option<u32> {
@@ -187,7 +223,6 @@ impl Probes {
 
     /// The id of the function at `address`, if it calls the compiler's hooks and has not been throttled.
     pub fn hooked_id(&self, address: LoadedAddress) -> Option<u32> {
-        self.plan.functions.first().filter(|first| first.flags & Function::HOOKED != 0)?;
         let index =
             self.plan.functions.binary_search_by_key(&self.offset(address)?, |function| function.offset).ok()?;
         // SAFETY: the recorder has checked that every probe lies in the trampolines.
@@ -207,20 +242,22 @@ impl Probes {
     pub fn take_out(&self, ids: impl Iterator<Item = u32>) {
         let function = |id: u32| self.plan.functions.get(id.wrapping_sub(self.first_id) as usize);
         let mut functions = ids.filter_map(function).peekable();
-        if functions.peek().is_none() {
+        if functions.peek().is_none() || self.protect_trampolines(WRITABLE).is_none() {
             return;
         }
-        // SAFETY: the pages are writable for now, and the caller holds the lock on patching.
-        self.while_writable(|| unsafe {
-            for function in functions {
-                for probe in self.plan.probes_of(function) {
-                    replace_live_code((self.trampolines + probe.position as usize) as *mut u8, &skip(probe.len));
-                }
-                for patch in self.plan.patches_of(function).iter().filter(|patch| patch.flags & Patch::REMOVABLE != 0) {
-                    replace_live_code(code_under(self.text, patch).cast(), &patch.old[..patch.len.into()]);
-                }
+        let pages = &mut OpenPages::default();
+        for function in functions {
+            for probe in self.plan.probes_of(function) {
+                // SAFETY: the trampolines are writable for now, and the caller holds the lock on patching.
+                unsafe { replace_live_code((self.trampolines + probe.position as usize) as *mut u8, &skip(probe.len)) };
             }
-        });
+            for patch in self.plan.patches_of(function).iter().filter(|patch| patch.flags & Patch::REMOVABLE != 0) {
+                // SAFETY: the code is writable for now, and the caller holds the lock on patching.
+                let restore = |code: *mut [u8]| _ = unsafe { replace_live_code(code.cast(), &patch.old[..code.len()]) };
+                self.replace(patch, self.patched(patch), pages, restore);
+            }
+        }
+        self.protect_trampolines(RUNNABLE);
     }
 
     /// For an address in the trampolines: the instruction that it stands for if any, and what to add to the stack pointer.

@@ -38,6 +38,8 @@ pub static PROCESS: Process = Process {
 
 static IS_WIPED_BY_FORK: AtomicBool = AtomicBool::new(false);
 static HAS_FORK_HANDLER: AtomicBool = AtomicBool::new(false);
+/// A seccomp filter forbids our system calls, in this process and in all that it starts.
+static IS_CONFINED: AtomicBool = AtomicBool::new(false);
 /// See [`omnitrace_events::arena::Label::origin`].
 pub static ORIGIN: AtomicU32 = AtomicU32::new(0);
 static PID_NAMESPACE: AtomicU64 = AtomicU64::new(0);
@@ -112,7 +114,7 @@ pub fn is_recording() -> bool {
 /// The arena, if probes are to record. A forked child joins here, on its first record.
 #[inline]
 pub fn recording() -> Option<Arena<'static>> {
-    let arena = arena()?;
+    let arena = arena().filter(|_| !is_confined())?;
     if PROCESS.phase.load(Acquire) == FORKED {
         with_signals_blocked(after_fork);
     }
@@ -148,6 +150,15 @@ pub fn join_after_fork() {
             register(None, None, Some(in_child), 0);
         }
     }
+}
+
+pub fn confine() {
+    IS_CONFINED.store(true, Relaxed);
+    turn_off();
+}
+
+pub fn is_confined() -> bool {
+    IS_CONFINED.load(Relaxed)
 }
 
 pub fn turn_off() {

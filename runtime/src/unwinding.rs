@@ -50,7 +50,7 @@ fn record(address: usize, origin: Option<LoadedAddress>, stack_shift: i64) -> Re
 #[unsafe(no_mangle)]
 unsafe extern "C" fn _Unwind_Find_FDE(address: usize, bases: *mut [usize; 3]) -> *const u8 {
     if let Some((origin, stack_shift)) =
-        modules::all_probes().find_map(|probes| probes.origin(LoadedAddress(address as u64)))
+        modules::with_trampoline_at(address as u64).and_then(|probes| probes.origin(LoadedAddress(address as u64)))
     {
         let place = &thread_state().unwind_record;
         place.set(record(address, origin, stack_shift));

@@ -29,6 +29,20 @@ pub fn cpu_time_ns(pid: u32) -> Option<u64> {
     (unsafe { libc::clock_getcpuclockid(pid as i32, &mut clock) } == 0).then(|| read(clock))?
 }
 
+/// That of the children that we have waited for, and of all that those have waited for.
+pub fn children_cpu_time_ns() -> u64 {
+    // SAFETY: zeroes are a valid `rusage`, and the call only writes it.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        usage
+    };
+    [usage.ru_utime, usage.ru_stime]
+        .iter()
+        .map(|time| time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000)
+        .sum()
+}
+
 /// What our time namespace adds to [`now`]. The times in perf's records lack it.
 pub(crate) fn namespace_offset_ns() -> i64 {
     static OFFSET: std::sync::LazyLock<Option<i64>> = std::sync::LazyLock::new(|| {

@@ -90,7 +90,14 @@ pub fn showcase(sandbox: &Sandbox, depth: u64) -> Trace {
         });
         for step in 1..=3 {
             let (time, name) = (Nanos(START + step * 1_000_000), Name::new(category::METRIC, ODD_NAMES[1]));
-            sink(Event::Sample(Sample { task, time, weight_ns: 1_000_000, stack: &stack, is_inferred: false }));
+            sink(Event::Sample(Sample {
+                task,
+                time,
+                weight_ns: 1_000_000,
+                cpu: None,
+                stack: &stack,
+                is_inferred: false,
+            }));
             let owner = if rank == 0 { Owner::Process(pid) } else { Owner::Machine };
             sink(Event::Reading(Reading { owner, name, unit: "MB", time, value: step as f64 / 4.0 }));
         }

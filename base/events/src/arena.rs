@@ -29,7 +29,8 @@ pub struct Header {
     pub use_kernel_clock: AtomicU32,
     /// The bits of the metrics that every entry and exit is to measure.
     pub region_metrics: AtomicU32,
-    /// If it is not zero, each thread samples itself after this many nanoseconds of CPU time.
+    /// Which of its CPU time each thread samples itself, in the bits of [`crate::timer`], and how often.
+    pub timer_coverage: AtomicU32,
     pub timer_period_ns: AtomicU64,
     pub lost_samples: AtomicU64,
     /// The bits of the hooks that are wanted.

@@ -26,6 +26,8 @@ impl Tag {
 
     /// The pseudo-function that a thread is in while it waits for a free buffer.
     pub const WAIT_ID: u32 = 0;
+    /// The thread's probes are off from here on, so the calls that it is in will report no exits.
+    pub const PROBES_OFF: Self = Self::new(Self::WAIT_ID, Self::RESUME);
 
     pub const fn new(id: u32, kind: u32) -> Self {
         Self(id << Self::KIND_BITS | kind)

@@ -61,6 +61,8 @@ pub struct Sample<'a> {
     pub time: Nanos,
     /// How much time, ending at `time`, the sample stands for.
     pub weight_ns: u64,
+    /// `None` if the thread was not running, or the trace does not say where it was.
+    pub cpu: Option<u32>,
     /// Outermost frame first.
     pub stack: &'a [Frame],
     /// Some of the stack was not in the sample, but worked out from other evidence.

@@ -1,4 +1,4 @@
-//! Samples that the process takes of itself, where perf cannot be used. Each fills the start of one chunk.
+//! Samples that a thread takes of itself, for the time that perf does not see. Each fills the start of one chunk.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -6,6 +6,13 @@ use bytemuck::{Pod, Zeroable};
 pub const STREAM: u32 = 0;
 /// The most stack that follows a [`TimerSample`].
 pub const STACK_BYTES: usize = 24 << 10;
+
+// These bits say which of a thread's CPU time it is to sample.
+/// The first period of its life. Perf takes its first sample only when that has passed.
+pub const FIRST_PERIOD: u32 = 1;
+/// Its time in the kernel, which perf does not show to an ordinary user.
+pub const KERNEL_TIME: u32 = 2;
+pub const USER_TIME: u32 = 4;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -15,10 +22,12 @@ pub struct TimerSample {
     pub instruction_pointer: u64,
     pub stack_pointer: u64,
     pub frame_pointer: u64,
+    pub period_ns: u64,
     pub parent: u32,
     /// Timers go by the scheduler's tick, which may be longer than their period.
     pub periods: u32,
-    /// Non-zero if the thread was coming out of a system call.
-    pub is_in_kernel: u32,
+    /// Non-zero if the tick found the thread in the kernel.
+    pub is_in_kernel: u16,
+    pub cpu: u16,
     pub stack_bytes: u32,
 }

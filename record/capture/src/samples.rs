@@ -58,7 +58,8 @@ pub enum News {
 #[derive(Default)]
 struct Reader {
     rings: Option<Rings>,
-    images: FxHashMap<Task, StackImage>,
+    /// By thread: that of perf's copies, and that of its timer's.
+    images: FxHashMap<Task, [StackImage; 2]>,
     waiting: Vec<(Nanos, News)>,
     waiting_bytes: usize,
 }
@@ -72,14 +73,18 @@ fn pack(image: &mut StackImage, address: u64, stack: &[u8], is_full: bool) -> (o
 impl Reader {
     fn drain(&mut self) {
         let (Some(rings), own_pid) = (&mut self.rings, std::process::id()) else { return };
-        rings.drain(now(), |time, record| {
+        rings.drain(now(), |time, cpu, record| {
             let news = match record {
                 // Switching a clock on does so for our own threads too.
                 Record::Sample { task, .. } if task.pid == own_pid => return,
                 Record::Sample { task, cause, registers, stack, is_in_kernel, is_full } => {
-                    let (copy, is_deep) = pack(self.images.entry(task).or_default(), registers.sp, stack, is_full);
+                    let (copy, is_deep) =
+                        pack(&mut self.images.entry(task).or_default()[0], registers.sp, stack, is_full);
                     self.waiting_bytes += copy.changes.len();
-                    News::Sample { sample: StackSample { task, time, cause, registers, is_in_kernel, copy }, is_deep }
+                    News::Sample {
+                        sample: StackSample { task, time, cause, registers, is_in_kernel, cpu, copy },
+                        is_deep,
+                    }
                 }
                 Record::Mapped { pid, mapping } => News::Mapped { pid, mapping },
                 Record::Named { task, name, by_exec } => {
@@ -158,20 +163,35 @@ impl Samples {
             let registers =
                 Registers { ip: timer.instruction_pointer, sp: timer.stack_pointer, bp: timer.frame_pointer };
             let is_full = stack.len() == omnitrace_events::timer::STACK_BYTES;
-            let (copy, is_deep) = pack(reader.images.entry(task).or_default(), registers.sp, &stack, is_full);
-            let cause =
-                SampleCause::Clock { periods: timer.periods, period_ns: self.periods_ns.first().copied().unwrap_or(0) };
-            let (time, is_in_kernel) = (Nanos(timer.time), timer.is_in_kernel != 0);
+            let (copy, is_deep) = pack(&mut reader.images.entry(task).or_default()[1], registers.sp, &stack, is_full);
+            let cause = SampleCause::Timer { periods: timer.periods, period_ns: timer.period_ns };
+            let (time, is_in_kernel, cpu) = (Nanos(timer.time), timer.is_in_kernel != 0, timer.cpu.into());
             reader.waiting.push((
                 time,
-                News::Sample { sample: StackSample { task, time, cause, registers, is_in_kernel, copy }, is_deep },
+                News::Sample { sample: StackSample { task, time, cause, registers, is_in_kernel, cpu, copy }, is_deep },
             ));
         }
+        reader.waiting.sort_by_key(|&(time, _)| time);
         if ends_segment {
             reader.images.clear();
         }
         reader.waiting_bytes = 0;
         std::mem::take(&mut reader.waiting)
+    }
+
+    /// The present period. `None` if samples do not go by time.
+    pub fn period_ns(&self) -> Option<u64> {
+        self.periods_ns.get(self.clock).copied()
+    }
+
+    /// By the kernel's account. Without perf, that has only the processes that have been waited for.
+    pub fn cpu_time_ns(&self) -> u64 {
+        self.reader
+            .lock()
+            .unwrap()
+            .rings
+            .as_ref()
+            .map_or_else(omnitrace_sampling::children_cpu_time_ns, Rings::cpu_time_ns)
     }
 
     pub fn end_thread(&mut self, task: Task) {
@@ -180,7 +200,7 @@ impl Samples {
 
     /// For a sample of a thread that started at `start`.
     pub fn count(&mut self, sample: &StackSample, start: Nanos) {
-        if let SampleCause::Clock { period_ns, .. } = sample.cause
+        if let SampleCause::Clock { period_ns } = sample.cause
             && self.periods_ns.len() > 1
         {
             let load = self.loads.entry(sample.task.pid).or_default();

@@ -158,7 +158,7 @@ fn pack_openmp<'a>(
     packer: &mut Packer,
 ) -> (WholeMessages<'a>, u64) {
     // The loop works on a copy, which stays in registers.
-    let (mut messages, mut damaged_records) = (WholeMessages { slots: &messages.slots[..], ..messages }, 0);
+    let (mut messages, mut damaged_records) = (WholeMessages { slots: messages.slots, ..messages }, 0);
     while let Some((message, payload, rest)) = messages.peek_short(Api::OpenMp as u8) {
         let message = Message { payload: payload.as_ref().map_or(&[], |word| word), ..message };
         let outcome = summariser.accept_openmp(

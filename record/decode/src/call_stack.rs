@@ -118,6 +118,7 @@ impl CallStack {
             }
             // The exit hook may be called after the frame is gone, so only the id tells which ends.
             Tag::HOOK_EXIT => _ = self.end_innermost(|frame| frame.id == record.tag.id(), edges),
+            _ if record.tag == Tag::PROBES_OFF => self.end_all(self.time, edges),
             Tag::RESUME => self.resume(record.stack, record.tag.id(), edges),
             // Capture has counted the blocks of code that ran, and the records that make no sense.
             _ => {}

@@ -156,6 +156,10 @@ impl<O: Output> Decoder<O> {
             Record::KernelTime { task, time, kernel_ns } => {
                 samples.kernel_time((task, shards.number(task)?), time, kernel_ns, shards);
             }
+            Record::CpuTime { total_ns } => {
+                let (time, note) = (self.time, samples.note_on_missing_time(total_ns));
+                note.iter().for_each(|note| shards.accept(Event::Note { time, note }));
+            }
             Record::Scheduled { task, time, schedule, ref state } => {
                 samples.scheduled(
                     (task, shards.number(task)?),

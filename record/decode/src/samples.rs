@@ -1,7 +1,7 @@
 //! Turns the records of sampling into samples with names, and fills in the time that gives none.
 
 use crate::sample_filter::{SampleFilter, Wish};
-use omnitrace_analysis::thread_counter;
+use omnitrace_analysis::{duration, thread_counter};
 use omnitrace_events::{Event, Name, Nanos, Note, Owner, Reading, Sample, Sink, Task, category};
 use omnitrace_log::{SampleCause, Schedule, StackCopy, StackImage, StackSample, ThreadState};
 use omnitrace_sampling::unwinding::{
@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 const LONGEST_OVERFLOW_NS: u64 = 10_000_000;
 /// Only a damaged record says that a timer expired more often before it was served.
 const MOST_PERIODS: u32 = 1 << 16;
+/// Only a damaged record has a longer one.
+const LONGEST_PERIOD_NS: u64 = 1 << 40;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct SampleConfig {
@@ -24,6 +26,8 @@ pub struct SampleConfig {
     /// The same for threads that are blocked; `None` if waiting is not sampled.
     pub blocked_period_ns: Option<u64>,
     pub inlines: bool,
+    /// Whether threads sample the first period of their lives themselves.
+    pub timers_cover_first_period: bool,
     pub is_on_overflow: bool,
 }
 
@@ -42,12 +46,14 @@ impl SampleConfig {
 struct Thread {
     unsampled: Unsampled,
     history: History,
-    /// What the samples' copies, and the reads from the process, have left.
-    copied: StackImage,
+    /// What the copies of perf and of the thread's timer, and the reads from the process, have left.
+    copied: [StackImage; 2],
     read: StackImage,
     /// The round in which a deep stack was last read.
     read_in: Option<u64>,
     counts: FxHashMap<Name, u64>,
+    /// Whether perf's next sample of it is left out.
+    skips_next: bool,
 }
 
 /// A live thread, and its number in its process.
@@ -60,36 +66,61 @@ pub struct Samples {
     filter: SampleFilter,
     threads: FxHashMap<Task, Thread>,
     pub round: u64,
+    threads_started: u64,
+    /// The CPU time that all samples stand for, whether they were kept or not, and the longest period of any.
+    sampled_ns: u64,
+    longest_period_ns: u64,
 }
 
 fn thread(threads: &mut FxHashMap<Task, Thread>, task: Task, time: Nanos) -> &mut Thread {
     threads.entry(task).or_insert_with(|| Thread { unsampled: Unsampled::joining(time), ..Thread::default() })
 }
 
-/// `make` is given the period that each of its samples stands for.
+/// `make` is given the period that each of its samples stands for. Returns the CPU time that they stand for.
 fn send(
     filter: &mut SampleFilter,
     (task, number): NumberedTask,
     period_ns: Option<u64>,
     sink: &mut dyn Sink,
     make: impl FnOnce(u64) -> Vec<WeightedSample>,
-) {
-    let Some(weight_ns) = period_ns else { return };
+) -> u64 {
+    let (Some(weight_ns), mut running_ns) = (period_ns, 0) else { return 0 };
     for WeightedSample { time, stack: Stack { frames, is_inferred }, is_waiting } in make(weight_ns) {
-        let sample = Sample { task, time, weight_ns, stack: &frames, is_inferred };
+        let sample = Sample { task, time, weight_ns, cpu: None, stack: &frames, is_inferred };
         filter.keep(sample, number, is_waiting).into_iter().for_each(|sample| sink.accept(Event::Sample(sample)));
+        running_ns += if is_waiting { 0 } else { weight_ns };
     }
+    running_ns
 }
 
 impl Samples {
     pub fn new(config: SampleConfig, start: Nanos) -> Self {
-        let [kernel, queued] = ["[kernel]", "[waiting: CPU]"].map(|name| marker(config.category(), name));
+        let [kernel, queued, unknown_caller] =
+            ["[kernel]", "[waiting: CPU]", "[unknown caller]"].map(|name| marker(config.category(), name));
         let (walker, filter) = (StackWalker::new(config.category()), SampleFilter::new(config.wishes.clone(), start));
-        Self { config, walker, markers: Markers { kernel, queued }, filter, threads: FxHashMap::default(), round: 0 }
+        let (threads, round, threads_started, sampled_ns, longest_period_ns) = Default::default();
+        let markers = Markers { kernel, queued, unknown_caller };
+        Self { config, walker, markers, filter, threads, round, threads_started, sampled_ns, longest_period_ns }
     }
 
     pub fn start_thread(&mut self, task: Task, time: Nanos) {
-        self.threads.insert(task, Thread { unsampled: Unsampled::starting(time), ..Thread::default() });
+        // The timer has the first period, and each of perf's samples the half period on either side of it. So the first of
+        // those counts half, which is the same as counting in every other thread.
+        self.threads_started += 1;
+        let skips_next = self.config.timers_cover_first_period && self.threads_started.is_multiple_of(2);
+        self.threads.insert(task, Thread { unsampled: Unsampled::starting(time), skips_next, ..Thread::default() });
+    }
+
+    /// A note on how much of the run's CPU time has no samples, unless chance would explain it.
+    pub fn note_on_missing_time(&self, total_ns: u64) -> Option<Note> {
+        let by_chance_ns = self.longest_period_ns.max(self.config.period_ns?) * (8 + 2 * self.threads_started.isqrt());
+        let missing_ns = total_ns.checked_sub(self.sampled_ns).filter(|&ns| ns > by_chance_ns.max(total_ns / 20))?;
+        Some(Note::remark(format!(
+            "Unsampled: {} of the program's {} of CPU time, so the samples' shares are those of the rest. Samples miss \
+             the start of each process, and short threads in which no timer can run.",
+            duration(missing_ns),
+            duration(total_ns)
+        )))
     }
 
     pub fn execute(&mut self, task: Task, time: Nanos) {
@@ -102,7 +133,7 @@ impl Samples {
         if let Some(Thread { mut unsampled, .. }) = self.threads.remove(&numbered.0) {
             for until in [Some(time), None] {
                 let fill = |period_ns| unsampled.fill(until, None, period_ns, self.markers);
-                send(&mut self.filter, numbered, self.config.period_ns, sink, fill);
+                self.sampled_ns += send(&mut self.filter, numbered, self.config.period_ns, sink, fill);
             }
         }
         self.filter.end_thread(numbered.0);
@@ -122,11 +153,12 @@ impl Samples {
         space: &AddressSpace,
         sink: &mut dyn Sink,
     ) -> Option<()> {
-        let &StackSample { task, time, ref cause, registers, is_in_kernel, ref copy } = sample;
+        let &StackSample { task, time, ref cause, registers, is_in_kernel, cpu, ref copy } = sample;
         let thread = thread(&mut self.threads, task, time);
-        thread.copied.unpack(copy)?;
+        let copied = &mut thread.copied[usize::from(matches!(cause, SampleCause::Timer { .. }))];
+        copied.unpack(copy)?;
         let later = (thread.read_in == Some(self.round)).then_some(&thread.read);
-        let mut stack = self.walker.sampled(space, registers, &thread.copied, later, &mut thread.history);
+        let mut stack = self.walker.sampled(space, registers, copied, later, &mut thread.history);
         if let &SampleCause::Counter { ref name, amount, .. } = cause {
             let metric = Name::new(category::METRIC, name);
             let count = thread.counts.entry(metric).or_default();
@@ -138,19 +170,29 @@ impl Samples {
             }
         }
         let (periods, weight_ns) = match *cause {
-            SampleCause::Clock { periods, period_ns } => (periods.min(MOST_PERIODS), period_ns),
+            SampleCause::Clock { .. } if std::mem::take(&mut thread.skips_next) => return Some(()),
+            SampleCause::Clock { period_ns } => (1, period_ns),
+            SampleCause::Timer { periods, period_ns } => {
+                thread.unsampled.is_kernel_sampled |= is_in_kernel;
+                (periods.min(MOST_PERIODS), period_ns)
+            }
             SampleCause::Counter { is_trigger: true, .. } => {
                 (1, thread.unsampled.since_latest(time).min(LONGEST_OVERFLOW_NS))
             }
             SampleCause::Counter { .. } => return Some(()),
         };
         let fill = |period_ns| thread.unsampled.fill(Some(time), Some(&stack.frames), period_ns, self.markers);
-        send(&mut self.filter, (task, number), self.config.period_ns, sink, fill);
-        thread.unsampled.note_sample(time, &stack.frames);
+        let filled_ns = send(&mut self.filter, (task, number), self.config.period_ns, sink, fill);
+        self.sampled_ns =
+            self.sampled_ns.saturating_add(weight_ns.saturating_mul(periods.into())).saturating_add(filled_ns);
+        self.longest_period_ns = self.longest_period_ns.max(weight_ns.min(LONGEST_PERIOD_NS));
+        // A timer's sample may reach capture a round after a later one of perf's.
+        let earliest = thread.unsampled.note_sample(time, &stack.frames);
         stack.frames.extend(is_in_kernel.then_some(self.markers.kernel));
         for back in (0..u64::from(periods)).rev() {
-            let time = Nanos(time.0.saturating_sub(back.saturating_mul(weight_ns)));
-            let sample = Sample { task, time, weight_ns, stack: &stack.frames, is_inferred: stack.is_inferred };
+            let time = Nanos(time.0.saturating_sub(back.saturating_mul(weight_ns))).max(earliest);
+            let (stack, is_inferred) = (&stack.frames, stack.is_inferred);
+            let sample = Sample { task, time, weight_ns, cpu: Some(cpu), stack, is_inferred };
             self.filter.keep(sample, number, false).into_iter().for_each(|sample| sink.accept(Event::Sample(sample)));
         }
         Some(())
@@ -158,9 +200,9 @@ impl Samples {
 
     pub fn kernel_time(&mut self, numbered: NumberedTask, time: Nanos, kernel_ns: u64, sink: &mut dyn Sink) {
         let Thread { unsampled, .. } = thread(&mut self.threads, numbered.0, time);
-        unsampled.note_kernel_time(kernel_ns);
+        unsampled.note_kernel_time(kernel_ns, self.longest_period_ns);
         let fill = |period_ns| unsampled.fill(Some(time), None, period_ns, self.markers);
-        send(&mut self.filter, numbered, self.config.period_ns, sink, fill);
+        self.sampled_ns += send(&mut self.filter, numbered, self.config.period_ns, sink, fill);
     }
 
     pub fn scheduled(

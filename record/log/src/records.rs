@@ -112,6 +112,10 @@ pub enum Record {
         time: Nanos,
         kernel_ns: u64,
     },
+    /// The CPU time of the whole run by the kernel's account, which the samples should add up to.
+    CpuTime {
+        total_ns: u64,
+    },
     Scheduled {
         task: Task,
         time: Nanos,
@@ -146,6 +150,7 @@ impl Record {
                 | Self::DeepStack { .. }
                 | Self::Sample(_)
                 | Self::KernelTime { .. }
+                | Self::CpuTime { .. }
                 | Self::Scheduled { .. }
                 | Self::Started { .. }
                 | Self::Reading(_)
@@ -246,8 +251,11 @@ pub struct Registers {
 /// What made a sample be taken.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum SampleCause {
-    /// A timer may have expired several times before it could be served.
-    Clock { periods: u32, period_ns: u64 },
+    /// Perf's clock.
+    Clock { period_ns: u64 },
+    /// The thread's own timer, which goes by the scheduler's tick and so may find that several periods have passed.
+    /// Its copies of the stack refer only to each other.
+    Timer { periods: u32, period_ns: u64 },
     /// With `is_trigger`, it is the event that the user samples on.
     Counter { name: Cow<'static, str>, amount: u64, is_trigger: bool },
 }
@@ -259,6 +267,7 @@ pub struct StackSample {
     pub cause: SampleCause,
     pub registers: Registers,
     pub is_in_kernel: bool,
+    pub cpu: u32,
     /// It starts at the stack pointer.
     pub copy: StackCopy,
 }

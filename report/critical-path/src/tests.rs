@@ -69,7 +69,14 @@ impl Run {
     fn sample(&mut self, track: Track, [begin, end]: [u64; 2]) {
         let [function, module] = [category::SAMPLED, category::FILE].map(|category| Name::new(category, "own"));
         let stack = &*vec![Frame::new(FrameInfo { function, module, address: LinkAddress(0), source: None })].leak();
-        let sample = |ms| Sample { task: track.task(), time: Nanos(ms * MS), weight_ns: MS, stack, is_inferred: false };
+        let sample = |ms| Sample {
+            task: track.task(),
+            time: Nanos(ms * MS),
+            weight_ns: MS,
+            cpu: None,
+            stack,
+            is_inferred: false,
+        };
         self.1.extend((begin + 1..=end).map(sample));
     }
 

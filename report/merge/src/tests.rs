@@ -38,7 +38,14 @@ fn write_rank(folder: &Path, rank: Rank, (host, ahead_ns, pid): Place) {
         batch.push(end).add(Fact::FlowIn(flow(rank.number ^ 1)));
         batch.send(Track::Calls(task), &mut writer);
         if step % 500 == 0 {
-            writer.accept(Event::Sample(Sample { task, time: time(0), weight_ns: 1, stack, is_inferred: false }));
+            writer.accept(Event::Sample(Sample {
+                task,
+                time: time(0),
+                weight_ns: 1,
+                cpu: None,
+                stack,
+                is_inferred: false,
+            }));
             for (owner, name) in [(Owner::Machine, "load"), (Owner::Process(pid), "memory")] {
                 let name = Name::new(category::METRIC, name);
                 writer.accept(Event::Reading(Reading { owner, name, unit: "", time: time(0), value: step as f64 }));

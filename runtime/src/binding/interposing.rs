@@ -9,6 +9,7 @@ use super::protection::{with_writable_symbols, write_data};
 use super::symbols::{definitions, references};
 use crate::loader::LinkMap;
 use crate::x86_64::thunks;
+use core::cell::Cell;
 use core::ffi::CStr;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
@@ -19,6 +20,10 @@ const IN_REGISTERS: usize = 6;
 
 /// It is called in place of the function, and returns its result. Exceptions and cancellation pass through it, so it
 /// must hold nothing that has to be dropped.
+///
+/// The calls that they come out of are declared `extern "C"`. In a build that aborts on panic, as the runtime's must,
+/// `"C-unwind"` would have the compiler catch them and abort. With `"C"` it adds no handler, and the unwinder passes our
+/// frames by their tables alone, which build.rs asks for.
 pub type Around = fn(&Call) -> usize;
 
 /// All but `is_fresh` are written before the thunk can be reached, and stay.
@@ -48,9 +53,25 @@ pub struct Call {
     real: usize,
     /// The number that was given with the function's name.
     pub row: u16,
+    /// Where the thunk is to jump with the call's arguments once the hook has returned, or zero.
+    continuation: Cell<usize>,
+}
+
+/// What a thunk gets back, in two registers.
+#[repr(C)]
+pub struct Outcome {
+    result: usize,
+    continuation: usize,
 }
 
 impl Call {
+    /// For a hook to return, if the function is to run next as if it had been called directly. No frame of ours is then
+    /// on the stack, so it may have any number of arguments and return twice.
+    pub fn continue_in_function(&self) -> usize {
+        self.continuation.set(self.real);
+        0
+    }
+
     /// The upper half of an `int` means nothing.
     ///
     /// # Safety
@@ -139,11 +160,12 @@ impl Call {
 }
 
 /// Where the thunks lead.
-pub extern "C" fn enter(frame: *const Frame, thunk: usize) -> usize {
+pub extern "C" fn enter(frame: *const Frame, thunk: usize) -> Outcome {
     let Interposed { real, around, row, .. } = &INTERPOSED[thunk % CAPACITY];
     // SAFETY: only such functions are stored there.
     let around = unsafe { core::mem::transmute::<usize, Around>(around.load(Relaxed)) };
-    around(&Call { frame, real: real.load(Relaxed), row: row.load(Relaxed) as u16 })
+    let call = Call { frame, real: real.load(Relaxed), row: row.load(Relaxed) as u16, continuation: Cell::new(0) };
+    Outcome { result: around(&call), continuation: call.continuation.get() }
 }
 
 /// Aliases share a thunk, and so does a library that is loaded again in the same place. A function keeps its first hook.

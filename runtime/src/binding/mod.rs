@@ -10,7 +10,7 @@ mod starting;
 mod symbols;
 
 pub use interposing::{Around, Call, hide, interpose, redirect_bound_references};
-pub use protection::Segment;
+pub use protection::{Segment, write_code};
 pub use starting::when_relocated;
 pub use symbols::{Import, find, refers_to, rename};
 

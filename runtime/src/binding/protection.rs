@@ -29,6 +29,13 @@ unsafe fn unprotected(start: usize, end: usize, access: MprotectFlags, write: im
     }
 }
 
+/// # Safety
+/// `at` is in a loaded file's code, which no thread is running.
+pub unsafe fn write_code<const N: usize>(at: usize, bytes: [u8; N]) -> Option<()> {
+    // SAFETY: by the caller's word.
+    unsafe { unprotected(at, at + N, MprotectFlags::READ | MprotectFlags::EXEC, || (at as *mut [u8; N]).write(bytes)) }
+}
+
 /// Whether the loader has protected such a word yet depends on its version.
 ///
 /// # Safety

@@ -30,7 +30,7 @@ pub use user::is_muted;
 use crate::binding::{self, find};
 use crate::loader::LinkMap;
 use crate::x86_64::imports;
-use crate::{shared_memory, timers};
+use crate::{confinement, exec, shared_memory, signals};
 use core::ffi::{CStr, c_char};
 use omnitrace_apis::{Switch, Switches};
 use omnitrace_events::NoteKind;
@@ -48,8 +48,10 @@ struct Library {
 const LIBRARIES: &[Library] = &[
     Library { title: "MPI", marker: c"PMPI_Init", bind: mpi::bind },
     Library { title: "pthread", marker: c"__pthread_get_minstack", bind: threads::bind },
-    Library { title: "signal mask", marker: c"__pthread_get_minstack", bind: timers::keep_signal_unblocked },
-    Library { title: "signal mask", marker: c"gnu_get_libc_version", bind: timers::keep_signal_unblocked },
+    Library { title: "signal", marker: c"__pthread_get_minstack", bind: signals::bind },
+    Library { title: "signal", marker: c"gnu_get_libc_version", bind: signals::bind },
+    Library { title: "seccomp", marker: c"gnu_get_libc_version", bind: confinement::bind },
+    Library { title: "exec", marker: c"gnu_get_libc_version", bind: exec::bind },
     Library { title: "OpenMP", marker: c"GOMP_barrier", bind: openmp::bind_gomp },
     Library { title: "OpenMP", marker: c"__kmpc_fork_call", bind: openmp::bind_ompt },
     Library { title: "OpenMP", marker: c"__tgt_register_lib", bind: openmp::bind_offloading },

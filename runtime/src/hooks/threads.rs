@@ -4,7 +4,7 @@ use super::{begin, end, is_on, openmp};
 use crate::binding::{Around, Call, Import, interpose};
 use crate::loader::LinkMap;
 use crate::x86_64::sampling::start_thread;
-use crate::{process, timers};
+use crate::{process, signals, timers};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use omnitrace_apis::threads::{CREATE, LIFE, WAITS};
@@ -121,8 +121,9 @@ fn create(call: &Call) -> usize {
     let mut handle = 0;
     let start = start_thread as *const () as usize;
     // SAFETY: `start_thread` is a thread's function that takes a `Pending`.
-    let error =
-        unsafe { call.forward_with([thread, attributes, start, core::ptr::from_ref(pending).expose_provenance()]) };
+    let error = signals::masks::with_programs_mask(|| unsafe {
+        call.forward_with([thread, attributes, start, core::ptr::from_ref(pending).expose_provenance()])
+    });
     if error as i32 == 0 {
         // SAFETY: the C library has just written it.
         handle = unsafe { *(thread as *const u64) };

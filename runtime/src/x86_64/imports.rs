@@ -28,9 +28,14 @@ pub fn own_dynamic_section() -> usize {
     address
 }
 
-/// The loader's `struct r_debug`.
+/// The loader's `struct r_debug`, or the copy of its start that a program gets by referring to it.
 pub fn loader_state() -> usize {
     weak_import!("_r_debug")
+}
+
+/// The empty function that the loader calls for debuggers.
+pub fn loader_breakpoint() -> usize {
+    weak_import!("_dl_debug_state")
 }
 
 /// The variable that points at `argc` on the first stack.

@@ -1,5 +1,6 @@
 //! Everything in the runtime that is specific to the processor.
 
+pub mod exec;
 pub mod imports;
 mod memory_functions;
 pub mod probe;
@@ -10,6 +11,8 @@ pub mod thunks;
 pub use system_calls::{peer_pid, with_signals_blocked};
 
 use core::arch::asm;
+
+const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
 
 #[cfg(panic = "abort")]
 pub fn trap() -> ! {
@@ -48,7 +51,6 @@ pub fn jump_displacement(code: &[u8]) -> Option<u32> {
 
 /// Whether `code` is a function that only returns, with padding enough for a [`jump`].
 pub fn is_empty_function(code: &[u8; 8]) -> bool {
-    const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
     const RET: u8 = 0xc3;
     const PADDING_STARTS: [u8; 4] = [0x66, 0x0f, 0x90, 0xcc];
     match code {

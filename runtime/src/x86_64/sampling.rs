@@ -1,4 +1,4 @@
-//! The processor's part in [`crate::timers`].
+//! The processor's part in [`crate::timers`] and [`crate::signals`].
 
 use core::arch::naked_asm;
 
@@ -12,6 +12,9 @@ pub struct Context {
     rcx: u64,
     pub stack_pointer: u64,
     pub instruction_pointer: u64,
+    rest_of_registers: [u64; 15],
+    /// The mask that the thread gets back when the handler returns.
+    pub blocked_signals: u64,
 }
 
 impl Context {
@@ -25,6 +28,26 @@ impl Context {
 #[unsafe(naked)]
 pub extern "C" fn return_from_signal() {
     naked_asm!("mov rax, 15", "syscall")
+}
+
+/// The handler of faults. It jumps to the one that [`crate::signals::actions::handler_for_fault`] gives.
+#[unsafe(naked)]
+pub extern "C" fn relay_fault() {
+    naked_asm!(
+        ".cfi_startproc",
+        ".irp register, rdi, rsi, rdx",
+        "push \\register",
+        ".cfi_adjust_cfa_offset 8",
+        ".endr",
+        "call {}",
+        ".irp register, rdx, rsi, rdi",
+        "pop \\register",
+        ".cfi_adjust_cfa_offset -8",
+        ".endr",
+        "jmp rax",
+        ".cfi_endproc",
+        sym crate::signals::actions::handler_for_fault,
+    )
 }
 
 /// Calls [`crate::hooks::begin_thread`], then jumps to the thread's own function, so as to leave no frame.

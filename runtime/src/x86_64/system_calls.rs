@@ -8,13 +8,27 @@ const RT_SIGPROCMASK: usize = 14;
 const GETSOCKOPT: usize = 55;
 const EXECVE: usize = 59;
 const GETRUSAGE: usize = 98;
+const SIGALTSTACK: usize = 131;
 const FUTEX: usize = 202;
 const TIMER_CREATE: usize = 222;
 const TIMER_SETTIME: usize = 223;
 const TIMER_DELETE: usize = 226;
+const CLOCK_GETTIME: usize = 228;
 const TGKILL: usize = 234;
 const GETCPU: usize = 309;
 const PROCESS_VM_READV: usize = 310;
+pub const SECCOMP: usize = 317;
+
+/// What a seccomp filter knows this processor's calls by.
+pub const AUDIT_ARCHITECTURE: u32 = 0xc000_003e;
+/// The runtime cannot do without `rt_sigaction`, `rt_sigprocmask`, `rt_sigreturn`, `getpid`, `gettid`, `futex`,
+/// `clock_gettime` and `tgkill`.
+pub const NEEDED_CALLS: &[u32] = &[13, 14, 15, 39, 186, 202, 228, 234];
+/// It also makes these, and copes if they fail: the calls for files, memory, sockets, timers and its own ids.
+pub const OPTIONAL_CALLS: &[u32] = &[
+    0, 2, 3, 4, 9, 10, 11, 17, 21, 24, 25, 28, 41, 42, 44, 45, 47, 55, 98, 110, 131, 222, 223, 226, 257, 262, 269, 309,
+    310,
+];
 
 /// # Safety
 /// The arguments are what the call expects.
@@ -52,34 +66,102 @@ pub fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
-pub fn unblock(signal: u32) {
+/// Blocks or unblocks one signal, and says whether it was blocked.
+pub fn set_blocked(signal: u32, is_blocked: bool) -> bool {
+    const SIG_BLOCK: usize = 0;
     const SIG_UNBLOCK: usize = 1;
-    change_mask(SIG_UNBLOCK, 1 << (signal - 1));
+    let bit = 1 << (signal - 1);
+    change_mask(if is_blocked { SIG_BLOCK } else { SIG_UNBLOCK }, bit) & bit != 0
 }
 
-/// The handler runs with every signal blocked.
+/// The kernel's `struct sigaction`.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Action {
+    pub handler: usize,
+    pub flags: usize,
+    pub restorer: usize,
+    pub blocked_signals: u64,
+}
+
+impl Action {
+    /// The handler runs with every signal blocked, and system calls are restarted after it.
+    pub fn on_signal_stack(handler: usize, restorer: extern "C" fn()) -> Self {
+        const SIGINFO_RESTORER_ONSTACK_RESTART: usize = 0x1c00_0004;
+        Self { handler, flags: SIGINFO_RESTORER_ONSTACK_RESTART, restorer: restorer as usize, blocked_signals: !0 }
+    }
+}
+
+/// Returns the action that the signal had.
 ///
 /// # Safety
-/// `handler` takes a signal's three arguments, and `restorer` returns from a signal.
-pub unsafe fn handle(signal: u32, handler: usize, restorer: usize) {
-    const SIGINFO_RESTORER_RESTART: usize = 0x1400_0004;
-    // SAFETY: that is the kernel's `struct sigaction`.
-    unsafe { call(RT_SIGACTION, [signal as usize, at(&mut [handler, SIGINFO_RESTORER_RESTART, restorer, !0]), 0, 8]) };
+/// The new action's handler takes a signal's three arguments, and its restorer returns from a signal.
+pub unsafe fn exchange_action(signal: u32, mut new: Option<Action>) -> Action {
+    let mut old = Action::default();
+    // SAFETY: the kernel reads the one structure and writes the other.
+    unsafe { call(RT_SIGACTION, [signal as usize, new.as_mut().map_or(0, at), at(&mut old), 8]) };
+    old
 }
 
-/// Sends the calling thread, which is `tid`, a signal for each `period_ns` of its CPU time. Returns the timer's id.
-pub fn start_thread_timer(tid: u32, signal: u32, period_ns: u64) -> Option<u32> {
-    const CLOCK_THREAD_CPUTIME_ID: usize = 3;
+/// The kernel's `stack_t`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct SignalStack {
+    pub start: usize,
+    flags: i32,
+    bytes: usize,
+}
+
+impl SignalStack {
+    pub const DISABLED: Self = Self { start: 0, flags: 2, bytes: 0 };
+
+    pub fn new(start: usize, bytes: usize) -> Self {
+        Self { start, flags: 0, bytes }
+    }
+
+    pub fn is_disabled(&self) -> bool {
+        self.flags & Self::DISABLED.flags != 0
+    }
+}
+
+/// Returns the signal stack that the thread had.
+///
+/// # Safety
+/// Nothing else uses the new stack's memory for as long as the thread has it.
+pub unsafe fn exchange_signal_stack(mut new: Option<SignalStack>) -> SignalStack {
+    let mut old = SignalStack::DISABLED;
+    // SAFETY: the kernel reads the one structure and writes the other.
+    unsafe { call(SIGALTSTACK, [new.as_mut().map_or(0, at), at(&mut old)]) };
+    old
+}
+
+/// The calling thread's clocks that advance by a whole tick of the scheduler whenever one finds it running: anywhere,
+/// and outside the kernel.
+const TICK_CLOCKS: [isize; 2] = [-4, -3];
+
+/// In nanoseconds: the thread's whole CPU time, and its user time.
+pub fn cpu_time_by_ticks() -> [u64; 2] {
+    TICK_CLOCKS.map(|clock| {
+        let mut time = [0u64; 2];
+        // SAFETY: the kernel writes a `struct timespec`.
+        unsafe { call(CLOCK_GETTIME, [clock as usize, at(&mut time)]) };
+        time[0] * 1_000_000_000 + time[1]
+    })
+}
+
+/// Makes a timer that sends a signal to the calling thread, which is `tid`. Returns its id.
+pub fn create_thread_timer(tid: u32, signal: u32) -> Option<u32> {
     const SIGEV_THREAD_ID: u32 = 4;
     let (mut event, mut id) = ([0u32; 16], 0u32);
     event[2..5].copy_from_slice(&[signal, SIGEV_THREAD_ID, tid]);
-    let period = [period_ns / 1_000_000_000, period_ns % 1_000_000_000];
-    // SAFETY: those are the kernel's `struct sigevent` and `struct itimerspec`.
-    unsafe {
-        (call(TIMER_CREATE, [CLOCK_THREAD_CPUTIME_ID, at(&mut event), at(&mut id)]) == 0).then_some(())?;
-        call(TIMER_SETTIME, [id as usize, 0, at(&mut [period; 2]), 0]);
-    }
-    Some(id)
+    // SAFETY: the kernel reads a `struct sigevent`, and writes the id.
+    (unsafe { call(TIMER_CREATE, [TICK_CLOCKS[0] as usize, at(&mut event), at(&mut id)]) } == 0).then_some(id)
+}
+
+pub fn fire_at_every_tick(timer: u32) {
+    const LESS_THAN_A_TICK: [u64; 2] = [0, 500_000];
+    // SAFETY: the kernel reads a `struct itimerspec`.
+    unsafe { call(TIMER_SETTIME, [timer as usize, 0, at(&mut [LESS_THAN_A_TICK; 2]), 0]) };
 }
 
 /// Returns only if it fails.
@@ -131,9 +213,18 @@ pub struct Usage {
 
 pub fn thread_usage() -> Usage {
     const RUSAGE_THREAD: usize = 1;
+    usage_of(RUSAGE_THREAD)
+}
+
+pub fn process_usage() -> Usage {
+    const RUSAGE_SELF: usize = 0;
+    usage_of(RUSAGE_SELF)
+}
+
+fn usage_of(who: usize) -> Usage {
     let mut usage = [0u64; 18];
     // SAFETY: that is the size of `struct rusage`.
-    unsafe { call(GETRUSAGE, [RUSAGE_THREAD, at(&mut usage)]) };
+    unsafe { call(GETRUSAGE, [who, at(&mut usage)]) };
     let nanoseconds = |field: usize| usage[field] * 1_000_000_000 + usage[field + 1] * 1000;
     Usage {
         user_ns: nanoseconds(0),

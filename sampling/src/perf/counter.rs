@@ -1,7 +1,7 @@
 //! An event whose counts are put down to stacks. It may have to share the hardware with others.
 
 use super::CpuEvent;
-use super::open::{Attributes, Event};
+use super::open::{self, Attributes, Event};
 use omnitrace_log::SampleCause;
 use perf_event_open_sys::bindings::PERF_TYPE_SOFTWARE;
 
@@ -21,7 +21,7 @@ impl Counter {
 
     pub fn update_scale(&mut self) {
         if self.attributes.0.type_ != PERF_TYPE_SOFTWARE {
-            let times = |events: &Vec<Event>| events.iter().filter_map(|event| event.times().ok()).collect();
+            let times = |events: &Vec<Event>| events.iter().filter_map(|event| open::times(&event.0).ok()).collect();
             self.scale = scale(self.events.iter().map(times));
         }
     }
@@ -36,7 +36,7 @@ impl Counter {
     }
 }
 
-/// From each thread's [`Event::times`] on each CPU. The time enabled is the same on all, as it counts wherever the
+/// From each thread's [`open::times`] on each CPU. The time enabled is the same on all, as it counts wherever the
 /// thread ran; the time running counts only on the event's own CPU, and only while it had the hardware.
 fn scale(threads: impl Iterator<Item = Vec<[u64; 2]>>) -> f64 {
     let add = |(enabled, running): (u64, u64), cpus: Vec<[u64; 2]>| {

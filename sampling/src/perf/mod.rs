@@ -94,7 +94,7 @@ impl Rings {
         let (own, reachable) = (own_cpus(), reachable_cpus());
         let (event, pace, trigger) = match &request.trigger {
             Trigger::Clock(periods) if let &[period_ns] = &periods[..] => {
-                (CpuEvent::cpu_clock(), Pace::Every(period_ns), Some(SampleCause::Clock { periods: 1, period_ns }))
+                (CpuEvent::cpu_clock(), Pace::Every(period_ns), Some(SampleCause::Clock { period_ns }))
             }
             Trigger::None | Trigger::Clock(_) => (CpuEvent::cpu_clock(), Pace::Never, None),
             Trigger::Overflow(event, period) => {
@@ -228,6 +228,12 @@ impl Rings {
         Ok(())
     }
 
+    /// For how long the watched threads have run in all, those that have ended included.
+    pub fn cpu_time_ns(&self) -> u64 {
+        let leaders = self.rings.iter().map(|(_, ring)| &ring.event).chain(self.borrowed.iter().map(|event| &event.0));
+        leaders.filter_map(|event| open::times(event).ok()).map(|[_, running_ns]| running_ns).sum()
+    }
+
     /// Each becomes readable whenever another watermark's worth has gone into its ring, even just after a drain.
     pub fn alarms(&self) -> Vec<OwnedFd> {
         self.rings.iter().filter_map(|(_, ring)| Some(ring.event.try_clone().ok()?.into())).collect()
@@ -238,9 +244,9 @@ impl Rings {
         self.rings.iter().any(|(_, ring)| ring.waiting_bytes() >= watermark(ring.bytes) / 2)
     }
 
-    /// Hands over the records up to `until`, in time order, so that a mapping made on one CPU comes before the
+    /// Hands over the records up to `until` with their CPUs, in time order, so that a mapping made on one CPU comes before the
     /// samples that another took in it.
-    pub fn drain(&mut self, until: Nanos, mut take: impl FnMut(Nanos, Record<'_>)) {
+    pub fn drain(&mut self, until: Nanos, mut take: impl FnMut(Nanos, u32, Record<'_>)) {
         if until.since(self.scaled_at) > SCALING_INTERVAL_NS {
             self.scaled_at = until;
             self.counters.iter_mut().for_each(Counter::update_scale);
@@ -251,9 +257,7 @@ impl Rings {
                 return Some(self.counters[index].cause(period()?));
             }
             match self.clock_by_id.get(&id) {
-                Some(&index) if index == self.clock => {
-                    Some(SampleCause::Clock { periods: 1, period_ns: self.clocks[index].0 })
-                }
+                Some(&index) if index == self.clock => Some(SampleCause::Clock { period_ns: self.clocks[index].0 }),
                 None => self.trigger.clone(),
                 other => {
                     has_stray_samples.set(has_stray_samples.get() || other == Some(&0));
@@ -266,9 +270,9 @@ impl Rings {
             self.rings.iter_mut().enumerate().filter_map(|(index, (_, ring))| Some(Reverse((next_time(ring)?, index))));
         let mut waiting: BinaryHeap<_> = waiting.collect();
         while let Some(Reverse((time, index))) = waiting.pop() {
-            let (_, ring) = &mut self.rings[index];
+            let (cpu, ring) = &mut self.rings[index];
             if let Some(record) = ring.peek().and_then(|bytes| record::parse(bytes, cause)) {
-                take(time, record);
+                take(time, *cpu, record);
             }
             ring.advance();
             waiting.extend(next_time(ring).map(|time| Reverse((time, index))));

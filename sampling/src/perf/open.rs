@@ -114,13 +114,13 @@ impl Event {
         // SAFETY: it is a perf event, and the call takes no pointer.
         checked(unsafe { ioctls::DISABLE(self.0.as_raw_fd(), 0) })
     }
+}
 
-    /// For how long its threads have run, anywhere, and for how long it was counting.
-    pub fn times(&self) -> io::Result<[u64; 2]> {
-        let mut words = [0u64; 3];
-        io::Read::read_exact(&mut &self.0, bytemuck::cast_slice_mut(&mut words))?;
-        Ok([words[1], words[2]])
-    }
+/// For how long an event's threads have run, anywhere, and for how long it was counting.
+pub fn times(mut event: &File) -> io::Result<[u64; 2]> {
+    let mut words = [0u64; 3];
+    io::Read::read_exact(&mut event, bytemuck::cast_slice_mut(&mut words))?;
+    Ok([words[1], words[2]])
 }
 
 pub fn explain(error: io::Error) -> anyhow::Error {

@@ -1,10 +1,13 @@
-//! The time for which a thread gives no samples: in the kernel, where we may not sample, and off the CPU.
+//! The time for which a thread gives no samples: off the CPU, and in the kernel if neither perf nor a timer sees that.
 //!
 //! /proc tells how much there has been of each. Samples are made up for it, in the pauses between real ones.
 
 use super::walk::Stack;
 use omnitrace_events::{Frame, Nanos};
 use omnitrace_log::Schedule;
+
+/// /proc counts in hundredths of a second, and spreads a thread's time by its ticks, so less than this says little.
+const LEAST_KERNEL_NS: u64 = 20_000_000;
 
 /// A sample, real or made up.
 pub struct WeightedSample {
@@ -18,6 +21,8 @@ pub struct WeightedSample {
 pub struct Markers {
     pub kernel: Frame,
     pub queued: Frame,
+    /// Nothing tells who made a system call that has no sample. The samples around it need not be of the same function.
+    pub unknown_caller: Frame,
 }
 
 #[derive(Default)]
@@ -28,6 +33,8 @@ pub struct Unsampled {
     /// The thread's whole time in the kernel, and how much of that has no samples yet.
     kernel_ns: Option<u64>,
     unsampled_kernel_ns: u64,
+    /// Whether the thread's own timer has given a sample of the kernel, and so will give the others.
+    pub is_kernel_sampled: bool,
     unsampled_queued_ns: u64,
     /// A running thread's figures lag, so this can be below zero for a while.
     unsampled_blocked_ns: i64,
@@ -51,8 +58,13 @@ impl Unsampled {
         time.since(self.latest)
     }
 
-    pub fn note_kernel_time(&mut self, kernel_ns: u64) {
-        self.unsampled_kernel_ns += kernel_ns.saturating_sub(self.kernel_ns.replace(kernel_ns).unwrap_or(kernel_ns));
+    /// Nothing is made up until a timer with that period would surely have given a sample.
+    pub fn note_kernel_time(&mut self, kernel_ns: u64, period_ns: u64) {
+        let before_ns = *self.kernel_ns.get_or_insert(kernel_ns);
+        if !self.is_kernel_sampled && kernel_ns > LEAST_KERNEL_NS + 3 * period_ns {
+            self.unsampled_kernel_ns += kernel_ns.saturating_sub(before_ns);
+            self.kernel_ns = Some(kernel_ns);
+        }
     }
 
     pub fn note_schedule(&mut self, time: Nanos, now: Schedule) {
@@ -63,13 +75,15 @@ impl Unsampled {
         }
     }
 
-    pub fn note_sample(&mut self, time: Nanos, stack: &[Frame]) {
-        self.latest = self.latest.max(time);
+    /// Returns the time of the sample before.
+    pub fn note_sample(&mut self, time: Nanos, stack: &[Frame]) -> Nanos {
         stack.clone_into(&mut self.latest_stack);
+        let latest = self.latest.max(time);
+        std::mem::replace(&mut self.latest, latest)
     }
 
-    /// Makes up samples for kernel and queued time, as far as it fits before `until`. The thread was somewhere between its latest
-    /// stack and the `next`, so the frames that both have are taken. Without `until`, all of it is used.
+    /// Makes up samples for kernel and queued time, as far as it fits before `until`. A thread was queued somewhere
+    /// between its latest stack and the `next`, so the frames that both have are taken. Without `until`, all of it is used.
     pub fn fill(
         &mut self,
         until: Option<Nanos>,
@@ -81,15 +95,16 @@ impl Unsampled {
         let is_shared = |(before, after): &(&Frame, &Frame)| before.function() == after.function();
         let shared = next
             .map_or(self.latest_stack.len(), |next| self.latest_stack.iter().zip(next).take_while(is_shared).count());
-        for (unsampled_ns, marker) in
-            [(&mut self.unsampled_kernel_ns, markers.kernel), (&mut self.unsampled_queued_ns, markers.queued)]
-        {
+        for (unsampled_ns, callers, marker) in [
+            (&mut self.unsampled_kernel_ns, &[markers.unknown_caller][..], markers.kernel),
+            (&mut self.unsampled_queued_ns, &self.latest_stack[..shared], markers.queued),
+        ] {
             while *unsampled_ns >= period_ns && until.is_none_or(|until| until.since(self.latest) > period_ns * 3 / 2) {
                 *unsampled_ns -= period_ns;
                 self.latest.0 += if until.is_some() { period_ns } else { 0 };
                 samples.push(WeightedSample {
                     time: self.latest,
-                    stack: Stack { frames: [&self.latest_stack[..shared], &[marker]].concat(), is_inferred: true },
+                    stack: Stack { frames: [callers, &[marker]].concat(), is_inferred: true },
                     is_waiting: marker == markers.queued,
                 });
             }

@@ -5,6 +5,7 @@ use crate::probes::FunctionCount;
 use crate::process::is_running;
 use omnitrace_analysis::count;
 use omnitrace_events::{Nanos, Note, NoteKind, Task};
+use omnitrace_log::Record;
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -50,6 +51,7 @@ impl Rounds {
         let survivors = left.iter().filter(|&&task| has_program_ended && is_running(task));
         let survivors: BTreeSet<_> = survivors.map(|task| task.pid).collect();
         self.finish_threads(&Vec::from_iter(left.into_iter().map(|task| (task, end))), time);
+        self.records.extend(self.samples.period_ns().map(|_| Record::CpuTime { total_ns: self.samples.cpu_time_ns() }));
         self.note_losses(survivors.len() as u64);
         self.send(time);
         let Self { tasks, probes, .. } = self;

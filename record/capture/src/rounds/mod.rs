@@ -64,7 +64,7 @@ pub struct Options {
     pub is_attached: bool,
     /// Whether every program is to load the runtime, so that one which does not is worth a note.
     pub expects_joins: bool,
-    /// Whether threads sample themselves.
+    /// Whether threads take all their samples themselves, for want of perf.
     pub has_timers: bool,
     /// `Some` for a run that is recorded in windows: whether it starts in one.
     pub starts_recording: Option<bool>,

@@ -7,6 +7,7 @@ use omnitrace_events::{Nanos, Note, Task};
 use omnitrace_log::{CodeSource, Record};
 use omnitrace_sampling::{Mapping, memory_maps, now};
 use rustc_hash::FxHashMap;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Without perf, the mappings of a process that is being sampled are read for at most one part in so many of a core.
 const MAPPING_PARTS: u64 = 200;
@@ -19,7 +20,9 @@ impl Rounds {
         while let Ok(report) = self.reports.try_recv() {
             self.take_report(report);
         }
-        parents.into_iter().for_each(|(pid, parent)| self.follow_sampled_process(pid, parent));
+        if !self.has_perf {
+            parents.into_iter().for_each(|(pid, parent)| self.follow_sampled_process(pid, parent));
+        }
 
         // By thread, the lowest stack pointer of its samples whose stacks go on beyond their copies.
         let mut deep = FxHashMap::<Task, u64>::default();
@@ -61,6 +64,7 @@ impl Rounds {
                 count(1_000_000_000 / period_ns)
             )));
         }
+        self.arena.0.arena.header.timer_period_ns.store(self.samples.period_ns().unwrap_or(0), Relaxed);
     }
 
     pub(super) fn note(&mut self, note: Note) {

@@ -59,9 +59,11 @@ pub unsafe fn record(
         Err(error) if sampling.needs_perf() => return Err(error.context("cannot sample on overflow")),
         rings => rings,
     };
-    let timer_period_ns = sampling.period_ns().filter(|_| rings.is_err());
+    let timer_coverage = sampling.timer_coverage(rings.as_ref().ok());
     let switches = setup::switches(settings);
-    let is_preloaded = source.is_some() || timer_period_ns.is_some() || switches != Switches::NONE;
+    let is_preloaded =
+        (source.is_some() || timer_coverage != 0 || switches != Switches::NONE) && !program.refuses_runtime();
+    let timer_period_ns = sampling.period_ns().unwrap_or(0);
     let service = is_preloaded.then(Service::listen).transpose()?;
     command.envs(service.as_ref().map(|service| (handshake::VARIABLE, service.address())));
 
@@ -77,7 +79,8 @@ pub unsafe fn record(
     } else {
         command.env_remove(HANDOVER_VARIABLE);
     }
-    session.memory.arena.header.timer_period_ns.store(timer_period_ns.unwrap_or(0), Relaxed);
+    session.memory.arena.header.timer_period_ns.store(timer_period_ns, Relaxed);
+    session.memory.arena.header.timer_coverage.store(timer_coverage, Relaxed);
     switches.store(session.memory.arena.header);
     // A static program never tells the service of its file.
     session.notes.extend(notes_on_untraceable_apis(&program.path, true, switches));

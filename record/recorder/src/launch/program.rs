@@ -2,9 +2,11 @@
 
 use anyhow::{Context, Result, ensure};
 use omnitrace_elf::{Image, MappedFile};
+use omnitrace_events::program_file::ProgramKind;
 use rustix::fs::{Access, StatVfsMountFlags, access};
 use std::env;
 use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -64,6 +66,16 @@ impl Program {
             Ok(())
         };
         check().with_context(|| format!("cannot run {}", self.path.display()))
+    }
+
+    /// Whether its loader, or that of its interpreter, would fail on the runtime library.
+    pub fn refuses_runtime(&self) -> bool {
+        let Ok(file) = MappedFile::open(&self.path) else { return false };
+        match ProgramKind::of(&file) {
+            ProgramKind::Script(interpreter) => MappedFile::open(OsStr::from_bytes(interpreter).as_ref())
+                .is_ok_and(|interpreter| ProgramKind::of(&interpreter).refuses_runtime()),
+            kind => kind.refuses_runtime(),
+        }
     }
 
     /// For an error from starting it.

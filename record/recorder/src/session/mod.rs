@@ -14,7 +14,7 @@ use crate::sinks::SinkConfig;
 use anyhow::{Context, Result, ensure};
 use omnitrace_capture::{Capture, Clock, Options, SharedMemory};
 use omnitrace_decode::Config;
-use omnitrace_events::{DetailWindows, Nanos, Note};
+use omnitrace_events::{DetailWindows, Nanos, Note, timer};
 use omnitrace_sampling::perf::Rings;
 use omnitrace_settings::{self as settings, Settings};
 use std::ffi::OsStr;
@@ -95,7 +95,7 @@ impl<'a> Session<'a> {
         // Each file with probes takes one of our descriptors. The program keeps the limit that it started with.
         omnitrace_sampling::raise_descriptor_limit();
         let settings = self.settings;
-        let has_timers = self.memory.arena.header.timer_period_ns.load(Relaxed) != 0;
+        let has_timers = self.memory.arena.header.timer_coverage.load(Relaxed) & timer::USER_TIME != 0;
         match &rings {
             Ok(rings) => self.notes.extend(rings.notes.iter().map(Note::remark)),
             Err(failure) => self.notes.extend(self.sampling.explain(failure, has_timers).map(Note::remark)),
@@ -104,8 +104,9 @@ impl<'a> Session<'a> {
         self.notes.extend(
             aside.map(|aside| Note::remark(format!("An earlier run's files were moved to {}.", aside.display()))),
         );
-        let (origin, samples) =
-            (job::origin(self.seat.as_ref().map(|seat| seat.rank)), self.sampling.decode_config(settings));
+        let timer_coverage = self.memory.arena.header.timer_coverage.load(Relaxed);
+        let samples = self.sampling.decode_config(settings, timer_coverage);
+        let origin = job::origin(self.seat.as_ref().map(|seat| seat.rank));
         let sinks = SinkConfig::new(
             settings,
             samples.category(),

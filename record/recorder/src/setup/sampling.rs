@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use omnitrace_capture::{PollingOptions, SamplingOptions};
 use omnitrace_decode::{SampleConfig, Wish};
-use omnitrace_events::{Nanos, RegionMetric};
+use omnitrace_events::{Nanos, RegionMetric, timer};
 use omnitrace_gpu_devices::Metric;
 use omnitrace_sampling::metrics::DeviceOptions;
 use omnitrace_sampling::perf::{CpuEvent, Request, Rings, SampleBudget, Trigger, own_cpus};
@@ -105,6 +105,17 @@ impl Sampling {
         if let Trigger::Clock(periods) = &self.request.trigger { periods } else { &[] }
     }
 
+    /// Which of their CPU time threads are to sample themselves, in the bits of [`timer`].
+    pub fn timer_coverage(&self, rings: Option<&Rings>) -> u32 {
+        match rings {
+            _ if self.period_ns().is_none() => 0,
+            None => timer::USER_TIME | timer::KERNEL_TIME,
+            Some(_) if may_timers_interrupt_calls() => 0,
+            Some(rings) if rings.includes_kernel => timer::FIRST_PERIOD,
+            Some(_) => timer::FIRST_PERIOD | timer::KERNEL_TIME,
+        }
+    }
+
     /// Whether something was asked for that only perf can give.
     pub fn needs_perf(&self) -> bool {
         matches!(self.request.trigger, Trigger::Overflow(..))
@@ -126,12 +137,13 @@ impl Sampling {
         self.period_ns().and(self.wishes.iter().find(|wish| wish.includes_waiting)?.period_ns)
     }
 
-    pub fn decode_config(&self, settings: &Settings) -> SampleConfig {
+    pub fn decode_config(&self, settings: &Settings, timer_coverage: u32) -> SampleConfig {
         SampleConfig {
             wishes: self.wishes.clone(),
             period_ns: self.period_ns(),
             blocked_period_ns: self.blocked_period_ns(),
             inlines: settings.inlines,
+            timers_cover_first_period: timer_coverage & timer::FIRST_PERIOD != 0,
             is_on_overflow: self.needs_perf(),
         }
     }
@@ -154,6 +166,13 @@ impl Sampling {
         };
         (SamplingOptions { rings, periods_ns: self.periods_ns().to_vec(), budget: self.budget }, polling)
     }
+}
+
+/// Before Linux 5.10, the signal of a CPU timer is sent in the midst of a system call, which it may then cut short.
+fn may_timers_interrupt_calls() -> bool {
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    let mut numbers = release.split(|letter: char| !letter.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
+    (numbers.next(), numbers.next()) < (Some(5), Some(10))
 }
 
 /// When the background metrics end, in a recording that began at `start`.

@@ -137,7 +137,14 @@ mod tests {
                 time,
                 value: steps as f64,
             }));
-            timeline.accept(Event::Sample(Sample { task, time, weight_ns: 1, stack: &[], is_inferred: false }));
+            timeline.accept(Event::Sample(Sample {
+                task,
+                time,
+                weight_ns: 1,
+                cpu: None,
+                stack: &[],
+                is_inferred: false,
+            }));
             assert!(timeline.writer.waiting_bytes() < 2_000_000);
         }
         assert_eq!(timeline.losses.notes().count(), 2);

@@ -167,7 +167,7 @@ impl Sqlite {
         self.tracks.insert(track, (track_id, open));
     }
 
-    fn sample(&mut self, Sample { task, time, weight_ns, stack, is_inferred }: Sample<'_>) {
+    fn sample(&mut self, Sample { task, time, weight_ns, stack, is_inferred, .. }: Sample<'_>) {
         let (tables, mut innermost) = (&mut self.tables, None);
         for &frame in stack {
             innermost = Some(*self.frame_ids.entry((innermost, frame)).or_insert_with(|| {

@@ -4,7 +4,7 @@ use super::imports::{CREATE_THREAD, FLUSH};
 use super::{buffers, report};
 use crate::buffer::nanoseconds;
 use crate::process;
-use crate::x86_64::system_calls::{unblock, with_signals_blocked};
+use crate::x86_64::system_calls::{set_blocked, with_signals_blocked};
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use omnitrace_apis::cuda::{FLUSH_PERIOD_MS, Report};
@@ -33,7 +33,7 @@ extern "C" fn run(_: usize) -> usize {
     const FORCED: u32 = 1;
     /// The C library's `setuid` waits for every thread to take it.
     const SIGSETXID: u32 = 33;
-    unblock(SIGSETXID);
+    set_blocked(SIGSETXID, false);
     let _ = rustix::thread::set_name(c"omnitrace-cupti");
     let Some(flush) = FLUSH.get() else { return 0 };
     loop {
