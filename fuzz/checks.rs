@@ -3,7 +3,9 @@
 use omnitrace_analysis::{CallTree, Census, FlatProfile};
 use omnitrace_elf::Image;
 use omnitrace_events::{Event, Nanos, Sink, Turn};
-use omnitrace_instrument::{Coverage, Input, Selection, SizeLimit, checked_plan, embedded_plan, write_rewritten};
+use omnitrace_instrument::{
+    Coverage, Input, Selection, SizeLimit, checked_plan, embedded_plan, verified_plan, write_rewritten,
+};
 use omnitrace_perfetto::Scope;
 use std::io::{Cursor, Read};
 
@@ -19,9 +21,11 @@ pub fn plan(bytes: &[u8]) -> bool {
         coverage,
         ..Selection::default()
     };
-    let Ok(planned) =
-        omnitrace_instrument::plan(&Input { image: &image, debug: None, path: "app" }, &selection, &|_| {})
-    else {
+    let Ok(planned) = omnitrace_instrument::plan(
+        &Input { image: &image, debug: None, lines: None, path: "app" },
+        &selection,
+        &|_| {},
+    ) else {
         return false;
     };
     let plan = checked_plan(&planned.plan, &image).unwrap();
@@ -32,7 +36,7 @@ pub fn plan(bytes: &[u8]) -> bool {
 
     let mut rewritten = Vec::new();
     if write_rewritten(&image, &planned.plan, &mut rewritten).is_ok() {
-        assert!(embedded_plan(&Image::parse(&rewritten).unwrap()) == Some(&planned.plan));
+        assert!(verified_plan(embedded_plan(&Image::parse(&rewritten).unwrap()).unwrap()).unwrap() == planned.plan);
         assert!(rewritten[64..bytes.len()] == bytes[64..]);
     }
     true

@@ -49,7 +49,12 @@ impl Recording {
     }
 
     fn alone(folder: &Path, threads: u32) -> Self {
-        Self::new(folder, Origin { host: "node", clock: 0, wall_offset_ns: 0, rank: None }, 1000, threads)
+        Self::new(
+            folder,
+            Origin { host: "node", clock: 0, wall_offset_ns: 0, rank: None, probe_cost_ns: 0 },
+            1000,
+            threads,
+        )
     }
 
     fn task(&self, thread: u32) -> Task {
@@ -254,7 +259,8 @@ fn rank(folder: &Path, number: u32, count: u32, per_host: u32, rounds: u64) {
     let mut of_host = Rng::with_seed(host.into());
     let (ahead_ns, rate) = (of_host.u64(..10_000_000_000), 1.0 + (of_host.f64() - 0.5) * 100e-6);
     let rank = Some(Rank { job: 1, number, count: Some(count) });
-    let origin = Origin { host: format!("node{host}").leak(), clock: host.into(), wall_offset_ns: 0, rank };
+    let origin =
+        Origin { host: format!("node{host}").leak(), clock: host.into(), wall_offset_ns: 0, rank, probe_cost_ns: 0 };
     let mut run = Recording::new(folder, origin, 1000 + number % per_host, 1);
     let (names, [send, receive]) = (
         functions(category::HOST, 200, short),

@@ -15,6 +15,8 @@ pub struct Candidate<'a> {
     pub unit: Option<String>,
     /// Only looked up for labels.
     pub source: Option<SourcePlace<'a>>,
+    /// What tells it from other functions of its name, if the file has any.
+    pub qualifier: Option<&'a str>,
 }
 
 pub fn base_name(path: &str) -> &str {
@@ -45,7 +47,7 @@ impl<'a> Candidate<'a> {
             (Some(place), true, true) => format!("{name} [{}:{}]", base_name(place.file), place.line),
             (Some(place), true, false) => format!("{name} [{}]", base_name(place.file)),
             (Some(place), false, true) => format!("{name} [{}]", place.line),
-            _ => name,
+            _ => self.qualifier.map(|qualifier| format!("{name} [{qualifier}]")).unwrap_or(name),
         }
     }
 

@@ -59,7 +59,11 @@ impl Entry {
             visibility: candidate.visibility().to_owned(),
             module: candidate.module().to_owned(),
             name: candidate.name(),
-            label: if selection.label == Label::default() { String::new() } else { candidate.label(selection.label) },
+            label: if selection.label == Label::default() && candidate.qualifier.is_none() {
+                String::new()
+            } else {
+                candidate.label(selection.label)
+            },
             reason: verdict.err().map(|reason| reason.to_string()).unwrap_or_default(),
             is_unsafe: verdict.is_err_and(Reason::is_for_safety),
             overlaps: candidate.function.defect == Some(Reason::Overlapping),

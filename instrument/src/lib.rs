@@ -19,6 +19,7 @@ mod scope;
 mod selection;
 mod sites;
 mod support;
+mod tail_calls;
 mod x86_64;
 
 pub use hooks::calls_hooks;
@@ -26,7 +27,9 @@ pub use inventory::{Entry, Inventory, List, Naming};
 pub use list_files::{ListFiles, ListFormat};
 pub use planner::{Input, Planned, plan, plan_for_hooks, with_passing_threads};
 use reason::Reason;
-pub use rewrite::{checked_plan, embedded_plan, embedded_settings, write_rewritten, write_with_settings};
+pub use rewrite::{
+    checked_plan, embedded_plan, embedded_settings, verified_plan, write_rewritten, write_with_settings,
+};
 pub use scope::{Links, only_for_vendors};
 pub use selection::{Coverage, Label, Patterns, Selection, SizeLimit};
 pub use support::check as check_supported;

@@ -5,6 +5,7 @@ use crate::analysis::functions::Function;
 use crate::analysis::marks::{ADDRESS_TAKEN, CALLED, CATCH, INDIRECT, JUMPED_TO, LANDING_PAD};
 use crate::layout::{Layout, Lines, Tactic};
 use crate::selection::{Coverage, Wish};
+use crate::tail_calls::TailCalls;
 use crate::x86_64::listing::{Flow, Leads, Line, stack_growth};
 use crate::x86_64::survey::Via;
 use crate::{Reason, loops};
@@ -14,10 +15,6 @@ use std::ops::Range;
 /// A probe in a function's body reports a stack pointer this much lower than the real one. That is below the
 /// function's own frame, even if it has none, and above the return address of whatever it calls.
 pub const INSIDE_FRAME: i8 = -4;
-
-/// Functions that return a second time or from another stack, when the frames entered meanwhile have been left.
-const RESUMING: [&[u8]; 7] =
-    [b"swapcontext", b"setjmp", b"_setjmp", b"sigsetjmp", b"__sigsetjmp", b"getcontext", b"vfork"];
 
 /// When a probe fires, in the order of the code at one instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,6 +53,8 @@ pub enum Extent {
         addresses: Vec<u64>,
     },
     Block,
+    /// The places in a function to which calls return that may have ended in a tail call. See [`crate::tail_calls`].
+    ReturnSites,
 }
 
 /// Something that gets an id of its own.
@@ -70,6 +69,7 @@ pub struct Subject {
 /// The probes of the functions in one listing.
 pub struct Sites<'a> {
     pub analysis: &'a Analysis<'a>,
+    tail_calls: &'a TailCalls,
     pub layout: Layout<'a>,
     pub subjects: Vec<Subject>,
     pub placed: Vec<Site>,
@@ -78,8 +78,8 @@ pub struct Sites<'a> {
 }
 
 impl<'a> Sites<'a> {
-    pub fn new(analysis: &'a Analysis<'a>, layout: Layout<'a>) -> Self {
-        Self { analysis, layout, subjects: Vec::new(), placed: Vec::new(), stranded: Vec::new() }
+    pub fn new(analysis: &'a Analysis<'a>, tail_calls: &'a TailCalls, layout: Layout<'a>) -> Self {
+        Self { analysis, tail_calls, layout, subjects: Vec::new(), placed: Vec::new(), stranded: Vec::new() }
     }
 
     /// Places the probes of the function at `lines`, or none of them. `function` indexes the analysis's functions.
@@ -99,6 +99,7 @@ impl<'a> Sites<'a> {
             if wish.loops {
                 self.add_loops(function, lines.clone(), ladder);
             }
+            self.add_return_sites(function, lines.clone(), &ladder[..3]);
         }
         let covered = match wish.coverage {
             Coverage::None => Ok(()),
@@ -159,7 +160,8 @@ impl<'a> Sites<'a> {
     ) -> Result<(), Reason> {
         let site = |line, when, kind| Site { line, when, subject, kind, stack_offset: 0 };
         let entry = site(lines.start, When::Arriving, Tag::ENTRY);
-        let exits = lines.clone().filter_map(|line| Some(site(line, exit_moment(self.line(line))?, Tag::EXIT)));
+        let exits =
+            lines.clone().filter_map(|line| Some(self.exit(site(line, exit_moment(self.line(line))?, Tag::EXIT))));
         let mut hard_exits: Vec<_> = exits.collect();
         if through_callers {
             self.layout.copy(lines.clone());
@@ -186,6 +188,38 @@ impl<'a> Sites<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Makes an exit a tail call, if it is a jump and some caller will report the return.
+    fn exit(&self, site: Site) -> Site {
+        let (line, function) = (self.line(site.line), self.subjects[site.subject].function);
+        let target = if matches!(line.flow, Flow::Jump | Flow::Branch) { line.target } else { 0 };
+        match self.tail_calls.is_return_seen(self.analysis, function, target).filter(|_| line.flow != Flow::Return) {
+            Some(is_certain) => {
+                let stack_offset = if is_certain { 0 } else { Tag::RETURN_MAY_BE_UNSEEN as i8 };
+                Site { kind: Tag::TAIL_CALL, stack_offset, ..site }
+            }
+            None => site,
+        }
+    }
+
+    /// They have an id of their own, so that they are throttled when they fire often, although their function is not.
+    fn add_return_sites(&mut self, function: usize, lines: Range<usize>, tactics: &[Tactic]) {
+        let follows_such_call = |&line: &usize| {
+            let call = self.layout.listing.predecessor(line).map(|before| self.line(before));
+            call.is_some_and(|call| {
+                call.flow == Flow::Call && self.tail_calls.needs_return_probe(self.analysis, call.target)
+            }) && self.line(line).flow != Flow::Dead
+        };
+        let returns = Vec::from_iter(lines.skip(1).filter(follows_such_call));
+        let Some(&first) = returns.first() else { return };
+        let subject = Subject { function, address: self.line(first).address, extent: Extent::ReturnSites };
+        let _ = self.attempt(subject, |sites, subject| {
+            // The probe reports where the callee's return address was.
+            let site = |line| Site { line, when: When::Arriving, subject, kind: Tag::HIT, stack_offset: -8 };
+            let placed = returns.into_iter().filter(|&line| sites.place(site(line), tactics)).count();
+            (placed > 0).then_some(()).ok_or(Reason::NoRoomAtEntry)
+        });
     }
 
     /// Puts a `ret`'s probe on every edge that leads to it, where the stack is already as it will be.
@@ -253,8 +287,7 @@ impl<'a> Sites<'a> {
         };
         line.is_pinned
             && (marks.has(line.address, CATCH)
-                || before.flow == Flow::Call
-                    && self.analysis.imports.get(&before.target).is_some_and(|name| RESUMING.contains(name))
+                || before.flow == Flow::Call && self.tail_calls.resumes(self.analysis, before.target)
                 || marks.has(line.address, ADDRESS_TAKEN) && is_builtin_setjmp())
     }
 

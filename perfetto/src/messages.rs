@@ -354,6 +354,8 @@ pub struct OriginRecord {
     pub rank_count: Option<u32>,
     #[prost(fixed64, tag = "6")]
     pub job: u64,
+    #[prost(uint32, tag = "7")]
+    pub probe_cost_ns: u32,
 }
 
 #[derive(Clone, PartialEq, Message)]

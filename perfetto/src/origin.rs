@@ -10,7 +10,7 @@ use std::io::{self, Read};
 const HEAD_BYTES: u64 = 4096;
 
 impl From<Origin> for OriginRecord {
-    fn from(Origin { host, clock, wall_offset_ns, rank }: Origin) -> Self {
+    fn from(Origin { host, clock, wall_offset_ns, rank, probe_cost_ns }: Origin) -> Self {
         Self {
             host: host.to_owned(),
             clock,
@@ -18,15 +18,16 @@ impl From<Origin> for OriginRecord {
             rank: rank.map(|rank| rank.number),
             rank_count: rank.and_then(|rank| rank.count),
             job: rank.map_or(0, |rank| rank.job),
+            probe_cost_ns,
         }
     }
 }
 
 impl From<&OriginRecord> for Origin {
     fn from(record: &OriginRecord) -> Self {
-        let &OriginRecord { clock, wall_offset_ns, rank, rank_count: count, job, .. } = record;
+        let &OriginRecord { clock, wall_offset_ns, rank, rank_count: count, job, probe_cost_ns, .. } = record;
         let host = Name::new(category::TEXT, &record.host).text();
-        Self { host, clock, wall_offset_ns, rank: rank.map(|number| Rank { job, number, count }) }
+        Self { host, clock, wall_offset_ns, rank: rank.map(|number| Rank { job, number, count }), probe_cost_ns }
     }
 }
 

@@ -58,7 +58,7 @@ enum Refill {
 /// Writes the record that a probe could not.
 pub extern "C" fn record(tag: u32, stack: u64) {
     let Some(arena) = process::recording() else { return };
-    if [Tag::ENTRY, Tag::EXIT, Tag::HOOK_ENTRY, Tag::HOOK_EXIT].contains(&Tag(tag).kind()) {
+    if Tag(tag).kind() != Tag::RESUME {
         measure();
     }
     write_slowly(&|| Record { ticks: now(), stack, tag: Tag(tag) }.words(), Some(stack));

@@ -43,11 +43,21 @@ pub fn children_cpu_time_ns() -> u64 {
         .sum()
 }
 
-/// What our time namespace adds to [`now`]. The times in perf's records lack it.
-pub(crate) fn namespace_offset_ns() -> i64 {
+/// What turns the times in perf's records, which are `CLOCK_MONOTONIC` outside any time namespace, into those of [`now`].
+pub(crate) fn perf_clock_offset_ns() -> i64 {
+    let attempt = || {
+        let (before, monotonic, after) = (now(), read(libc::CLOCK_MONOTONIC).unwrap_or(0), now());
+        (after.since(before), before.0.midpoint(after.0) as i64 - monotonic as i64)
+    };
+    // An interrupt between the readings spoils one attempt, but hardly all.
+    (0..4).map(|_| attempt()).min().expect("there are four").1 + namespace_offset_ns()
+}
+
+/// What our time namespace adds to `CLOCK_MONOTONIC`.
+fn namespace_offset_ns() -> i64 {
     static OFFSET: std::sync::LazyLock<Option<i64>> = std::sync::LazyLock::new(|| {
         let offsets = std::fs::read_to_string("/proc/self/timens_offsets").ok()?;
-        let mut words = offsets.lines().find_map(|line| line.strip_prefix("boottime"))?.split_whitespace();
+        let mut words = offsets.lines().find_map(|line| line.strip_prefix("monotonic"))?.split_whitespace();
         Some(words.next()?.parse::<i64>().ok()? * 1_000_000_000 + words.next()?.parse::<i64>().ok()?)
     });
     OFFSET.unwrap_or(0)

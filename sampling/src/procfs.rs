@@ -14,6 +14,22 @@ pub fn threads_of(pid: u32) -> io::Result<Vec<u32>> {
     Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
 }
 
+pub fn children_of(pid: u32) -> Vec<u32> {
+    let of_thread = |tid| std::fs::read_to_string(path_of(Task { pid, tid }, "children")).ok();
+    let lists: String = threads_of(pid).unwrap_or_default().into_iter().filter_map(of_thread).collect();
+    lists.split_whitespace().filter_map(|child| child.parse().ok()).collect()
+}
+
+/// Parents come before their children.
+pub fn descendants_of(pid: u32) -> Vec<u32> {
+    let (mut found, mut done) = (children_of(pid), 0);
+    while let Some(&parent) = found.get(done) {
+        found.extend(children_of(parent));
+        done += 1;
+    }
+    found
+}
+
 /// One `read`, where `fs::read` would make four system calls.
 fn read_from_start(file: &File) -> io::Result<String> {
     let mut bytes = [0; 4096];
@@ -102,12 +118,50 @@ pub fn schedule_of(task: Task, file: &mut Polled) -> Option<Schedule> {
     Some(Schedule { running_ns: numbers.next()??, queued_ns: numbers.next()??, turns: numbers.next()?? })
 }
 
+/// What a `stat` file says of a thread itself.
+pub struct State {
+    /// The kernel's name for the thread.
+    pub name: String,
+    letter: u8,
+    pub parent: u32,
+    flags: u32,
+    /// The one on which it ran last.
+    pub cpu: u16,
+}
+
+impl State {
+    pub fn of(task: Task) -> Option<Self> {
+        let stat = read_of(task, "stat").ok()?;
+        let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
+        let [letter, parent, _, _, _, _, flags, .., cpu] = *Vec::from_iter(rest.split(' ')).first_chunk::<37>()?;
+        let (letter, parent, flags) = (letter.bytes().next()?, parent.parse().ok()?, flags.parse().ok()?);
+        Some(Self { name: name.to_owned(), letter, parent, flags, cpu: cpu.parse().ok()? })
+    }
+
+    /// Whether it is running, or ready to.
+    pub fn is_running(&self) -> bool {
+        self.letter == b'R'
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.letter == b'T'
+    }
+
+    pub fn is_exiting(&self) -> bool {
+        const PF_EXITING: u32 = 0x4;
+        self.flags & PF_EXITING != 0
+    }
+
+    /// Whether it was forked, and has not called `exec` since.
+    pub fn is_plain_fork(&self) -> bool {
+        const PF_FORKNOEXEC: u32 = 0x40;
+        self.flags & PF_FORKNOEXEC != 0
+    }
+}
+
 /// How many of a process's threads are running, or ready to.
 pub fn running_threads(pid: u32) -> usize {
-    let is_running = |&tid: &u32| {
-        read_of(Task { pid, tid }, "stat")
-            .is_ok_and(|stat| stat.rsplit_once(')').is_some_and(|it| it.1.starts_with(" R")))
-    };
+    let is_running = |&tid: &u32| State::of(Task { pid, tid }).is_some_and(|state| state.is_running());
     threads_of(pid).unwrap_or_default().into_iter().filter(is_running).count()
 }
 

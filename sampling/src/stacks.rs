@@ -5,8 +5,8 @@ use crate::x86_64::thread_control_block_in;
 /// Most stacks end within this. Each further piece is as long as all before it.
 const FIRST_PIECE: usize = 16 << 10;
 
-/// Fills `bytes` as far as the process has memory there.
-fn fetch(pid: u32, address: u64, bytes: &mut [u8]) -> usize {
+/// Fills `bytes` as far as the process has memory there. A process whose main thread has ended needs a thread's id.
+pub fn fetch(pid: u32, address: u64, bytes: &mut [u8]) -> usize {
     let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
     let remote = libc::iovec { iov_base: address as *mut _, ..local };
     // SAFETY: the kernel writes only to `bytes`.

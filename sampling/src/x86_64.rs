@@ -88,3 +88,9 @@ pub fn reason_for_waiting(system_call: Option<i64>) -> &'static str {
         _ => "[waiting]",
     }
 }
+
+/// On AMD's processors the kernel maps `cache-references` and `cache-misses` to the L2.
+pub fn are_generic_cache_events_of_level_2() -> bool {
+    let vendor = std::arch::x86_64::__cpuid(0).ebx.to_le_bytes();
+    [b"Auth", b"Hygo"].contains(&&vendor)
+}

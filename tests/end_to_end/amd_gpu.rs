@@ -114,6 +114,38 @@ fn another_profiler_may_borrow_the_hook() {
         let (ran, trace) = record(&sandbox, "omnitrace-run -- ./app rival");
         assert!(ran.ok().stderr.contains("another profiler"));
         assert_eq!(numbered_kernels(&trace), ["0|0|03|hipLaunchKernel", "2|0|03|hipLaunchKernel"], "{}", rocm.version);
+        let trace = record(&sandbox, "omnitrace-run -- ./app rival-first").1;
+        assert_eq!(numbered_kernels(&trace), ["2|0|03|hipLaunchKernel"], "{}", rocm.version);
+    }
+}
+
+#[test]
+fn a_kernel_keeps_its_arrow_through_any_number_of_other_calls() {
+    let sandbox = Rocm::v6().hip_program("gpu_scenes.hip", "");
+    let trace = record(&sandbox, "omnitrace-run --exact -- ./app polls").1;
+    assert_eq!(numbered_kernels(&trace), ["0|0|03|hipLaunchKernel"]);
+}
+
+#[test]
+fn a_graphs_copies_and_fills_are_no_kernels() {
+    for rocm in Rocm::all() {
+        let sandbox = rocm.hip_program("gpu_scenes.hip", "");
+        let trace = record(&sandbox, "omnitrace-run -- ./app graph").1;
+        let [work] = trace
+            .sql([&launched_work("substr(work.name,1,4), launch.name", "and work.name != 'Barrier' order by work.ts")]);
+        assert_eq!(work, ["Fill", "Copy", "numb"].map(|name| format!("{name}|hipGraphLaunch")), "{}", rocm.version);
+    }
+}
+
+#[test]
+fn a_job_that_may_use_only_the_second_gpu_has_its_address() {
+    for rocm in Rocm::all() {
+        let sandbox = rocm.hip_program("gpu_scenes.hip", "");
+        // HSA passes over a GPU whose render node it cannot open.
+        let hide =
+            "sed -i 's/^drm_render_minor.*/drm_render_minor 150/' /sys/class/kfd/kfd/topology/nodes/1/properties";
+        sandbox.write("job", format!("{hide} && omnitrace-run -- ./app"));
+        assert_eq!(numbered_kernels(&record(&sandbox, "sh job").1), ["0|0|83|hipLaunchKernel"], "{}", rocm.version);
     }
 }
 

@@ -16,7 +16,7 @@ fn collectives(category: &str) -> String {
 
 #[test]
 fn rccl_calls_have_their_sizes() {
-    let Some(rocm) = Rocm::v7() else { return };
+    let rocm = Rocm::v7();
     let sandbox = rocm.hip_program("one_rank.hip", &rocm.library("rccl"));
     let (ran, trace) = sandbox.record(&format!("{} omnitrace-run -- ./app", simulated_gpu()));
     assert!(ran.ok().stdout.ends_with("reduced\n"));
@@ -48,15 +48,14 @@ fn a_rank_counts_its_own_share_of_each_collective_once() {
 
 #[test]
 fn both_roctx_libraries_give_marks_and_ranges_in_one_process() {
-    let (sandbox, old) = (Sandbox::with("roctx_marks.c", ""), Rocm::v7().map(|rocm| rocm.library("roctx64")));
+    let (sandbox, old) = (Sandbox::with("roctx_marks.c", ""), Rocm::v7().library("roctx64"));
     sandbox.run("gcc -shared -fPIC $TESTS/programs/mock_roctx.c -o new.so").ok();
-    let count = 1 + old.iter().len();
-    let (ran, trace) = sandbox.record(&format!("omnitrace-run -- ./app ./new.so {}", old.unwrap_or_default()));
-    assert_eq!(ran.ok().stdout, "1 0\n".repeat(count));
+    let (ran, trace) = sandbox.record(&format!("omnitrace-run -- ./app ./new.so {old}"));
+    assert_eq!(ran.ok().stdout, "1 0\n".repeat(2));
     let [slices] = trace
         .sql(["select s.name, ifnull(p.name, '-'), s.dur > 0, count(*) from slice s left join slice p \
          on p.id = s.parent_id where s.category = 'rocm_roctx' group by 1, 2, 3 order by 1"]);
     let expected = ["across threads|-|1", "inner|outer|1", "mark|inner|0", "outer|-|1"];
-    assert_eq!(slices, expected.map(|slice| format!("{slice}|{count}")));
+    assert_eq!(slices, expected.map(|slice| format!("{slice}|2")));
     assert!(!trace.notes().contains("Lost") && !trace.notes().contains("Closed"), "{}", trace.notes());
 }

@@ -13,7 +13,9 @@ fn mocked(hip_version: &str, sdk_version: Option<u32>) -> Sandbox {
     sandbox.run(&format!("gcc -shared -fPIC $TESTS/programs/mock_hip.c {hip} {hsa}")).ok();
     sandbox.run("gcc libamdhip64.so.7 -o app -Wl,-rpath,$PWD,--allow-shlib-undefined").ok();
     if let Some(version) = sdk_version {
-        let output = format!("-DSDK_VERSION={version} -o librocprofiler-sdk.so.{}", version / 10_000);
+        // Wheels have only the bare name.
+        let suffix = if version < 10_000 { ".0" } else { "" };
+        let output = format!("-DSDK_VERSION={version} -o librocprofiler-sdk.so{suffix}");
         sandbox.run(&format!("gcc -shared -fPIC $TESTS/programs/mock_rocprofiler.c {output}")).ok();
     }
     sandbox
@@ -21,8 +23,12 @@ fn mocked(hip_version: &str, sdk_version: Option<u32>) -> Sandbox {
 
 #[test]
 fn both_versions_serve_when_chosen_or_when_hip_is_unknown() {
-    for (hip_version, sdk_version, flags) in [("6.2", 400, "--rocm-backend sdk"), ("7.3", 10_000, "")] {
-        let line = format!("{} omnitrace-run {flags} -- ./app", simulated_gpu());
+    for (hip_version, sdk_version, rest) in [
+        ("6.2", 400, "--rocm-backend sdk -- ./app"),
+        ("7.14", 10_000, "-- ./app"),
+        ("7.14", 10_000, "-- ./app profiled"),
+    ] {
+        let line = format!("{} omnitrace-run {rest}", simulated_gpu());
         let sandbox = mocked(hip_version, Some(sdk_version));
         let (ran, trace) = sandbox.record(&line);
         assert_eq!(ran.ok().stdout, "done\n");
@@ -34,7 +40,8 @@ fn both_versions_serve_when_chosen_or_when_hip_is_unknown() {
             "CopyDeviceToHost|HIP Activity Device 1, Queue 0 (0000:83:00.0)|500|-|-|-|-|-|4096|hipMemcpyAsync|-|-|4096|87",
             "idle|HSA Activity Device 1, Queue 3 (0000:83:00.0)|20000|6|64|512|48|64|-|HSA dispatch|-|-|-|-",
         ];
-        assert_eq!(work, expected, "{sdk_version}");
+        assert_eq!(work, expected, "{sdk_version} {rest}");
+        assert!(trace.notes().contains("Untimed: some of the GPU's work"));
     }
 }
 
@@ -43,8 +50,8 @@ fn no_layout_is_guessed_and_what_is_left_out_is_said() {
     for (hip_version, sdk_version, flags, stdout, note) in [
         ("7.2", Some(10_000), "", "hooked\ndone\n", ""),
         ("7.2", None, "--rocm-backend sdk", "hooked\ndone\n", "Skipped: rocprofiler-sdk, as no librocprofiler-sdk"),
-        ("7.3", Some(20_000), "", "done\n", "Skipped: HIP's calls"),
-        ("7.3", Some(10_000), "--rocm-backend hooks", "done\n", "Skipped: HIP's calls"),
+        ("7.14", Some(20_000), "", "done\n", "Skipped: HIP's calls"),
+        ("7.14", Some(10_000), "--rocm-backend hooks", "done\n", "Skipped: HIP's calls"),
     ] {
         let line = format!("{} omnitrace-sample --device off {flags} -- ./app", simulated_gpu());
         let sandbox = mocked(hip_version, sdk_version);

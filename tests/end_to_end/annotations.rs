@@ -135,11 +135,11 @@ fn regions_are_forwarded_to_each_tool_once() {
 #[test]
 fn forwarded_regions_reach_the_real_libraries() {
     let sandbox = with_user_api("one_region.c");
-    let mut tools = vec![
+    let tools = [
         ("likwid_marker", "likwid_markerStopRegion", "/usr/lib/x86_64-linux-gnu/liblikwid.so.5".into()),
         ("nvtx_marker", "nvtxRangePop", test_tools().join("markers/nvidia/nvtx/lib/libnvToolsExt.so.1")),
+        ("roctx_marker", "roctxRangePushA", Rocm::v7().libraries.join("libroctx64.so.4")),
     ];
-    tools.extend(Rocm::v7().map(|rocm| ("roctx_marker", "roctxRangePushA", rocm.libraries.join("libroctx64.so.4"))));
     for (component, function, library) in tools {
         // Under their own names, GPU libraries get no probes.
         let (path, name) = (library.display(), library.file_name().unwrap().display());

@@ -132,3 +132,23 @@ fn a_blocked_write_is_given_time_to_finish() {
         is_whole
     });
 }
+
+#[test]
+fn a_signal_handler_may_return_into_what_has_become_a_patch() {
+    let sandbox = Sandbox::with("waits_in_handler.c", "");
+    let mut program = sandbox.start("./app");
+    let tool = attach(&sandbox, program.line().parse().unwrap(), "");
+    program.type_in("\n");
+    assert_eq!(program.finish().ok().stdout, "2\n");
+    tool.finish().ok();
+    assert_eq!(sandbox.find_trace().unwrap().calls()["step"], 1);
+}
+
+#[test]
+fn workers_that_are_running_already_are_sampled_on_cpus_that_are_not_ours() {
+    let sandbox = Sandbox::with("pool.c", "");
+    let mut program = sandbox.start("taskset -c 1 ./app");
+    let trace = sandbox.record(&format!("taskset -c 0 omnitrace-sample -p {} -d 0.5", program.line())).1;
+    let [workers] = trace.sql(["select count(distinct utid), min(cpu), count(*) > 20 from perf_sample"]);
+    assert!(workers == ["2|1|1"] && trace.profile("timer_sampling").contains_key("serve"), "{workers:?}");
+}

@@ -38,7 +38,13 @@ pub fn showcase(sandbox: &Sandbox, depth: u64) -> Trace {
             writer.accept(event);
         };
         let place = Some(Rank { job: 1, number: rank, count: Some(2) });
-        sink(Event::Origin(Origin { host: "node", clock: 1, wall_offset_ns: 1_700_000_000_000_000_000, rank: place }));
+        sink(Event::Origin(Origin {
+            host: "node",
+            clock: 1,
+            wall_offset_ns: 1_700_000_000_000_000_000,
+            rank: place,
+            probe_cost_ns: 0,
+        }));
         sink(Event::Process { pid, parent: 1, name: ODD_NAMES[1] });
         sink(Event::Thread { task, number: 0, name: ODD_NAMES[0] });
         batch.push(edge(0, main, Turn::Begin));

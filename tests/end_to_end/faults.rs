@@ -220,7 +220,7 @@ fn another_user_can_neither_read_the_buffers_nor_plant_the_library() {
     let sandbox = Sandbox::with("on_request.c", "");
     let other = "setpriv --reuid 65534 --regid 65534 --clear-groups";
     let mut running = sandbox.start(&format!("{EXACT} -- ./app"));
-    let (program, tool) = (running.line(), running.pid());
+    let (program, tool) = (running.line(), running.recorder_pid());
     let address = std::fs::read(format!("/proc/{program}/environ")).unwrap();
     let socket = String::from_utf8_lossy(&address)
         .split("OMNITRACE_RECORDER=")

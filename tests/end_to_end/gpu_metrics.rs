@@ -61,13 +61,25 @@ fn with_mock_nvml() -> Sandbox {
 
 #[test]
 fn planted_values_come_back_through_each_amd_library() {
-    let debian = [Rocm::v7(), Rocm::old_amd_smi()].into_iter().flatten().map(|rocm| (rocm.loader(), "libamd_smi"));
-    for (prefix, library) in debian.chain([(with_rocm_smi(), "librocm_smi")]) {
+    let debian = [Rocm::v7(), Rocm::old_amd_smi()].map(|rocm| (rocm.loader(), "libamd_smi"));
+    for (prefix, library) in debian.into_iter().chain([(with_rocm_smi(), "librocm_smi")]) {
         let line = format!("ROCR_VISIBLE_DEVICES=1 {prefix} $(which omnitrace-sample) {LIST_LIBRARIES}");
         let recorded = record(&Sandbox::new(), &line, PLANTED.len());
         assert_eq!(recorded.tracks, PLANTED, "{prefix}: {}", recorded.notes);
         assert_eq!(recorded.stdout.trim(), library);
     }
+}
+
+#[test]
+fn a_table_of_metrics_that_is_newer_than_the_library_loses_nothing_and_no_lock_is_shared() {
+    let program = "sh -c 'cat; ls /dev/shm; echo $RSMI_MUTEX_THREAD_ONLY'";
+    let script = format!(
+        "printf '\\11\\11' | dd of={FIRST_CARD}/gpu_metrics bs=2 seek=1 conv=notrunc status=none
+         {} $(which omnitrace-sample) --gpus 0 --gpu-metrics busy power -- {program}",
+        Rocm::v7().loader()
+    );
+    let recorded = record(&Sandbox::new(), &script, 2);
+    assert_eq!((&recorded.tracks[..], recorded.stdout.trim()), (&[PLANTED[0], PLANTED[7]].map(str::to_owned)[..], ""));
 }
 
 #[test]
@@ -81,7 +93,7 @@ fn changes_are_followed_and_unavailable_values_are_not() {
         )
     });
     sandbox.write("steps", steps.join("sleep 0.3\n") + "cat");
-    for prefix in [with_rocm_smi()].into_iter().chain(Rocm::v7().map(|rocm| rocm.loader())) {
+    for prefix in [with_rocm_smi(), Rocm::v7().loader()] {
         let line = format!("{prefix} $(which omnitrace-sample) --gpus 0 --gpu-metrics busy -- bash steps");
         let mut running = start(&sandbox, &line);
         for (readings, input) in [(1, "\n"), (2, "\n\n"), (3, "")] {

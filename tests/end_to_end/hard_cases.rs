@@ -31,14 +31,17 @@ fn check_counts(case: &Case, mode: Mode, trace: &Trace, excluded: &str, asks_per
     let profile = trace.profile("host");
     let mut on_timeline = BTreeMap::<&str, u64>::new();
     trace.for_each_edge(|name, turn| *on_timeline.entry(name).or_default() += u64::from(turn == Turn::Begin));
+    let resumed = trace.resumed_slices();
     let is_expected = |name: &String| !case.may_skip.contains(name) || !excluded.contains(&format!("[{name}]"));
     for (name, &expected) in case.calls.iter().filter(|(name, _)| is_expected(name)) {
         let (calls, is_throttled) = profile.get(name).map_or((0, false), |row| (row.calls, row.throttled));
         if mode == Mode::Throttled {
-            assert!(calls == expected || is_throttled && calls < expected, "{name}: {calls} of {expected}");
+            // No function is throttled for fewer calls than these.
+            let is_bound = is_throttled && (16..expected).contains(&calls);
+            assert!(calls == expected || is_bound, "{name}: {calls} of {expected}");
         } else {
             assert_eq!(
-                (calls, on_timeline.get(&**name).copied().unwrap_or(0), is_throttled),
+                (calls, on_timeline.get(&**name).unwrap_or(&0) - resumed.get(&**name).unwrap_or(&0), is_throttled),
                 (expected, expected, false),
                 "{name}"
             );
@@ -153,5 +156,5 @@ fn a_stack_in_a_local_array_ends_no_frames() {
         Turn::End => tree += ")",
         _ => tree += "!)",
     });
-    assert_eq!(tree, "main(outer(inner(handler()after()))schedule(coroutine(!)after()after()))");
+    assert_eq!(tree, "main(outer(inner(handler()after()))schedule(coroutine(!)after()coroutine()after()))");
 }

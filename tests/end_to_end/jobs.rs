@@ -205,7 +205,7 @@ fn a_merge_that_takes_too_long_leaves_no_half_file() {
     let ran = sandbox.run(&task("0", 0, 1, "--merge-timeout 0.000000001 true")).ok();
     assert!(ran.stderr.contains("omnitrace-report --merge"), "{ran:#?}");
     assert_eq!(
-        sandbox.run("ls -A results/*").stdout,
+        sandbox.run("ls -A results/* | grep -v sampling").stdout,
         ".job-77.0\nmetadata.json\nperfetto-trace-0.proto\nwall_clock.json\nwall_clock.txt\n"
     );
 }
@@ -220,5 +220,31 @@ fn a_rank_gets_its_signals_and_keeps_its_status() {
         signal(rank.pid(), number);
         let ran = rank.finish();
         assert_eq!((ran.status, summaries(&ran)), (-number, 1));
+    }
+}
+
+#[test]
+fn spawned_ranks_are_numbered_on_in_their_parents_job() {
+    let sandbox = Mpi::OpenMpi.sandbox("mpi_spawns.c", "");
+    let launcher = Mpi::OpenMpi.launcher(1).replace("self,vader", "self,vader,tcp --mca btl_tcp_if_include lo");
+    let ran = sandbox.run(&format!("omnitrace-instrument -I work -- {launcher} ./app")).ok();
+    let job = sandbox.merged_job("results");
+    assert_eq!((job.merged().counts_by_rank("work"), summaries(&ran)), (vec![1; 5], 1));
+    assert!(!job.listing().iter().any(|name| name.starts_with("earlier")));
+    let messages = sandbox.run("omnitrace-report --messages --format csv results").ok().stdout;
+    assert_eq!(Vec::from_iter(messages.lines().skip(1)), ["2,1,1,4", "4,3,1,4"]);
+}
+
+#[test]
+fn a_command_in_the_shell_of_srun_is_no_rank_whatever_slurms_plugins_set() {
+    let sandbox = Sandbox::new();
+    for plugin in ["", "PMI_RANK=0 PMI_SIZE=4", "PALS_RANKID=0 PALS_APID=77.0 PMI_SIZE=4"] {
+        let line = format!("SLURM_PTY_PORT=1 {plugin} {}", task("0", 0, 4, "true"));
+        let mut ranks = Vec::new();
+        sandbox
+            .record(&format!("script -qec '{line}' /dev/null"))
+            .1
+            .replay(|event| ranks.extend(if let Event::Origin(origin) = event { Some(origin.rank) } else { None }));
+        assert_eq!(ranks, [None], "{plugin}");
     }
 }

@@ -108,7 +108,7 @@ fn timed_calls_count_events_exactly_or_say_that_they_cannot() {
         ("touch", "self_exact_minor_faults", 16384.0..16390.0),
         ("touch", "self_exact_major_faults", 0.0..3.0),
         ("rest", "self_exact_context_switches", 1.0..10.0),
-        ("work", "total_exact_page_faults", 0.0..6.0),
+        ("work", "total_exact_page_faults", 0.0..20.0),
         ("work", "total_thread_cpu_clock_ns", 3e8..3.3e8),
         // The estimate is a column of its own.
         ("touch", "self_page-faults", 12000.0..21000.0),

@@ -232,3 +232,11 @@ fn a_program_without_mpi_finds_none_and_an_mpi_that_cannot_be_traced_is_named() 
         assert_eq!(ran.ok().stderr.matches("/linked, which has MPI linked in statically").count(), 1);
     }
 }
+
+#[test]
+fn partitioned_transfers_have_their_bytes_and_arrows() {
+    let sandbox = Mpi::Mpich.sandbox("mpi_partitions.c", "");
+    sandbox.run(&format!("omnitrace-run -- {} ./app", Mpi::Mpich.launcher(2))).ok();
+    let answers = ask(&sandbox.merged_job("results").merged(), [ARROWS, COUNTERS]);
+    assert_eq!(answers, ["Start|Wait|3200|3200|3", "0|Send|9600, 1|Recv|9600"]);
+}

@@ -44,6 +44,15 @@ fn every_kind_of_annotation_is_traced() {
 }
 
 #[test]
+fn ranges_with_payloads_pair_up_with_plain_ones() {
+    let sandbox = Sandbox::with("nvtx_payloads.c", &format!("{} -ldl", nvidia::include_flags(13)));
+    let (ran, trace) = sandbox.record("omnitrace-run -- ./app");
+    ran.ok();
+    let expected = ["lib: plain|", "lib: solve|lib: plain", "lib: mark|lib: plain", "after|", "lib: transfer|"];
+    assert_eq!(trace.sql([SLICES]), [expected]);
+}
+
+#[test]
 fn the_python_package_is_traced() {
     let sandbox = Sandbox::new();
     let script = "import nvtx\nwith nvtx.annotate('epoch'):\n  with nvtx.annotate('step', domain='train'):\n    \

@@ -56,20 +56,22 @@ fn the_profile_agrees_with_the_timeline_and_with_the_programs_clock() {
         ]);
         let mut profile = trace.profile("host");
         let recurse = profile.remove("recurse").unwrap();
-        assert_eq!(
-            rows,
-            profile
-                .values()
-                .map(|row| format!("{}|{}|{}|{}", row.name, row.calls, row.total_ns, row.self_ns))
-                .collect::<Vec<_>>()
-        );
+        let numbers =
+            |text: &str| text.split(['|', ' ']).filter_map(|number| number.trim().parse().ok()).collect::<Vec<u64>>();
+        let probes = 2 * trace.calls().values().sum::<u64>();
+        assert_eq!(rows.len(), profile.len());
+        for (row, own) in rows.iter().zip(profile.values()) {
+            let [calls, total_ns, self_ns] = numbers(row)[..] else { panic!("{row}") };
+            let times = [(own.total_ns, total_ns), (own.self_ns, self_ns)];
+            let are_right = times.iter().all(|&(net, gross)| trace.is_net_of_probes(net, gross, probes));
+            assert!(row.starts_with(&own.name) && calls == own.calls && are_right, "{row} {own:?}");
+        }
 
         // The program reads CLOCK_BOOTTIME before, inside and after, with a millisecond between each and the probes.
-        let numbers =
-            |text: &str| text.split(['|', ' ']).map(|number| number.trim().parse::<u64>().unwrap()).collect::<Vec<_>>();
         let (own, ours) = (numbers(&ran.ok().stdout), numbers(&extent[0]));
         assert!([own[0], ours[0], own[1], ours[1], own[2]].is_sorted(), "{own:?} {ours:?}");
-        assert_eq!((recurse.calls, recurse.total_ns, recurse.self_ns), (5, ours[1] - ours[0], ours[1] - ours[0]));
+        assert_eq!((recurse.calls, recurse.total_ns), (5, recurse.self_ns));
+        assert!(trace.is_net_of_probes(recurse.total_ns, ours[1] - ours[0], probes), "{recurse:?} {ours:?}");
     }
 }
 
@@ -82,7 +84,7 @@ fn frames_that_we_ended_are_marked() {
     assert_eq!((ran.status, trace.calls()["step"]), (-libc::SIGKILL, 50_000));
     assert_eq!(
         trace.sql([marked])[0],
-        ["main", "start_thread", "stuck", "worker"].map(|name| format!("{name}|debug.unfinished|1"))
+        ["die", "main", "start_thread", "stuck", "worker"].map(|name| format!("{name}|debug.unfinished|1"))
     );
     let [unwound] = sandbox.record("omnitrace-instrument -i 0 -- ./longjmp").1.sql([marked]);
     assert_eq!(unwound, ["dive|debug.unwound|11000", "leap|debug.unwound|2000"]);
@@ -92,6 +94,7 @@ fn frames_that_we_ended_are_marked() {
 fn the_program_sees_nothing_of_us() {
     let sandbox = Sandbox::with("inheritance.c", "");
     for surroundings in ["", "trap '' PIPE HUP CHLD; exec 7</dev/null 0<&-; "] {
+        let surroundings = format!("export SHELL_PID=$$; {surroundings}");
         let alone = sandbox.run(&format!("{surroundings}exec ./app 'one word' ''")).ok().stdout;
         for tool in ["omnitrace-run --", "omnitrace-sample", "omnitrace-instrument -i 0 --"] {
             assert_eq!(
@@ -143,12 +146,12 @@ fn a_stopped_recorder_makes_the_program_wait_and_says_so() {
     let sandbox = Sandbox::with("on_request.c", "");
     let mut running = sandbox.start("omnitrace-instrument -i 0 --exact -- ./app");
     let pid = running.line();
-    signal(running.pid(), libc::SIGSTOP);
+    signal(running.recorder_pid(), libc::SIGSTOP);
     running.type_in("3000000\n");
     eventually(|| {
         std::fs::read_to_string(format!("/proc/{pid}/syscall")).unwrap().starts_with(&format!("{} ", libc::SYS_futex))
     });
-    signal(running.pid(), libc::SIGCONT);
+    signal(running.recorder_pid(), libc::SIGCONT);
     running.finish().ok();
     let trace = sandbox.find_trace().unwrap();
     assert_eq!(trace.calls()["step"], 3_000_000);

@@ -1,4 +1,4 @@
-//! Traces that earlier releases wrote, with the profiles that those releases printed for them.
+//! Traces and a rewritten file from earlier releases, with the profiles that those releases printed for the traces.
 
 use crate::support::{Sandbox, Trace, source};
 use omnitrace_events::gpu::{Queue, Runtime};
@@ -121,4 +121,13 @@ fn lanes_counters_and_notes_in_format_3_get_their_fields() {
     ] {
         assert_eq!(counters.get(name), Some(&(owner.to_owned(), role)), "{name} among {counters:?}");
     }
+}
+
+/// Release 0.2.0 rewrote it from tests/programs/nested.c.
+#[test]
+fn a_file_with_a_plan_in_format_2_is_traced_as_a_new_one_is() {
+    let sandbox = Sandbox::with("nested.c", "");
+    let calls = |line: &str| sandbox.record(line).1.calls();
+    let old = calls("omnitrace-run -- $TESTS/released/plan-2.inst 2");
+    assert!(old["inner"] == 4 && old == calls("omnitrace-instrument -i 0 -- ./app 2"), "{old:?}");
 }

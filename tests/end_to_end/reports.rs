@@ -61,7 +61,7 @@ impl Invented {
     fn rank(&mut self, number: u32) {
         self.settle();
         let (rank, pid) = (Some(Rank { job: 1, number, count: None }), 100 + number);
-        self.accept(Event::Origin(Origin { host: "host", clock: 1, wall_offset_ns: 0, rank }));
+        self.accept(Event::Origin(Origin { host: "host", clock: 1, wall_offset_ns: 0, rank, probe_cost_ns: 0 }));
         self.task = Task::main_thread(pid);
         self.accept(Event::Process { pid, parent: 0, name: "app" });
         self.accept(Event::Thread { task: self.task, number: 0, name: "app" });
@@ -98,11 +98,17 @@ fn the_tree_the_callers_and_the_statistics_agree_with_the_trace_processor() {
     assert_eq!(table(&sandbox, "--tree --name '^late$' results", "name"), ["main", "late"]);
     assert_eq!(table(&sandbox, "--tree --max-depth 0 --threads 0 --category host results", "name"), ["main"]);
 
+    // The profile leaves out the cost of one probe from each call that makes no other.
+    let cost_ns =
+        omnitrace_perfetto::read_origin(std::fs::File::open(&trace.0).unwrap()).unwrap().unwrap().probe_cost_ns;
+    let naps = format!("with nap as (select dur - {cost_ns} as dur, parent_id from slice where name = 'nap') select");
     let [callers, flat, durations] = trace.sql([
-        "select p.name || ' ' || count(*) || ' ' || sum(s.dur) from slice s join slice p on s.parent_id = p.id \
-         where s.name = 'nap' group by p.name order by sum(s.dur) desc",
-        "select count(*) || ' ' || sum(dur) || ' ' || min(dur) || ' ' || max(dur) from slice where name = 'nap'",
-        "select dur from slice where name = 'nap' order by dur",
+        &format!(
+            "{naps} p.name || ' ' || count(*) || ' ' || sum(s.dur) from nap s join slice p on s.parent_id = p.id \
+             group by p.name order by sum(s.dur) desc"
+        ),
+        &format!("{naps} count(*) || ' ' || sum(dur) || ' ' || min(dur) || ' ' || max(dur) from nap"),
+        &format!("{naps} dur from nap order by dur"),
     ]);
     assert_eq!(table(&sandbox, "--callers '^nap$' --category host results", "caller calls total_ns"), callers);
     assert_eq!(table(&sandbox, "--stats -n '^nap$' --category host results", "calls total_ns min_ns max_ns"), flat);

@@ -1,43 +1,10 @@
 //! Stack samples, by perf with and without privileges, and by timers where perf is forbidden.
 
+use crate::support::sampling::{AS_USER, IN_CONTAINER, WAYS, record, sandbox, share, stacks};
 use crate::support::{Running, Sandbox, Trace, source};
 use omnitrace_events::category;
 
-const AS_USER: &str = "./confine 8192 perf $(which omnitrace-sample)";
-const IN_CONTAINER: &str = "./confine 8192 no-perf $(which omnitrace-sample)";
-const WAYS: [&str; 3] = ["omnitrace-sample", AS_USER, IN_CONTAINER];
-const TIMERS_NOTE: &str = "Sampled with per-thread timers";
-
-fn sandbox(program: &str) -> Sandbox {
-    let sandbox = Sandbox::with(program, "-O2 -g -fomit-frame-pointer -pthread");
-    sandbox.run("gcc $TESTS/programs/confine.c -o confine && chmod -R a+rwX .").ok();
-    sandbox
-}
-
-/// Returns what the program printed, too.
-fn record(sandbox: &Sandbox, line: &str) -> (String, Trace) {
-    let (ran, trace) = sandbox.record(&format!("rm -rf home; {line}"));
-    (ran.ok().stdout, trace)
-}
-
-/// Each sample's frames, outermost first, as Perfetto reads them: `;a;b;`.
-fn stacks(trace: &Trace) -> Vec<String> {
-    let [stacks] = trace.sql(["with recursive path(id, names) as (\
-           select c.id, ';' || f.name || ';' from stack_profile_callsite c join stack_profile_frame f on f.id = frame_id where parent_id is null \
-           union all select c.id, names || f.name || ';' from path join stack_profile_callsite c on parent_id = path.id \
-           join stack_profile_frame f on f.id = frame_id) \
-         select names from perf_sample join path on path.id = callsite_id"]);
-    stacks
-}
-
-/// The percentage of the stacks that have these frames in this order.
-fn share(stacks: &[String], frames: &[&str]) -> f64 {
-    let has_them = |stack: &&String| {
-        let mut names = stack.split(';');
-        frames.iter().all(|frame| names.any(|name| name == *frame))
-    };
-    100.0 * stacks.iter().filter(has_them).count() as f64 / stacks.len() as f64
-}
+const TIMERS_NOTE: &str = "Sampled without perf";
 
 #[test]
 fn known_shares_come_out_within_three_points() {
@@ -57,14 +24,47 @@ fn known_shares_come_out_within_three_points() {
 }
 
 #[test]
-fn a_static_program_needs_perf_and_is_told_so() {
+fn programs_that_cannot_load_the_runtime_are_sampled_with_or_without_perf() {
     let sandbox = sandbox("shares.c");
-    sandbox.run("gcc -O2 -static $TESTS/programs/shares.c -o app").ok();
-    for way in [AS_USER, IN_CONTAINER] {
-        let (_, trace) = record(&sandbox, &format!("{way} ./app 200"));
-        assert_eq!(trace.profile(category::SAMPLED).contains_key("seventy"), way == AS_USER);
-        assert_eq!(trace.notes().contains("There are no stack samples"), way == IN_CONTAINER);
+    let go = "GOCACHE=$PWD/go-cache go build -o app $TESTS/programs/shares.go";
+    let c = |compiler: &str| format!("{compiler} -O2 $TESTS/programs/shares.c -o app");
+    for (build, name) in [(&*c("gcc -static"), "seventy"), (&c("musl-gcc"), "seventy"), (go, "main.seventy")] {
+        sandbox.run(build).ok();
+        for way in [AS_USER, IN_CONTAINER] {
+            let (_, trace) = record(&sandbox, &format!("{way} sh -c './app 1500; true'"));
+            let found = share(&stacks(&trace), &[name]);
+            assert!(
+                (found - 70.0).abs() < 15.0 && !trace.notes().contains("no stack samples"),
+                "{build}, {way}: {found}"
+            );
+        }
     }
+}
+
+#[test]
+fn a_stop_for_a_sample_cuts_no_write_short() {
+    let sandbox = sandbox("big_writes.c");
+    sandbox.run("gcc -O2 -static $TESTS/programs/big_writes.c -o app").ok();
+    let (said, trace) = record(&sandbox, &format!("set -o pipefail; {IN_CONTAINER} ./app | wc -c"));
+    assert_eq!(said.trim(), (200u64 << 24).to_string());
+    assert!(share(&stacks(&trace), &["main", "[kernel]"]) > 10.0);
+}
+
+#[test]
+fn dear_samples_are_taken_less_often_unless_the_rate_is_given() {
+    let sandbox = sandbox("deep_recursion.c");
+    let weights = |flags: &str| {
+        let mut weights = std::collections::BTreeSet::new();
+        record(&sandbox, &format!("taskset -c 0 omnitrace-sample {flags} ./app")).1.replay(|event| {
+            weights.extend(if let omnitrace_events::Event::Sample(it) = event {
+                Some(it.weight_ns / 1_000_000)
+            } else {
+                None
+            })
+        });
+        Vec::from_iter(weights)
+    };
+    assert_eq!((weights(""), weights("-f 300")), (vec![3, 9], vec![3]));
 }
 
 #[test]

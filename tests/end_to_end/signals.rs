@@ -1,6 +1,6 @@
 //! The tool stands in for the program: each signal reaches it once, and the tool ends as it ends.
 
-use crate::support::{Running, Sandbox, eventually, signal};
+use crate::support::{Running, Sandbox, children, eventually, signal};
 use libc::{SIGCONT, SIGINT, SIGTERM, SIGTSTP};
 
 /// The program counts queued signals, which the kernel never merges, and prints the count at the next one.
@@ -10,17 +10,12 @@ fn start(sandbox: &Sandbox) -> (Running, i32) {
     (running, pid)
 }
 
-fn children(pid: i32) -> Vec<i32> {
-    let children = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
-    children.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
-}
-
 #[test]
 fn a_signal_arrives_once_whoever_it_was_sent_to() {
     let sandbox = Sandbox::with("counts_signals.c", "");
     let (mut running, program) = start(&sandbox);
     let (counted, report, tool) = (libc::SIGRTMIN(), libc::SIGRTMIN() + 1, running.pid());
-    let everyone = [vec![tool], children(tool)].concat();
+    let everyone = [vec![tool], children(tool), vec![program]].concat();
     for (round, targets) in
         [vec![tool], vec![-tool], vec![tool], vec![program], everyone.into_iter().rev().collect()].iter().enumerate()
     {
@@ -34,8 +29,8 @@ fn a_signal_arrives_once_whoever_it_was_sent_to() {
 #[test]
 fn a_signal_that_comes_while_the_witness_is_asked_about_another_arrives_once() {
     let sandbox = Sandbox::with("counts_signals.c", "");
-    let (mut running, program) = start(&sandbox);
-    let witness = children(running.pid()).into_iter().find(|&child| child != program).unwrap();
+    let (mut running, _) = start(&sandbox);
+    let witness = children(running.pid()).into_iter().find(|&child| child != running.recorder_pid()).unwrap();
     signal(witness, libc::SIGSTOP);
     signal(-running.pid(), libc::SIGRTMIN());
     std::thread::sleep(std::time::Duration::from_millis(100));

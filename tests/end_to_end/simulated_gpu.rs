@@ -18,7 +18,7 @@ fn hip_measures_the_planted_durations() {
 
 #[test]
 fn rccl_runs_with_one_rank() {
-    let Some(rocm) = Rocm::v7() else { return };
+    let rocm = Rocm::v7();
     let sandbox = rocm.hip_program("one_rank.hip", &rocm.library("rccl"));
     assert!(sandbox.run(&format!("{} ./app", simulated_gpu())).ok().stdout.ends_with("reduced\n"));
 }

@@ -40,7 +40,7 @@ fn the_mark_of_an_incomplete_trace_is_shown_until_it_is_erased() {
     let (trace, file) = (Trace(sandbox.path("trace.proto")), File::create(sandbox.path("trace.proto")).unwrap());
     let mut writer = TraceWriter::new(file.try_clone().unwrap()).unwrap();
     let rank = Some(Rank { job: 1, number: 3, count: Some(4) });
-    writer.accept(Event::Origin(Origin { host: "node", clock: 0, wall_offset_ns: 0, rank }));
+    writer.accept(Event::Origin(Origin { host: "node", clock: 0, wall_offset_ns: 0, rank, probe_cost_ns: 0 }));
     let mark = writer.mark_incomplete(Nanos(10), "the end.");
     writer.accept(Event::Note { time: Nanos(20), note: &Note::remark("Other.") });
     writer.finish().unwrap();

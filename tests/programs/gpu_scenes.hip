@@ -93,6 +93,41 @@ template <int N> static void launch_and_wait() {
     CHECK(hipDeviceSynchronize());
 }
 
+// The kernel's record comes only after very many other calls.
+static void poll_behind_a_kernel() {
+    hipEvent_t event;
+    static volatile bool may_go_on;
+    const auto hold_up = [](hipStream_t, hipError_t, void *) {
+        while (!may_go_on)
+            usleep(1000);
+    };
+    CHECK(hipEventCreate(&event));
+    CHECK(hipStreamAddCallback(nullptr, hold_up, nullptr, 0));
+    launch<0>();
+    CHECK(hipEventRecord(event, nullptr));
+    for (int count = 0; count < 400000; count++) {
+        (void)hipEventQuery(event);
+        CHECK(hipFree(nullptr));
+    }
+    may_go_on = true;
+}
+
+static void move_in_a_graph() {
+    char *memory;
+    hipStream_t stream;
+    hipGraph_t graph;
+    hipGraphExec_t runnable;
+    CHECK(hipMalloc(&memory, 8192));
+    CHECK(hipStreamCreate(&stream));
+    CHECK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+    CHECK(hipMemsetAsync(memory, 1, 4096, stream));
+    CHECK(hipMemcpyAsync(memory + 4096, memory, 4096, hipMemcpyDeviceToDevice, stream));
+    launch<0>(stream);
+    CHECK(hipStreamEndCapture(stream, &graph));
+    CHECK(hipGraphInstantiate(&runnable, graph, nullptr, nullptr, 0));
+    CHECK(hipGraphLaunch(runnable, stream));
+}
+
 int main(int argc, char **argv) {
     const std::string scene = argc > 1 ? argv[1] : "";
     if (scene == "many") {
@@ -128,6 +163,15 @@ int main(int argc, char **argv) {
         launch_and_wait<1>();
         hipRegisterTracerCallback(nullptr);
         launch<2>();
+    } else if (scene == "rival-first") {
+        hipRegisterTracerCallback([](uint32_t, uint32_t, void *) { return -1; });
+        launch_and_wait<1>();
+        hipRegisterTracerCallback(nullptr);
+        launch<2>();
+    } else if (scene == "polls") {
+        poll_behind_a_kernel();
+    } else if (scene == "graph") {
+        move_in_a_graph();
     } else if (scene == "pauses") {
         launch<0>();
         roctxProfilerPause(0);

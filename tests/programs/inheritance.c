@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 int main(int argc, char **argv) {
@@ -17,6 +18,6 @@ int main(int argc, char **argv) {
         if (sigaction(number, NULL, &action) == 0 && action.sa_handler != SIG_DFL) printf("not default %d\n", number);
         if (sigismember(&blocked, number) == 1) printf("blocked %d\n", number);
     }
-    printf("in the first group %d\n", getpgrp() == getpid() || getpgrp() == getppid());
+    printf("in the shell's group %d\n", getpgrp() == atoi(getenv("SHELL_PID")));
     return 0;
 }

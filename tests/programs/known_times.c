@@ -12,6 +12,9 @@ KEEP void nap(long milliseconds) {
     calls++;
 }
 
+// The system call keeps a nap's first probe well apart from the one before, whose cost is then not taken from the nap.
+#define nap(milliseconds) (getppid(), nap(milliseconds))
+
 KEEP void early(void) {
     nap(2), nap(4), nap(60);
     calls++;

@@ -1,5 +1,5 @@
 // Stands in for librocprofiler-sdk, which is not packaged. It starts its tool as the SDK does, and then plays the
-// callbacks of a launch and a copy through HIP, and of a dispatch straight through HSA.
+// callbacks of a launch and a copy through HIP, and of dispatches straight through HSA.
 #define _GNU_SOURCE
 #include "mock_rocprofiler.h"
 #include <dlfcn.h>
@@ -9,7 +9,7 @@
 #define PHASE(name) ROCPROFILER_CALLBACK_PHASE_##name
 #define CALL(name) ROCPROFILER_HIP_RUNTIME_API_ID_##name
 
-enum { CPU = 70, LAST_GPU = 72, KERNEL = 9 };
+enum { CPU = 70, LAST_GPU = 72, KERNEL = 9, FAILS = 1 };
 
 static rocprofiler_callback_tracing_cb_t callbacks[KIND(LAST)];
 static int is_initialising, is_started;
@@ -49,22 +49,31 @@ rocprofiler_status_t rocprofiler_query_callback_tracing_kind_operation_name(rocp
 rocprofiler_status_t rocprofiler_query_available_agents(rocprofiler_agent_version_t version,
                                                         rocprofiler_query_available_agents_cb_t callback, size_t size,
                                                         void *data) {
-    const rocprofiler_agent_v0_t agents[] = {{.id = {CPU}, .type = ROCPROFILER_AGENT_TYPE_CPU, .node_id = 0},
-                                             {.id = {71}, .type = ROCPROFILER_AGENT_TYPE_GPU, .node_id = 1},
-                                             {.id = {LAST_GPU}, .type = ROCPROFILER_AGENT_TYPE_GPU, .node_id = 2}};
+    // The host has further GPUs, which this process may not use.
+    const rocprofiler_agent_v0_t agents[] = {
+        {.id = {CPU}, .type = ROCPROFILER_AGENT_TYPE_CPU},
+        {.id = {71}, .type = ROCPROFILER_AGENT_TYPE_GPU, .node_id = 2, .logical_node_id = 1},
+        {.id = {LAST_GPU}, .type = ROCPROFILER_AGENT_TYPE_GPU, .node_id = 5, .logical_node_id = 2}};
     const void *list[] = {&agents[0], &agents[1], &agents[2]};
     return version != ROCPROFILER_AGENT_INFO_VERSION_0 || size > sizeof *agents || callback(version, list, 3, data);
 }
 
-// What rocprofiler-register calls.
-void mock_start(void) {
+// What rocprofiler-register calls. The SDK starts once, with the tools that it finds then.
+int rocprofiler_set_api_table(void) {
+    static int has_started;
+    if (has_started++)
+        return 1;
     rocprofiler_configure_func_t configure = dlsym(RTLD_DEFAULT, "rocprofiler_configure");
     rocprofiler_tool_configure_result_t *tool = configure(SDK_VERSION, "mock", 0, NULL);
     is_initialising = 1;
     if (tool && tool->size == sizeof *tool)
         tool->initialize(NULL, tool->tool_data);
     is_initialising = 0;
+    return 0;
 }
+
+// Another tool's way in, which fails once the SDK has started.
+int rocprofiler_force_configure(void) { return rocprofiler_set_api_table(); }
 
 static void emit(int kind, int operation, int phase, uint64_t correlation, void *payload) {
     static rocprofiler_user_data_t kept[KIND(LAST)];
@@ -93,6 +102,8 @@ static void dispatch(uint64_t correlation, uint64_t duration) {
     data.start_timestamp = now();
     while (now() < (data.end_timestamp = data.start_timestamp + duration)) {
     }
+    if (duration == FAILS)
+        data.start_timestamp = 0;
     emit(KIND(KERNEL_DISPATCH), ROCPROFILER_KERNEL_DISPATCH_COMPLETE, PHASE(NONE), correlation, &data);
 }
 
@@ -107,14 +118,17 @@ void mock_play(uint64_t kernel_object) {
     dispatch(1, 70000);
     emit(KIND(HIP_RUNTIME_API), CALL(hipLaunchKernel), PHASE(EXIT), 1, &call);
 
-    call = (rocprofiler_callback_tracing_hip_api_data_t){.args.hipMemcpyAsync = {.sizeBytes = 4096, .stream = (void *)0x57}};
+    call = (rocprofiler_callback_tracing_hip_api_data_t){.args.hipMemcpyAsync = {.sizeBytes = 4096, .kind = 2, .stream = (void *)0x57}};
     rocprofiler_callback_tracing_memory_copy_data_t copy = {.dst_agent_id = {CPU}, .src_agent_id = {LAST_GPU}, .bytes = 4096};
     emit(KIND(HIP_RUNTIME_API), CALL(hipMemcpyAsync), PHASE(ENTER), 2, &call);
-    emit(KIND(MEMORY_COPY), ROCPROFILER_MEMORY_COPY_DEVICE_TO_HOST, PHASE(ENTER), 2, &copy);
+    // The SDK names a copy of rows so, whatever its direction.
+    emit(KIND(MEMORY_COPY), ROCPROFILER_MEMORY_COPY_DEVICE_TO_DEVICE, PHASE(ENTER), 2, &copy);
     emit(KIND(HIP_RUNTIME_API), CALL(hipMemcpyAsync), PHASE(EXIT), 2, &call);
     copy.start_timestamp = now();
     copy.end_timestamp = copy.start_timestamp + 500;
-    emit(KIND(MEMORY_COPY), ROCPROFILER_MEMORY_COPY_DEVICE_TO_HOST, PHASE(EXIT), 2, &copy);
+    emit(KIND(MEMORY_COPY), ROCPROFILER_MEMORY_COPY_DEVICE_TO_DEVICE, PHASE(EXIT), 2, &copy);
 
-    dispatch(3, 20000);
+    dispatch(3, FAILS);
 }
+
+void mock_play_last_kernel(void) { dispatch(4, 20000); }

@@ -21,6 +21,7 @@ enum {
     ROCPROFILER_KERNEL_DISPATCH_ENQUEUE = 1,
     ROCPROFILER_KERNEL_DISPATCH_COMPLETE = 2,
     ROCPROFILER_MEMORY_COPY_DEVICE_TO_HOST = 3,
+    ROCPROFILER_MEMORY_COPY_DEVICE_TO_DEVICE,
     ROCPROFILER_AGENT_INFO_VERSION_0 = 1,
     ROCPROFILER_AGENT_TYPE_CPU = 1,
     ROCPROFILER_AGENT_TYPE_GPU = 2,
@@ -99,7 +100,7 @@ typedef struct {
 typedef struct {
     uint64_t size;
     rocprofiler_agent_id_t id;
-    uint32_t type, others[65], node_id;
+    uint32_t type, others[65], node_id, logical_node_id;
 } rocprofiler_agent_v0_t;
 
 typedef struct {

@@ -21,7 +21,8 @@ fn instrument(Invocation { settings, mut operands }: Invocation) -> Result<()> {
             !is_for_files,
             "-o, --simulate, --error and --print-* work on a file, not with --pid; name the program instead"
         );
-        return attach(pid, &settings, omnitrace::RUNTIME, Some(PlanSource::planning(&settings)));
+        // SAFETY: no thread has been started.
+        return unsafe { attach(pid, &settings, omnitrace::RUNTIME, Some(PlanSource::planning(&settings))) };
     }
     // A file to read needs no `./`, as one to run does.
     let is_read_only =

@@ -53,7 +53,7 @@ fn write(image: &Image<'_>, plan: &[u8], baked: &[u8], output: &mut impl Write) 
 }
 
 pub fn rewrite(input: &Path, output: &Output, settings: &Settings) -> Result<()> {
-    let file = MappedFile::open(input)?;
+    let file = std::sync::Arc::new(MappedFile::open(input)?);
     let image = Image::parse(&file).and_then(|image| omnitrace_instrument::check_supported(&image).map(|()| image));
     let image = image.with_context(|| format!("cannot instrument {}", input.display()))?;
     ensure!(

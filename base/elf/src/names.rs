@@ -2,8 +2,11 @@
 
 use cpp_demangle::DemangleOptions;
 
-/// Suffixes of copies that a compiler made of a whole function. `.part` and `.cold` are pieces, so they stay.
-const COPY_SUFFIXES: [&str; 7] = ["constprop", "isra", "lto_priv", "llvm", "localalias", "__uniq", "specialized"];
+/// Suffixes of copies that a compiler made of a whole function.
+const COPY_SUFFIXES: [&str; 8] =
+    ["cfi", "constprop", "isra", "lto_priv", "llvm", "localalias", "__uniq", "specialized"];
+/// These stay in a name, without their numbers.
+const PIECE_SUFFIXES: [&str; 2] = ["part", "cold"];
 
 /// The name under which a function appears in traces: its symbol's, or else its place in the file.
 pub fn function_name(symbol: &[u8], file_name: &str, address: u64) -> String {
@@ -28,23 +31,23 @@ pub fn demangle_as(symbol: &[u8], spelling: Spelling) -> String {
     if let Some(rust) = demangle_rust(text) {
         return rust;
     }
-    let (base, suffixes) = match text.split_once('.') {
-        Some((base, suffixes)) if suffixes.split('.').all(is_compiler_suffix) => (base, suffixes),
-        _ => (text, ""),
-    };
+    let (base, suffixes) = text.split_once('.').filter(|(base, _)| !base.is_empty()).unwrap_or((text, ""));
     let plain = || plain_cpp_name(base).filter(|_| !spelling.parameters);
     let mut name = plain()
         .or_else(|| demangle_cpp(base, spelling))
         .or_else(|| demangle_fortran(base))
         .unwrap_or_else(|| base.to_owned());
-    for piece in suffixes.split('.').filter(|word| ["part", "cold"].contains(word)) {
-        name = format!("{name}.{piece}");
+    // A number after any other suffix tells functions apart, as in `._omp_fn.1`.
+    let mut keeps_number = false;
+    for word in suffixes.split('.').filter(|_| !suffixes.is_empty()) {
+        let is_number = word.bytes().all(|byte| byte.is_ascii_digit());
+        if if is_number { keeps_number } else { !COPY_SUFFIXES.contains(&word) } {
+            name.extend([".", word]);
+        }
+        keeps_number =
+            if is_number { keeps_number } else { !COPY_SUFFIXES.contains(&word) && !PIECE_SUFFIXES.contains(&word) };
     }
     name
-}
-
-fn is_compiler_suffix(word: &str) -> bool {
-    COPY_SUFFIXES.contains(&word) || ["part", "cold"].contains(&word) || word.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 fn demangle_rust(symbol: &str) -> Option<String> {
@@ -116,6 +119,10 @@ mod tests {
             ("lookup.constprop.0", "lookup"),
             ("lookup.part.3", "lookup.part"),
             ("main._omp_fn.0", "main._omp_fn.0"),
+            ("_Z5relaxi._omp_fn.1", "relax._omp_fn.1"),
+            ("_ZN4Grid5relaxEv._omp_fn.0.constprop.0.cold", "Grid::relax._omp_fn.0.cold"),
+            ("_Z4pumpv.resume", "pump.resume"),
+            (".omp_outlined..1", ".omp_outlined..1"),
             ("memcpy@@GLIBC_2.14", "memcpy"),
             ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
             ("_RNvCs1234_7mycrate4work", "mycrate::work"),

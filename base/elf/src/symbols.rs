@@ -20,7 +20,7 @@ pub struct Symbol<'a> {
     pub is_exported: bool,
 }
 
-fn is_function(entry: &Entry) -> bool {
+pub(crate) fn is_function(entry: &Entry) -> bool {
     !entry.is_undefined(Le) && [elf::STT_FUNC, elf::STT_GNU_IFUNC].contains(&entry.st_type())
 }
 
@@ -125,7 +125,8 @@ impl<'a> Aliases<'a> {
         start..start.saturating_add(size.into())
     }
 
-    pub fn best_name(&self) -> &'a [u8] {
+    /// The best name, and whether its symbol is local.
+    pub fn best_name(&self) -> (&'a [u8], bool) {
         let ranked = |alias: &Indexed| {
             let mut number = alias.number as usize;
             self.tables.iter().find_map(|[table, names]| {
@@ -137,7 +138,7 @@ impl<'a> Aliases<'a> {
                 Some((rank(entry, name), name))
             })
         };
-        self.aliases.iter().filter_map(ranked).min().map_or(&[], |(_, name)| name)
+        self.aliases.iter().filter_map(ranked).min().map_or((&[], false), |((_, is_local, ..), name)| (name, is_local))
     }
 }
 
@@ -150,6 +151,9 @@ fn the_index_agrees_with_the_list() {
     assert!(sized.len() > 500 && index.find(0).is_none() && index.find(u64::MAX).is_none());
     for symbol in sized {
         let found = index.find(symbol.address).unwrap();
-        assert_eq!((found.addresses(), found.best_name()), (symbol.address..symbol.address + symbol.size, symbol.name));
+        assert_eq!(
+            (found.addresses(), found.best_name().0),
+            (symbol.address..symbol.address + symbol.size, symbol.name)
+        );
     }
 }

@@ -11,7 +11,8 @@ pub const FUNCTION: &CStr = c"omnitrace_attach";
 pub const RECLAIM: u64 = 0;
 /// Joins the recorder whose address is in the array, and gets everything ready but for changing the code.
 pub const PREPARE: u64 = 1;
-/// Changes the code. Every other thread is stopped, and the array has a [`Thread`] for each thread.
+/// Changes the code. Every other thread is stopped, and the array has a [`Thread`] for each thread, and for each
+/// place that a running signal handler will return to.
 pub const PATCH: u64 = 2;
 /// Changes it back, in the same conditions.
 pub const RESTORE: u64 = 3;
@@ -30,5 +31,6 @@ pub const DENIED: u64 = 4;
 pub struct Thread {
     /// The runtime moves it if the instruction there is changed.
     pub instruction_pointer: u64,
+    /// It is zero for a place that a signal has interrupted.
     pub thread_pointer: u64,
 }

@@ -6,6 +6,8 @@
 
 pub mod arena;
 pub mod attach;
+#[cfg(feature = "std")]
+pub mod cpu_events;
 pub mod gpu;
 pub mod handshake;
 pub mod job;

@@ -9,8 +9,10 @@ use bytemuck::{Pod, Zeroable};
 use core::ops::Range;
 
 pub const MAGIC: [u8; 8] = *b"OMNIPLAN";
-/// A plan of any other version is refused, and its file has to be instrumented again.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
+/// Version 2 has the same tables, and lacks only the checksum and some kinds of probe. A plan of any other version is
+/// refused, and its file has to be instrumented again.
+pub const OLDEST_VERSION: u32 = 2;
 pub const PAGE: usize = 4096;
 
 /// The trampolines' first page is data that a forked child finds zeroed. It starts with the *gate*: where each
@@ -58,7 +60,7 @@ impl Segment {
     }
 }
 
-/// Something that has probes and an id: a function, or a loop or a block inside one.
+/// Something that has probes and an id: a function, or a loop, a block or the return sites inside one.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Function {
@@ -80,6 +82,10 @@ impl Function {
     /// It calls the compiler's hooks itself. All of the plan's functions then do, and are in address order. Each has
     /// one probe, which never runs: the hooks only look whether throttling has overwritten it.
     pub const HOOKED: u32 = 8;
+    /// It has no name and no slices. Its probes tell when calls that ended in a tail call have returned.
+    pub const RETURN_SITES: u32 = 16;
+    /// Its symbol is local, so another file may have a different function of that name.
+    pub const LOCAL: u32 = 32;
 }
 
 /// New bytes for the file's code.
@@ -181,7 +187,7 @@ impl<'a> Plan<'a> {
         if header.magic != MAGIC {
             return Err(PlanError::Damaged);
         }
-        if header.version != VERSION {
+        if !(OLDEST_VERSION..=VERSION).contains(&header.version) {
             return Err(PlanError::OtherVersion(header.version));
         }
         let segments = take(rest, header.segments)?;

@@ -12,6 +12,10 @@ impl Tag {
     /// Ids stay below this, so that a tag fits the signed operand of `push`.
     pub const ID_LIMIT: u32 = 1 << (31 - Self::KIND_BITS);
 
+    /// An exit by a jump to code without probes. A [`Self::HIT`] in the caller may yet tell when that code returned.
+    pub const TAIL_CALL: u32 = 0;
+    /// This is added to a tail call's stack pointer if some of the function's callers have no such probe.
+    pub const RETURN_MAY_BE_UNSEEN: u64 = 1;
     pub const ENTRY: u32 = 1;
     pub const EXIT: u32 = 2;
     /// Control came back by an exception or `longjmp`: the frames below this one are gone.

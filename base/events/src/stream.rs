@@ -112,7 +112,7 @@ pub struct Rank {
 }
 
 /// Where a recording was made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Origin {
     pub host: &'static str,
     /// Equal where times can be compared as they are.
@@ -120,6 +120,8 @@ pub struct Origin {
     /// A time plus this is the host's wall clock, in nanoseconds since 1970.
     pub wall_offset_ns: i64,
     pub rank: Option<Rank>,
+    /// What each probe adds to the time between two edges there. Profiles leave it out, and timelines keep it.
+    pub probe_cost_ns: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -170,7 +172,7 @@ pub enum Event<'a> {
     Totals(&'a [Total]),
     /// MPI's point-to-point messages by peer, in instalments. They count every message, like the profile.
     Traffic(&'a [PeerTraffic]),
-    /// The function's probes were taken out at this time, so its totals are lower bounds.
+    /// The function's probes were switched off at this time, for a while or for good, so its totals are lower bounds.
     Throttled {
         name: Name,
         time: Nanos,

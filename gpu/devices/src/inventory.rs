@@ -75,8 +75,15 @@ fn kfd_node_address_in(sys: &Path, node: u32) -> Option<PciAddress> {
     Some(device_behind(reported, &devices_in(sys)).map_or(reported, |device| device.address))
 }
 
-/// The GPU that HIP and HSA call `node`. `None` for a CPU, and for a GPU that our control group may not use.
-pub fn kfd_node_address(node: u32) -> Option<PciAddress> {
+impl PciAddress {
+    /// That of the device for which a library reports this one.
+    pub fn on_bus(self) -> Self {
+        device_behind(self, &host_devices()).map_or(self, |device| device.address)
+    }
+}
+
+/// The GPU that the driver's topology calls `node`. `None` for a CPU, and for a GPU that our control group may not use.
+fn kfd_node_address(node: u32) -> Option<PciAddress> {
     kfd_node_address_in(Path::new("/sys"), node)
 }
 

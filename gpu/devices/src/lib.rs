@@ -8,6 +8,6 @@ mod nvidia;
 mod sensors;
 
 pub use address::PciAddress;
-pub use amd::rocm_library_folders;
-pub use inventory::{Device, Vendor, host_devices, kfd_node_address};
+pub use amd::{PRIVATE_LOCK_VARIABLE, rocm_library_folders};
+pub use inventory::{Device, Vendor, host_devices};
 pub use sensors::{Metric, Search, Sensors};

@@ -38,7 +38,8 @@ pub struct Sensors {
 impl Sensors {
     /// `None` if the device has no such sensor, or no value at the moment.
     pub fn read(&self, metric: Metric) -> Option<f64> {
-        self.gpu.read(metric)
+        let Device { vendor, address, .. } = self.device;
+        self.gpu.read(metric).or_else(|| (vendor == Vendor::Amd).then(|| amd::sysfs::read(address, metric))?)
     }
 }
 

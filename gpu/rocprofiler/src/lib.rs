@@ -21,7 +21,7 @@ use sdk::*;
 static HOST: AtomicPtr<SdkHost> = AtomicPtr::new(core::ptr::null_mut());
 
 static IS_VERSION_0: AtomicBool = AtomicBool::new(false);
-/// The GPUs' handles, and the kernel driver's numbers for them.
+/// The GPUs' handles, and HSA's numbers for them.
 static GPUS: [(AtomicU64, AtomicU32); 256] = [const { (AtomicU64::new(0), AtomicU32::new(0)) }; _];
 static GPU_COUNT: AtomicUsize = AtomicUsize::new(0);
 

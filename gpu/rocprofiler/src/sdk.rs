@@ -78,7 +78,8 @@ pub struct Agent {
     size: u64,
     pub handle: u64,
     pub kind: u32,
-    others: [u32; 65],
+    others: [u32; 66],
+    /// Its `logical_node_id`, which like HSA's number counts only the nodes that the process may use.
     pub node: u32,
 }
 

@@ -1,7 +1,10 @@
 //! Cuts the code sections into bodies, by symbols and unwind records.
 
 use crate::Reason;
+use crate::x86_64::code_copies::measured_ranges;
+use crate::x86_64::survey::Survey;
 use omnitrace_elf::{Image, Section, Symbol, UnwindRecord};
+use rayon::prelude::*;
 use std::ops::Range;
 
 /// A run of code: a function, a cold part of one, or what lies between them.
@@ -79,4 +82,28 @@ pub fn find<'a>(image: &Image<'a>, symbols: &[Symbol<'a>], records: &[UnwindReco
 pub fn index_at(bodies: &[Body<'_>], address: u64) -> Option<usize> {
     let index = bodies.partition_point(|body| body.start <= address).checked_sub(1)?;
     (address < bodies[index].end()).then_some(index)
+}
+
+/// Gives a defect to the bodies that the program may run from a copy. `code` is the span of all bodies.
+pub fn mark_copied(bodies: &mut [Body<'_>], surveys: &[Survey], code: &Range<u64>) {
+    let is_in_code = |address: &&u64| (code.start..=code.end).contains(address);
+    let measurers = bodies.par_iter().zip(surveys).filter(|(_, it)| it.addresses.iter().filter(is_in_code).count() > 1);
+    // A function's own labels are subtracted for computed jumps, and the span of the whole file for profilers.
+    let is_of_others = |body: &Body<'_>, range: &Range<u64>| {
+        code.contains(&range.start)
+            && range.end <= code.end
+            && !range.contains(&body.start)
+            && !body.addresses().contains(&range.start)
+    };
+    let ranges =
+        measurers.flat_map_iter(|(body, _)| measured_ranges(body).into_iter().filter(|it| is_of_others(body, it)));
+    for range in ranges.collect::<Vec<_>>() {
+        let first = bodies.partition_point(|body| body.end() <= range.start);
+        let copied = bodies[first..].iter_mut().take_while(|body| body.start < range.end);
+        copied.for_each(|body| body.defect = Some(Reason::Copied));
+    }
+    // V8 has the length of its built-in functions as a number, and copies them next to the code that it generates.
+    let is_built_in =
+        |body: &&mut Body<'_>| body.unwind.is_none() && body.symbol.is_some_and(|it| it.name.starts_with(b"Builtins_"));
+    bodies.iter_mut().filter(is_built_in).for_each(|body| body.defect = Some(Reason::Copied));
 }

@@ -1,6 +1,7 @@
 //! Groups bodies into functions: a cold part belongs to the function that jumps to it.
 
 use super::bodies::{Body, index_at};
+use super::jump_tables::has_too_many_labels;
 use super::marks::{ADDRESS_TAKEN, CALLED, CASE, DATA, JUMPED_TO, Marks, NAMED};
 use crate::Reason;
 use crate::x86_64::survey::{Reference, Survey, Via};
@@ -100,11 +101,22 @@ pub fn group(bodies: &[Body<'_>], surveys: &[Survey], cases: &[Vec<u64>], marks:
         }
     });
     functions.par_iter_mut().for_each(|function| {
-        let defect =
-            |&part: &usize| bodies[part].defect.or(surveys[part].defect).or_else(|| misuse(&bodies[part], marks));
+        let defect = |&part: &usize| {
+            let (body, survey) = (&bodies[part], &surveys[part]);
+            let by_size = has_too_many_labels(body, survey).then_some(Reason::TooManyLabels);
+            let as_stub = is_stub_for_checks(body, survey, bodies).then_some(Reason::Fragment);
+            body.defect.or(survey.defect).or(by_size).or(as_stub).or_else(|| misuse(body, marks))
+        };
         function.defect = function.defect.or_else(|| function.parts.iter().find_map(defect));
     });
     functions
+}
+
+/// `-fsanitize=cfi` gives a function's name to a jump in a table, and calls the function itself `NAME.cfi`.
+fn is_stub_for_checks(body: &Body<'_>, survey: &Survey, bodies: &[Body<'_>]) -> bool {
+    let [jump] = survey.references[..] else { return false };
+    let real_name = || bodies[index_at(bodies, jump.target)?].symbol?.name.strip_suffix(b".cfi");
+    jump.via == Via::Jump && body.symbol.is_some_and(|symbol| Some(symbol.name) == real_name())
 }
 
 /// Whether anything treats the body's bytes as other than the instructions that we read there.

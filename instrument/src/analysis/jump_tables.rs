@@ -9,6 +9,10 @@ use crate::x86_64::survey::Survey;
 use bytemuck::pod_read_unaligned;
 use omnitrace_elf::Image;
 
+const READINGS_FOR_ANY_BODY: usize = 1 << 12;
+/// A run of zeroes reads as a table of any length, so no more entries than this are looked at to explain a jump.
+const MOST_EXPLAINING_ENTRIES: usize = 1 << 12;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Entry {
     I8,
@@ -80,6 +84,12 @@ impl Table<'_> {
     }
 }
 
+/// Each address is tried with each label, so a body in which that would take far longer than its size warrants gets no
+/// probes. Code that nothing describes, as all that GHC makes, can be one body of megabytes.
+pub fn has_too_many_labels(body: &Body<'_>, survey: &Survey) -> bool {
+    survey.has_indirect_jump && survey.addresses.len() * survey.labels.len() > READINGS_FOR_ANY_BODY + body.bytes.len()
+}
+
 /// The tables of one body. All instructions must have been marked.
 pub fn candidates<'a>(image: &Image<'a>, marks: &Marks, body: &Body<'_>, survey: &Survey) -> Vec<Table<'a>> {
     let is_plausible = |table: &Table<'_>| {
@@ -93,7 +103,7 @@ pub fn candidates<'a>(image: &Image<'a>, marks: &Marks, body: &Body<'_>, survey:
     };
     let absolute = |&address| Table { address, bytes: image.bytes_at(address), base: 0, entry: Entry::I64 };
     let mut tables: Vec<_> = survey.absolute_tables.iter().map(absolute).filter(is_plausible).collect();
-    let labels = if survey.has_indirect_jump { &survey.labels[..] } else { &[] };
+    let labels = if survey.has_indirect_jump && !has_too_many_labels(body, survey) { &survey.labels[..] } else { &[] };
     for &address in &survey.addresses {
         // A switch counts from its table. `goto *(&&label + offsets[i])` counts from a label, in any type.
         let switches = [Entry::I32, Entry::I64].map(|entry| (address, entry));
@@ -109,7 +119,10 @@ pub fn candidates<'a>(image: &Image<'a>, marks: &Marks, body: &Body<'_>, survey:
 pub fn explained(marks: &Marks, body: &Body<'_>, tables: &[Table<'_>]) -> Explained {
     let mut found = Explained::default();
     for table in tables.iter().filter(|table| table.base != 0 && table.entry.bytes() > 1) {
-        let mut inside = table.targets(marks, body, u64::MAX).filter(|target| body.addresses().contains(target));
+        let mut inside = table
+            .targets(marks, body, u64::MAX)
+            .take(MOST_EXPLAINING_ENTRIES)
+            .filter(|target| body.addresses().contains(target));
         match table.counts_from_label() {
             true if found.from_labels => {}
             true => found.from_labels = inside.next().is_some_and(|first| inside.take(256).any(|other| other != first)),

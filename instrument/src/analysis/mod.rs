@@ -69,6 +69,8 @@ impl<'a> Analysis<'a> {
             })
             .collect();
 
+        bodies::mark_copied(&mut bodies, &surveys, &code);
+
         let tables: Vec<_> = bodies
             .par_iter()
             .zip(&surveys)
@@ -114,6 +116,10 @@ impl<'a> Analysis<'a> {
 
     pub fn surveys_of<'s>(&'s self, function: &'s Function) -> impl Iterator<Item = &'s Survey> {
         function.parts.iter().map(|&part| &self.surveys[part])
+    }
+
+    pub fn is_in(&self, function: &Function, address: u64) -> bool {
+        function.parts.iter().any(|&part| self.bodies[part].addresses().contains(&address))
     }
 
     /// The index of the function whose entry is `address`.

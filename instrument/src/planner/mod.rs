@@ -8,9 +8,10 @@ use crate::inventory::{Entry, Inventory};
 use crate::link::{self, Tally};
 use crate::selection::{Label, Selection, Wish};
 use crate::sites::{Extent, Subject};
+use crate::tail_calls::TailCalls;
 use crate::{Reason, support};
 use anyhow::{Result, ensure};
-use omnitrace_elf::{DebugSections, Image, SourceLines};
+use omnitrace_elf::{Image, Namesakes, SourceLines, Symbol};
 use omnitrace_events::plan::Function;
 use placer::Placer;
 use rayon::prelude::*;
@@ -31,6 +32,7 @@ pub struct Planned {
 pub struct Input<'a> {
     pub image: &'a Image<'a>,
     pub debug: Option<&'a Image<'a>>,
+    pub lines: Option<&'a SourceLines>,
     pub path: &'a str,
 }
 
@@ -39,12 +41,11 @@ pub fn plan(input: &Input<'_>, selection: &Selection, progress: &dyn Fn(&'static
     support::check(input.image)?;
     progress("finding functions");
     let analysis = Analysis::new(input.image, input.debug)?;
-    let sections = DebugSections::load(input.image, input.debug);
-    let lines = sections.as_ref().and_then(DebugSections::lines);
+    let (lines, namesakes) = (input.lines, Namesakes::find(input.image, input.debug));
     progress("selecting functions");
     let candidates: Vec<_> = (analysis.functions.iter())
         .map(|function| {
-            let (address, lines) = (analysis.entry_body(function).start, lines.as_ref());
+            let address = analysis.entry_body(function).start;
             let source =
                 lines.filter(|_| selection.label.file || selection.label.line).and_then(|lines| lines.place(address));
             Candidate {
@@ -53,6 +54,7 @@ pub fn plan(input: &Input<'_>, selection: &Selection, progress: &dyn Fn(&'static
                 file_path: input.path,
                 unit: lines.and_then(|lines| lines.unit(address)),
                 source,
+                qualifier: namesakes.qualifier(address),
             }
         })
         .collect();
@@ -84,7 +86,9 @@ pub fn plan(input: &Input<'_>, selection: &Selection, progress: &dyn Fn(&'static
 
     progress("placing probes");
     let may_inline = wishes.iter().flatten().count() <= MOST_INLINED_FUNCTIONS;
-    let (pieces, verdicts) = Placer { may_inline, analysis: &analysis, defects: &defects, wishes: &wishes }.place_all();
+    let tail_calls = &TailCalls::find(&analysis, |function| wishes[function].is_ok_and(|wish| wish.trace));
+    let placer = Placer { may_inline, analysis: &analysis, tail_calls, defects: &defects, wishes: &wishes };
+    let (pieces, verdicts) = placer.place_all();
     let count = |is_so: fn(Reason) -> bool| verdicts.iter().filter(|verdict| verdict.is_err_and(is_so)).count() as u32;
     let tally = Tally {
         probed: verdicts.iter().flatten().count() as u32,
@@ -93,8 +97,8 @@ pub fn plan(input: &Input<'_>, selection: &Selection, progress: &dyn Fn(&'static
     };
     let plan = link::link(&analysis, pieces, tally, |subject, names| {
         let is_wanted = verdicts[subject.function].is_ok_and(|wish| wish.is_wanted);
-        describe(subject, &candidates[subject.function], selection.label, lines.as_ref(), names)
-            | if is_wanted { Function::WANTED } else { 0 }
+        describe(subject, &candidates[subject.function], selection.label, lines, names)
+            | if is_wanted && subject.extent != Extent::ReturnSites { Function::WANTED } else { 0 }
     })?;
     progress("listing functions");
     let entries = candidates
@@ -114,11 +118,21 @@ pub fn with_passing_threads<T: Send>(work: impl FnOnce() -> T + Send) -> Result<
 pub fn plan_for_hooks(image: &Image<'_>, debug: Option<&Image<'_>>) -> Result<Vec<u8>> {
     let analysis = Analysis::new(image, debug)?;
     let tally = Tally { probed: analysis.functions.len() as u32, unselected: 0, unsafe_to_probe: 0 };
+    let namesakes = Namesakes::find(image, debug);
     link::link(&analysis, vec![crate::hooks::piece(&analysis)], tally, |subject, names| {
-        let own = || Some(analysis.symbol(&analysis.functions[analysis.function_at(subject.address)?])?.name);
-        names.extend(analysis.imports.get(&subject.address).copied().or_else(own).unwrap_or_default());
-        Function::HOOKED
+        let own = analysis.function_at(subject.address).and_then(|index| analysis.symbol(&analysis.functions[index]));
+        let symbol = analysis.imports.get(&subject.address).copied().or(own.map(|own| own.name)).unwrap_or_default();
+        if namesakes.qualifier(subject.address).is_some() {
+            names.extend(namesakes.qualify(omnitrace_elf::demangle(symbol), subject.address).as_bytes());
+            return Function::HOOKED | Function::LABELLED;
+        }
+        names.extend(symbol);
+        Function::HOOKED | locality(own)
     })
+}
+
+fn locality(symbol: Option<Symbol<'_>>) -> u32 {
+    if symbol.is_some_and(|symbol| symbol.binding == object::elf::STB_LOCAL) { Function::LOCAL } else { 0 }
 }
 
 /// Appends the subject's name and returns its flags.
@@ -126,16 +140,17 @@ fn describe(
     subject: &Subject,
     candidate: &Candidate<'_>,
     label: Label,
-    lines: Option<&SourceLines<'_>>,
+    lines: Option<&SourceLines>,
     names: &mut Vec<u8>,
 ) -> u32 {
     let place = |address: u64| lines?.place(address).filter(|place| place.line != 0);
     let (name, flags) = match &subject.extent {
         // Most functions never run, so demangling is left to the recorder.
-        Extent::Function if label == Label::default() => {
+        Extent::Function if label == Label::default() && candidate.qualifier.is_none() => {
             names.extend(candidate.symbol());
-            return 0;
+            return locality(candidate.analysis.symbol(candidate.function));
         }
+        Extent::ReturnSites => return Function::RETURN_SITES,
         Extent::Function => (candidate.label(label), Function::LABELLED),
         Extent::Loop { number, addresses } => {
             let places = addresses.iter().filter_map(|&address| place(address)).map(|place| (place.line, place.column));

@@ -6,6 +6,7 @@ use crate::analysis::Analysis;
 use crate::layout::Layout;
 use crate::piece::Piece;
 use crate::sites::Sites;
+use crate::tail_calls::TailCalls;
 use crate::x86_64::emit::emit;
 use crate::x86_64::listing::Listing;
 use rayon::prelude::*;
@@ -14,6 +15,7 @@ use std::ops::Range;
 pub struct Placer<'a> {
     pub may_inline: bool,
     pub analysis: &'a Analysis<'a>,
+    pub tail_calls: &'a TailCalls,
     pub defects: &'a [Option<Reason>],
     pub wishes: &'a [Verdict],
 }
@@ -64,7 +66,7 @@ impl Placer<'_> {
             .map(|(&index, lines)| (verdicts[index - first].is_err(), index, lines))
             .collect();
         order.sort_by_key(|&(has_failed, ..)| has_failed);
-        let mut sites = Sites::new(self.analysis, Layout::new(&listing));
+        let mut sites = Sites::new(self.analysis, self.tail_calls, Layout::new(&listing));
         for (has_failed, index, lines) in order {
             verdicts[index - first] =
                 self.wishes[index].and_then(|wish| sites.add(index, lines.clone(), wish, has_failed).map(|()| wish));

@@ -90,7 +90,7 @@ impl Assembler {
         let instruction = decoder.decode();
         let start = self.position();
         if instruction.is_ip_rel_memory_operand() {
-            let position = start + decoder.get_constant_offsets(&instruction).displacement_offset() as u32;
+            let position = start + decoder.displacement_offset(&instruction) as u32;
             let (end, target) = (start + bytes.len() as u32, instruction.ip_rel_memory_address());
             self.piece.fixups.push(Fixup { position, end, target, is_jump: false });
         }

@@ -56,7 +56,7 @@ pub fn emit(mut sites: Sites<'_>, may_inline: bool) -> Piece {
             (Tag::RESUME, _) => 0,
             (Tag::EXIT, false) => 1,
             (Tag::ENTRY, true) => 2,
-            (Tag::EXIT, true) => 4,
+            (Tag::EXIT | Tag::TAIL_CALL, true) => 4,
             _ => 3,
         };
         (site.line, site.when, rank)
@@ -111,7 +111,7 @@ impl<'a> Emitter<'a> {
 
     fn form(&self, site: &Site) -> Form {
         // The other kinds fire too rarely, or are too many, to be worth the room.
-        if !self.may_inline || ![Tag::ENTRY, Tag::EXIT].contains(&site.kind) {
+        if !self.may_inline || ![Tag::ENTRY, Tag::EXIT, Tag::TAIL_CALL].contains(&site.kind) {
             return Form::Compact;
         }
         let (analysis, line) = (self.sites.analysis, &self.listing.lines[site.line]);

@@ -136,7 +136,7 @@ impl Listing {
             padding.into_iter().flat_map(|gap| decoder(gap.bytes, gap.start)).take_while(is_padding).take(16);
         let mut reachable = true;
         let mut after_fixed = false;
-        for instruction in decoder(body.bytes, body.start).into_iter().chain(trailing) {
+        for instruction in decoder(body.bytes, body.start).chain(trailing) {
             let address = instruction.ip();
             let is_dead = !reachable && is_padding(&instruction);
             if is_dead && !(address..instruction.next_ip()).any(|byte| marks.has(byte, ENTERED | NAMED | DATA)) {

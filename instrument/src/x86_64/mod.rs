@@ -1,13 +1,16 @@
 //! Everything in the planner that is specific to the processor.
 
 mod assembler;
+pub mod code_copies;
+mod decoder;
 pub mod emit;
 mod indirect_jumps;
 pub mod listing;
 pub mod probe;
 pub mod survey;
 
-use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic};
+use decoder::Decoder;
+use iced_x86::{Instruction, Mnemonic};
 
 /// A `jmp` with a 32-bit displacement.
 pub const JUMP_BYTES: u64 = 5;
@@ -15,7 +18,7 @@ pub const JUMP_BYTES: u64 = 5;
 pub const HOP_BYTES: u64 = 2;
 
 fn decoder(bytes: &[u8], address: u64) -> Decoder<'_> {
-    Decoder::with_ip(64, bytes, address, DecoderOptions::NONE)
+    Decoder::new(bytes, address)
 }
 
 fn decode_one(bytes: &[u8], address: u64) -> Instruction {

@@ -182,7 +182,7 @@ fn an_inline_probe_tests_its_own_functions_flag() {
         let _ = code.probe(Form::Inline { keeps_flags, keeps_red_zone }, Tag::new(5, Tag::EXIT), 0, 0, 0);
         let Piece { code, probes, .. } = &mut code.piece;
         renumber(&mut code[..probes[0].tag_at as usize + 4], IGNORED_CAPACITY as u32 + 700);
-        let test = super::decoder(code, 0).into_iter().find(|it| it.code() == iced_x86::Code::Cmp_rm8_imm8);
+        let test = super::decoder(code, 0).find(|it| it.code() == iced_x86::Code::Cmp_rm8_imm8);
         assert_eq!(test.unwrap().memory_displacement64(), 705);
         assert!(probes[0].end < 128);
     }

@@ -34,6 +34,10 @@ pub struct Survey {
     pub has_call: bool,
     pub has_indirect_call: bool,
     pub has_indirect_jump: bool,
+    /// Some indirect jump does not look like a switch, which indexes a table or adds an entry of one to its start.
+    pub has_indirect_tail_call: bool,
+    /// It takes its stack pointer from somewhere other than its frame pointer, as a switch between coroutines does.
+    pub loads_stack_pointer: bool,
     /// It adds up addresses from offsets, those of its callees too.
     pub has_large_model: bool,
     pub reads_flags_at_start: bool,
@@ -57,11 +61,19 @@ pub fn survey(body: &Body<'_>, is_position_independent: bool, offset_table: Opti
     let mut loose_labels: Vec<Register> = Vec::new();
     // The flags that have not been written since the start or the last call.
     let mut inherited_flags = STATUS_FLAGS;
+    let mut previous = Mnemonic::Nop;
     while decoder.can_decode() {
         decoder.decode_out(&mut instruction);
         marks.set_instruction(instruction.ip());
         found.instructions += u32::from(!is_padding(&instruction));
-        if inherited_flags != 0 {
+        found.has_indirect_tail_call |=
+            instruction.is_jmp_near_indirect() && previous != Mnemonic::Add && absolute_table(&instruction).is_none();
+        previous = instruction.mnemonic();
+        found.loads_stack_pointer |= matches!(previous, Mnemonic::Mov | Mnemonic::Xchg)
+            && instruction.op0_register() == Register::RSP
+            && instruction.op1_register() != Register::RBP;
+        // What stands for an instruction of APX says nothing about the flags.
+        if inherited_flags != 0 && !decoder.was_apx() {
             let is_read = instruction.rflags_read() & inherited_flags != 0;
             *(if found.has_call { &mut found.reads_flags_after_call } else { &mut found.reads_flags_at_start }) |=
                 is_read;
@@ -206,9 +218,10 @@ pub fn stubs(plt: &Section<'_>) -> Vec<(u64, u64)> {
 /// The body's instructions as text, in Intel syntax.
 pub fn disassemble<'a>(body: &Body<'a>) -> impl Iterator<Item = String> + use<'a> {
     let mut formatter = FastFormatter::new();
-    decoder(body.bytes, body.start).into_iter().map(move |instruction| {
-        let mut text = String::new();
+    let mut decoder = decoder(body.bytes, body.start);
+    std::iter::from_fn(move || {
+        let (instruction, mut text) = (decoder.next()?, String::new());
         formatter.format(&instruction, &mut text);
-        text
+        Some(if decoder.was_apx() { "(apx)".to_owned() } else { text })
     })
 }

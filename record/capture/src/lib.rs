@@ -16,13 +16,14 @@ mod streams;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod unjoined;
 mod whole_messages;
 
 pub use arena::{Clock, SharedMemory};
-pub use code_files::Trampolines;
+pub use code_files::{LoadedFile, Trampolines};
 pub use polling::PollingOptions;
 pub use probes::{FunctionCount, FunctionInfo, FunctionLookup};
-pub use process::{is_running, running_thread, status_field};
+pub use process::{is_running, program_head, running_thread, status_field};
 pub use rounds::{Capture, CaptureHandle, Captured, Options, Outlet, Urgency};
 pub use samples::SamplingOptions;
 pub use streams::Streams;

@@ -194,6 +194,11 @@ impl Samples {
             .map_or_else(omnitrace_sampling::children_cpu_time_ns, Rings::cpu_time_ns)
     }
 
+    /// Opens perf's events on a running process, and returns whether the kernel allowed it.
+    pub fn watch(&mut self, pid: u32) -> bool {
+        self.reader.lock().unwrap().rings.as_mut().is_some_and(|rings| rings.watch(pid).is_ok())
+    }
+
     pub fn end_thread(&mut self, task: Task) {
         self.reader.lock().unwrap().images.remove(&task);
     }

@@ -3,12 +3,14 @@
 //! Probes and perf both tell of them, in no fixed order.
 
 use crate::polling::{GeneratedSymbols, ThreadStack};
+use crate::unjoined;
 use omnitrace_events::{Nanos, Task};
 use omnitrace_log::Record;
 use omnitrace_sampling::metrics::{ProcessMetrics, ThreadMetrics};
 use omnitrace_sampling::{Mapping, threads_of};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
+use std::path::Path;
 
 /// The kernel cuts a task's name to this many bytes.
 const KERNEL_NAME_BYTES: usize = 15;
@@ -23,6 +25,8 @@ pub struct Process {
     threads_so_far: u32,
     /// How many more programs it has run than have loaded the runtime.
     missing_joins: i32,
+    /// Why the latest has not, once that is known.
+    why_unjoined: Option<&'static str>,
     /// It has become another program, whose file is the next that it maps.
     awaits_program: bool,
     pub metrics: ProcessMetrics,
@@ -31,6 +35,8 @@ pub struct Process {
     /// Its code as /proc last listed it, and when to ask again. Both are only needed where perf does not tell.
     pub listed_code: Vec<Mapping>,
     pub mappings_due: Nanos,
+    /// How often its code that is in no file has been compared with its files.
+    pub searches_for_copies: u32,
 }
 
 #[derive(Default)]
@@ -50,8 +56,8 @@ pub struct Tasks {
     threads: FxHashMap<Task, Thread>,
     pub process_count: u64,
     pub thread_count: u64,
-    /// How often each program ran without the runtime.
-    pub unjoined: BTreeMap<String, u64>,
+    /// By the reason, how often each program ran without the runtime.
+    pub unjoined: BTreeMap<&'static str, BTreeMap<String, u64>>,
 }
 
 fn read_kernel_name(task: Task) -> Option<String> {
@@ -206,6 +212,22 @@ impl Tasks {
         self.processes.entry(pid).and_modify(|process| process.missing_joins += change);
     }
 
+    /// Looks into the processes that have not loaded the `runtime`, while they are still there.
+    pub fn diagnose_unjoined(&mut self, runtime: Option<&Path>) {
+        for (&pid, process) in self.processes.iter_mut().filter(|(_, it)| it.missing_joins > 0) {
+            process.why_unjoined = process.why_unjoined.or_else(|| unjoined::diagnose(pid, runtime?));
+        }
+    }
+
+    /// Whether all the other threads of its process are among the `ended`.
+    pub fn is_only_thread(&self, task: Task, ended: &[(Task, Nanos)]) -> bool {
+        let others = |process: &Process| process.live_threads.saturating_sub(1);
+        match self.processes.get(&task.pid).map_or(0, others) {
+            0 => true,
+            others => ended.iter().filter(|(ended, _)| ended.pid == task.pid).count() >= others,
+        }
+    }
+
     /// Says whether its process has ended with it.
     pub fn end(&mut self, task: Task, time: Nanos, records: &mut Vec<Record>) -> bool {
         if self.threads.remove(&task).is_none() {
@@ -218,7 +240,8 @@ impl Tasks {
             return false;
         }
         if process.missing_joins > 0 {
-            *self.unjoined.entry(std::mem::take(&mut process.name)).or_default() += 1;
+            let programs = self.unjoined.entry(process.why_unjoined.unwrap_or(unjoined::UNKNOWN)).or_default();
+            *programs.entry(std::mem::take(&mut process.name)).or_default() += 1;
         }
         records.extend(process.metrics.end(task.pid, time));
         records.push(Record::ProcessEnd { pid: task.pid, time });
@@ -228,6 +251,12 @@ impl Tasks {
 
     pub fn process(&mut self, pid: u32) -> Option<&mut Process> {
         self.processes.get_mut(&pid)
+    }
+
+    /// The process and its nearest ancestors.
+    pub fn lineage(&self, pid: u32) -> Vec<u32> {
+        let parent = |pid: &u32| Some(self.processes.get(pid)?.parent).filter(|&parent| parent != 0);
+        std::iter::successors(Some(pid), parent).take(4).collect()
     }
 
     pub fn thread(&mut self, task: Task) -> Option<&mut Thread> {

@@ -1,13 +1,15 @@
 //! Matches one thread's entries with its exits.
 //!
 //! Exceptions, `longjmp` and coroutines leave frames without an exit. The stack pointer in each record shows them up:
-//! a frame is gone once the thread runs at or above the place of its return address.
+//! a frame is gone once the thread runs at or above the place of its return address. A coroutine's frames are begun
+//! again when it is resumed.
 
 use crate::functions::{Functions, State};
 use crate::roomy_vec::RoomyVec;
 use omnitrace_events::record::Tag;
 use omnitrace_events::{Edge, Name, Nanos, Turn};
 use omnitrace_log::{OpenFrame, Probe, Unpacker};
+use std::collections::BTreeMap;
 
 /// A stack pointer that is further than this above every frame is on another stack: a signal's or a coroutine's.
 const SAME_STACK_BYTES: u64 = 256 << 10;
@@ -19,6 +21,11 @@ const SAME_CALLER_BYTES: u64 = 4 << 10;
 const INLINE_LEVELS: u64 = 15;
 /// How far to look for the frame that a hook's exit belongs to.
 const MOST_ABANDONED_FRAMES: usize = 4096;
+
+/// A function that is resumed has its return address within this distance, which is the usual limit of a whole stack.
+const LARGEST_FRAME_BYTES: u64 = 8 << 20;
+/// Beyond this many, the frames of coroutines that may never run again are forgotten.
+const MOST_SUSPENDED_FRAMES: usize = 1 << 18;
 
 const ABOVE_EVERY_STACK: u64 = 1 << 60;
 
@@ -34,6 +41,16 @@ struct Frame {
     id: u32,
 }
 
+/// A frame whose function has jumped to code without probes, and that is open until that code is known to have returned.
+#[derive(Clone, Copy)]
+struct TailCall {
+    depth: usize,
+    /// The last moment at which it was certainly open. It ends then, unless its caller reports the return.
+    time: Nanos,
+    /// Whether its caller is sure to do so. Only then can a deeper call be taken to come from inside it.
+    is_return_seen: bool,
+}
+
 #[derive(Default)]
 pub struct CallStack {
     frames: RoomyVec<Frame>,
@@ -41,8 +58,13 @@ pub struct CallStack {
     switches: Vec<usize>,
     /// The depths of the frames whose exit probes have been taken out.
     given_up: Vec<usize>,
-    /// The frames deeper than this can be popped without a look at those two lists.
+    tail_calls: Vec<TailCall>,
+    /// The frames deeper than this can be popped without a look at those three lists.
     plain_above: usize,
+    /// By stack pointer, the frames that were left without returning, each with that of its caller on the same stack.
+    suspended: BTreeMap<u64, (Frame, Option<u64>)>,
+    /// The indices of the edges that continue earlier calls, for whoever takes the edges to mark.
+    pub resumed_edges: Vec<usize>,
     /// The program has asked for its functions to be ignored.
     pub is_muted: bool,
     /// Of the latest record.
@@ -66,7 +88,7 @@ impl CallStack {
             let name = match by_id.get(tag.id() as usize) {
                 Some(&State::Timed(name)) => name,
                 // Until the process has caught up with the throttle, these come at full speed.
-                Some(State::Throttled) => return tag.kind() != Tag::MEASURE,
+                Some(State::Throttled(_)) => return tag.kind() != Tag::MEASURE,
                 _ => return false,
             };
             let (Some([current, next]), Some(edge)) = (frames.get_mut(top..top + 2), output.get_mut(made)) else {
@@ -90,7 +112,11 @@ impl CallStack {
         self.time = self.time.max(record.time);
         // Only a damaged log has a stack pointer that no processor has.
         record.stack = record.stack.min(ABOVE_EVERY_STACK);
+        if !self.tail_calls.is_empty() {
+            self.settle_tail_call(Some(record), edges);
+        }
         match record.tag.kind() {
+            Tag::TAIL_CALL => self.begin_tail_call(record.stack, edges),
             Tag::ENTRY => {
                 if self.frames.last().is_some_and(|top| top.stack <= record.stack) {
                     self.unwind_below(record.stack + 1, SAME_CALLER_BYTES, edges);
@@ -119,10 +145,38 @@ impl CallStack {
             // The exit hook may be called after the frame is gone, so only the id tells which ends.
             Tag::HOOK_EXIT => _ = self.end_innermost(|frame| frame.id == record.tag.id(), edges),
             _ if record.tag == Tag::PROBES_OFF => self.end_all(self.time, edges),
-            Tag::RESUME => self.resume(record.stack, record.tag.id(), edges),
+            Tag::RESUME => self.resume(record.stack, record.tag.id(), functions, edges),
             // Capture has counted the blocks of code that ran, and the records that make no sense.
             _ => {}
         }
+    }
+
+    fn begin_tail_call(&mut self, reported: u64, edges: &mut Edges) {
+        let stack = reported & !Tag::RETURN_MAY_BE_UNSEEN;
+        let Some(depth) = self.find(stack + 1, |frame| frame.stack == stack) else {
+            return self.unwind_below(stack, SAME_CALLER_BYTES, edges);
+        };
+        self.end_from(depth + 1, Turn::Unwound, edges);
+        if depth + 1 == self.frames.len() {
+            self.tail_calls.pop_if(|known| known.depth == depth);
+            self.tail_calls.push(TailCall { depth, time: self.time, is_return_seen: stack == reported });
+            self.plain_above = depth + 1;
+        }
+    }
+
+    /// Ends the innermost frame if it is in a tail call, unless `next` comes from inside that. `None` is a hook's begin.
+    #[cold]
+    fn settle_tail_call(&mut self, next: Option<Probe>, edges: &mut Edges) {
+        let Some(tail_call) = self.tail_calls.last_mut().filter(|it| it.depth + 1 == self.frames.len()) else { return };
+        let stack = self.frames[tail_call.depth].stack;
+        match next {
+            Some(next) if next.tag.kind() == Tag::HIT && next.stack == stack => tail_call.time = self.time,
+            Some(next) if next.stack >= stack || !tail_call.is_return_seen => {}
+            None if !tail_call.is_return_seen => {}
+            _ => return,
+        }
+        let depth = tail_call.depth;
+        self.end_from(depth, Turn::End, edges);
     }
 
     fn begin(&mut self, stack: u64, id: u32, functions: &Functions, edges: &mut Edges) {
@@ -134,6 +188,9 @@ impl CallStack {
     /// Returns the index of its edge.
     #[inline(always)]
     pub fn begin_call(&mut self, api: u8, name: Name, edges: &mut Edges) -> usize {
+        if !self.tail_calls.is_empty() {
+            self.settle_tail_call(None, edges);
+        }
         let stack = self.frames.last().map_or(ABOVE_EVERY_STACK, |top| top.stack.saturating_sub(1));
         self.push(Frame { stack, name, id: Tag::ID_LIMIT + u32::from(api) }, edges);
         edges.len() - 1
@@ -146,6 +203,7 @@ impl CallStack {
             |frame: &Frame| frame.id == Tag::ID_LIMIT + u32::from(api) && name.is_none_or(|name| name == frame.name);
         if self.switches.is_empty()
             && self.given_up.is_empty()
+            && self.tail_calls.is_empty()
             && let Some(&frame) = self.frames.last().filter(|frame| is_meant(frame))
         {
             self.frames.len -= 1;
@@ -183,22 +241,45 @@ impl CallStack {
     }
 
     /// The function `id` goes on at `stack`, after an exception, a `longjmp` or a switch of stacks.
-    fn resume(&mut self, stack: u64, id: u32, edges: &mut Edges) {
-        let is_own = |frame: &Frame| frame.id == id && frame.stack >= stack;
-        let is_back_from = |&start: &usize| {
-            let left = &self.frames[start - 1];
-            is_own(left)
-                && left.stack - stack <= SAME_STACK_BYTES
-                && self.frames[self.frames.len() - 1].stack > left.stack
-        };
-        if let Some(start) = self.switches.last().copied().filter(is_back_from) {
-            self.end_from(start, Turn::Unwound, edges);
-        }
-        match self.find(stack, |frame| stack - frame.stack <= SAME_STACK_BYTES) {
-            Some(depth) if self.frames[..depth].last().is_some_and(is_own) => {
-                self.end_from(depth, Turn::Unwound, edges)
+    fn resume(&mut self, stack: u64, id: u32, functions: &Functions, edges: &mut Edges) {
+        let is_own = |frame: &Frame| frame.id == id && frame.stack - stack <= LARGEST_FRAME_BYTES;
+        let mut end = self.frames.len();
+        let nearest_on_each_stack = self.switches.iter().copied().rev().chain([0]).filter_map(|start| {
+            let frames = &self.frames[start..std::mem::replace(&mut end, start)];
+            Some(start + frames.partition_point(|frame| frame.stack >= stack).checked_sub(1)?)
+        });
+        let open =
+            nearest_on_each_stack.filter(|&depth| is_own(&self.frames[depth])).min_by_key(|&it| self.frames[it].stack);
+        let suspended = self.suspended.range(stack..).next().filter(|(_, (frame, _))| is_own(frame)).map(|(&at, _)| at);
+        match (open, suspended) {
+            // What was suspended so close to an open frame is on the same stack, and has since been overwritten.
+            (Some(depth), _) if suspended.is_none_or(|at| at + SAME_CALLER_BYTES >= self.frames[depth].stack) => {
+                self.suspend_from(depth + 1, edges)
             }
+            (_, Some(at)) => self.begin_again(at, functions, edges),
             _ => self.unwind_below(stack, SAME_CALLER_BYTES, edges),
+        }
+    }
+
+    /// Ends the frames from `depth` on, and remembers them in case they are a coroutine's.
+    fn suspend_from(&mut self, depth: usize, edges: &mut Edges) {
+        if self.suspended.len() > MOST_SUSPENDED_FRAMES {
+            self.suspended.clear();
+        }
+        let mut caller = None;
+        for &frame in self.frames[depth..].iter().filter(|frame| frame.id < Tag::ID_LIMIT) {
+            let is_on_same_stack = |caller: &u64| (1..=SAME_STACK_BYTES).contains(&caller.wrapping_sub(frame.stack));
+            self.suspended.insert(frame.stack, (frame, caller.replace(frame.stack).filter(is_on_same_stack)));
+        }
+        self.end_from(depth, Turn::Unwound, edges);
+    }
+
+    /// Begins the suspended frame at that stack pointer again, after its callers.
+    fn begin_again(&mut self, innermost: u64, functions: &Functions, edges: &mut Edges) {
+        let mut next = Some(innermost);
+        let take = || self.suspended.remove(&next?).inspect(|&(_, caller)| next = caller);
+        for (frame, _) in Vec::from_iter(std::iter::from_fn(take)).into_iter().rev() {
+            self.reopen(OpenFrame { stack: frame.stack, id: frame.id }, functions, edges);
         }
     }
 
@@ -210,7 +291,13 @@ impl CallStack {
     }
 
     fn pop(&mut self, turn: Turn, edges: &mut Edges) {
-        self.frames.pop().into_iter().for_each(|frame| edges.push(Edge { time: self.time, name: frame.name, turn }));
+        let Some(Frame { name, .. }) = self.frames.pop() else { return };
+        let (time, turn) = match self.tail_calls.pop_if(|tail_call| tail_call.depth == self.frames.len()) {
+            Some(tail_call) if !(tail_call.is_return_seen && turn == Turn::Unfinished) => (tail_call.time, Turn::End),
+            _ => (self.time, turn),
+        };
+        edges.push(Edge { time, name, turn });
+        self.tail_calls.last_mut().into_iter().for_each(|outer| outer.time = outer.time.max(time));
         for depths in [&mut self.switches, &mut self.given_up] {
             depths.pop_if(|depth| *depth == self.frames.len());
         }
@@ -230,7 +317,11 @@ impl CallStack {
         while self.given_up.last().is_some_and(|&depth| depth + 1 == self.frames.len()) {
             self.pop(Turn::Unfinished, edges);
         }
-        let special = [self.switches.last().copied(), self.given_up.last().map(|depth| depth + 1)];
+        let special = [
+            self.switches.last().copied(),
+            self.given_up.last().map(|depth| depth + 1),
+            self.tail_calls.last().map(|it| it.depth + 1),
+        ];
         self.plain_above = special.into_iter().flatten().max().unwrap_or(0);
     }
 
@@ -246,8 +337,12 @@ impl CallStack {
         functions.map(|&Frame { stack, id, .. }| OpenFrame { stack, id }).collect()
     }
 
+    /// Begins a frame again, without that counting as a call.
     pub fn reopen(&mut self, OpenFrame { stack, id }: OpenFrame, functions: &Functions, edges: &mut Edges) {
-        functions.name(id).into_iter().for_each(|name| self.push(Frame { stack, name, id }, edges));
+        if let Some(name) = functions.name(id) {
+            self.resumed_edges.push(edges.len());
+            self.push(Frame { stack, name, id }, edges);
+        }
     }
 
     pub fn end_all(&mut self, time: Nanos, edges: &mut Edges) {

@@ -140,6 +140,7 @@ impl<O: Output> Decoder<O> {
                 names.for_each(|name| shards.accept(Event::Throttled { name, time }));
                 shards.iter_mut().for_each(|shard| shard.give_up_on_unseen(functions));
             }
+            Record::Restored { ref ids } => ids.iter().for_each(|&id| Arc::make_mut(&mut self.functions).restore(id)),
             Record::Ignored { ref ids } => {
                 let functions = Arc::make_mut(&mut self.functions);
                 ids.iter().for_each(|&id| functions.ignore(id));

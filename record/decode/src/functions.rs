@@ -1,6 +1,6 @@
 //! What each id in a probe's tag stands for, and whether its exits can still be expected.
 
-use omnitrace_elf::function_name;
+use omnitrace_elf::{function_name, qualify_across_files};
 use omnitrace_events::arena::IGNORED_CAPACITY;
 use omnitrace_events::record::Tag;
 use omnitrace_events::{Name, Nanos, Role, category};
@@ -12,7 +12,7 @@ pub enum State {
     #[default]
     Untimed,
     Timed(Name),
-    Throttled,
+    Throttled(Name),
 }
 
 #[derive(Clone)]
@@ -36,7 +36,10 @@ impl Functions {
     pub fn define(&mut self, &Function { id, ref name }: &Function) {
         let text = match name {
             FunctionName::Label(label) => label.clone(),
-            FunctionName::Symbol { symbol, file_name, address } => function_name(symbol, file_name, *address),
+            FunctionName::Symbol { symbol, file_name, address, is_local } => {
+                let name = function_name(symbol, file_name, *address);
+                if *is_local { qualify_across_files(name, symbol, file_name) } else { name }
+            }
         };
         if id < Tag::ID_LIMIT {
             self.by_id.resize(self.by_id.len().max(id as usize + 1), State::Untimed);
@@ -55,7 +58,14 @@ impl Functions {
 
     /// Ignores the id's records from now on, and gives its name if it had slices.
     pub fn throttle(&mut self, id: u32) -> Option<Name> {
-        self.name(id).inspect(|_| self.by_id[id as usize] = State::Throttled)
+        self.name(id).inspect(|&name| self.by_id[id as usize] = State::Throttled(name))
+    }
+
+    /// Undoes [`Self::throttle`].
+    pub fn restore(&mut self, id: u32) {
+        if let Some(state @ &mut State::Throttled(name)) = self.by_id.get_mut(id as usize) {
+            *state = State::Timed(name);
+        }
     }
 
     pub fn ignore(&mut self, id: u32) {
@@ -70,6 +80,6 @@ impl Functions {
     /// Whether a call that is open at `time` will never report its exit.
     pub fn is_unseen(&self, id: u32, time: Nanos) -> bool {
         let is_ignored = id < Tag::ID_LIMIT && self.is_ignored.get(id as usize % IGNORED_CAPACITY) == Some(&true);
-        self.by_id.get(id as usize) == Some(&State::Throttled) || is_ignored && self.is_paused_at(time)
+        matches!(self.by_id.get(id as usize), Some(State::Throttled(_))) || is_ignored && self.is_paused_at(time)
     }
 }

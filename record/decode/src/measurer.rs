@@ -24,6 +24,10 @@ impl Measurer {
         Self(RegionMetric::among(metric_bits).map(series).collect())
     }
 
+    pub fn is_on(&self) -> bool {
+        !self.0.is_empty()
+    }
+
     /// `value` holds for the edges that come after these.
     pub fn measure(&mut self, metric: u32, value: u64, edges: [&[Edge]; 2]) {
         self.catch_up(edges);

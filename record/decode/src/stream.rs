@@ -6,7 +6,7 @@ use crate::measurer::Measurer;
 use omnitrace_apis::{Api, Message, ProcessAccess, ProcessDecoders, Sender, Step, ThreadDecoder};
 use omnitrace_events::record::Tag;
 use omnitrace_events::{Detail, Fact, Facts, Nanos, Sink};
-use omnitrace_log::{Item, ThreadCheckpoint, Unpacker};
+use omnitrace_log::{Item, Probe, ThreadCheckpoint, Unpacker};
 use std::sync::{Arc, Mutex};
 
 /// What the streams of one shard take turns with.
@@ -62,9 +62,13 @@ impl Stream {
                         [edges, thread.decoder.timeline.region_edges()],
                     );
                 }
-                Item::Probe(probe) => {
+                Item::Probe(mut probe) => {
                     process.release();
+                    if thread.measurer.is_on() {
+                        probe = without_doubtful_end(probe);
+                    }
                     thread.stack.apply(probe, functions, edges);
+                    thread.mark_resumed_edges();
                     thread.stack.take_plain(unpacker, block, functions, edges);
                 }
             }
@@ -118,8 +122,7 @@ impl Stream {
         let (thread, edges) = (&mut self.thread, &mut space.edges);
         thread.stack.time = from.time;
         from.frames.iter().for_each(|frame| thread.stack.reopen(*frame, functions, edges));
-        (0..edges.len())
-            .for_each(|edge| _ = Facts::about(edge, &mut thread.decoder.timeline.details).add(Fact::Resumed));
+        thread.mark_resumed_edges();
         thread.send(edges, &mut ProcessAccess::new(&self.process), sink);
     }
 }
@@ -155,6 +158,13 @@ impl Thread {
         Some(())
     }
 
+    #[inline(always)]
+    fn mark_resumed_edges(&mut self) {
+        for edge in self.stack.resumed_edges.drain(..) {
+            Facts::about(edge, &mut self.decoder.timeline.details).add(Fact::Resumed);
+        }
+    }
+
     fn give_up_on_unseen(&mut self, functions: &Functions, edges: &mut Edges) {
         let time = self.stack.time;
         self.stack.give_up_on(|id| functions.is_unseen(id, time), edges);
@@ -166,6 +176,15 @@ impl Thread {
         self.measurer.send(self.sender.task, [edges, self.decoder.timeline.region_edges()], sink);
         self.decoder.send(edges.take(), process, sink);
     }
+}
+
+/// Makes a tail call an exit unless its return is sure to be seen. An end that is put back in time later on would get
+/// the metrics of that later moment.
+fn without_doubtful_end(probe: Probe) -> Probe {
+    let is_doubtful = probe.tag.kind() == Tag::TAIL_CALL && probe.stack & Tag::RETURN_MAY_BE_UNSEEN != 0;
+    let exit =
+        Probe { tag: Tag::new(probe.tag.id(), Tag::EXIT), stack: probe.stack & !Tag::RETURN_MAY_BE_UNSEEN, ..probe };
+    if is_doubtful { exit } else { probe }
 }
 
 /// For steps that did not make the edges expected of them, as an end that had to unwind other frames first, or found

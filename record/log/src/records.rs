@@ -86,10 +86,14 @@ pub enum Record {
     Block(Block),
     /// The API messages of a block that later ones depend on. They count only if that block has been deleted.
     Definitions(Block),
-    /// The probes of these functions have been taken out.
+    /// The probes of these functions have been switched off.
     Throttled {
         ids: Vec<u32>,
         time: Nanos,
+    },
+    /// The probes of these throttled functions record again.
+    Restored {
+        ids: Vec<u32>,
     },
     /// The probes of these functions record nothing in this pause and in later ones.
     Ignored {
@@ -186,7 +190,7 @@ pub enum FunctionName {
     /// The name as it is to be shown.
     Label(String),
     /// A symbol that may be mangled. If it is empty, the function goes by its file's name and its link address.
-    Symbol { symbol: Bytes, file_name: String, address: u64 },
+    Symbol { symbol: Bytes, file_name: String, address: u64, is_local: bool },
 }
 
 /// Equal as long as a file has the same contents, and on every host that sees it.

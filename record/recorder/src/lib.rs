@@ -12,6 +12,8 @@ mod launch;
 mod output;
 mod pipeline;
 mod plans;
+mod ptrace;
+mod ptrace_sampler;
 mod session;
 mod setup;
 mod sinks;

@@ -167,7 +167,7 @@ mod tests {
         let [send, receive] = ["send", "receive"].map(|name| Name::new("mpi", name));
         for (rank, ahead_ns) in [(0, 0), (1, 7_300_000_000)] {
             let wall_offset_ns = 1_800_000_000_000_000_000 - ahead_ns as i64;
-            sink.accept(Event::Origin(Origin { host: "", clock: rank, wall_offset_ns, rank: None }));
+            sink.accept(Event::Origin(Origin { host: "", clock: rank, wall_offset_ns, rank: None, probe_cost_ns: 0 }));
             let mut batch = Batch::default();
             for step in 0..SECONDS * 1000 {
                 let edge =

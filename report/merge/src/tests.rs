@@ -25,7 +25,13 @@ fn write_rank(folder: &Path, rank: Rank, (host, ahead_ns, pid): Place) {
     let (module, address) = (Name::new(category::FILE, "/app"), LinkAddress(rank.number.into()));
     let function = Name::new(category::SAMPLED, &format!("function of {}", rank.number));
     let stack = &[Frame::new(FrameInfo { function, module, address, source: None })];
-    writer.accept(Event::Origin(Origin { host, clock: ahead_ns, wall_offset_ns: 0, rank: Some(rank) }));
+    writer.accept(Event::Origin(Origin {
+        host,
+        clock: ahead_ns,
+        wall_offset_ns: 0,
+        rank: Some(rank),
+        probe_cost_ns: 0,
+    }));
     writer.accept(Event::Process { pid, parent: 0, name: "app" });
     writer.accept(Event::Thread { task, number: 0, name: "app" });
     for step in 1..=STEPS {

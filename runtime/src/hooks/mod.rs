@@ -64,6 +64,7 @@ const LIBRARIES: &[Library] = &[
     Library { title: "HIP", marker: rocm::hip::OLD_MARKER, bind: rocm::hip::bind },
     Library { title: "HSA", marker: rocm::hsa::MARKER, bind: rocm::hsa::bind },
     Library { title: "rocprofiler-sdk", marker: rocm::sdk::MARKER, bind: rocm::sdk::bind },
+    Library { title: "rocprofiler-sdk", marker: rocm::sdk::SDK_MARKER, bind: rocm::sdk::bind_sdk },
     Library { title: "RCCL or NCCL", marker: c"ncclCommInitRank", bind: collectives::bind },
     Library { title: "ROCTx", marker: roctx::OLD_MARKER, bind: roctx::bind },
     Library { title: "ROCTx", marker: roctx::NEW_MARKER, bind: roctx::bind },

@@ -38,7 +38,13 @@ impl ProcessMetrics {
         let (usage, io) = (Usage::parse(&read(stat, "stat", has_run)), read(io, "io", has_run));
         // It is the slowest of the three to read.
         let memory = usage.map(|usage| (usage.faults, usage.memory));
-        let status = read(status, "status", memory.is_some_and(|memory| self.memory.replace(memory) != Some(memory)));
+        let mut status =
+            read(status, "status", memory.is_some_and(|memory| self.memory.replace(memory) != Some(memory)));
+        if memory.is_some_and(|(_, [size, _])| size == 0) {
+            // The main thread has ended, and only the others' files still tell of the memory.
+            let of_thread = |tid| procfs::read_of(Task { pid, tid }, "status").ok().filter(|it| it.contains("VmRSS:"));
+            status = procfs::threads_of(pid).ok()?.into_iter().find_map(of_thread).unwrap_or_default();
+        }
         let memory = |name| procfs::field(&status, name).map(|kibibytes| megabytes(kibibytes << 10));
         let changes = self.latest.changes([
             (UTILIZATION, "%", busy),

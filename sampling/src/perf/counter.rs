@@ -1,22 +1,26 @@
 //! An event whose counts are put down to stacks. It may have to share the hardware with others.
 
-use super::CpuEvent;
 use super::open::{self, Attributes, Event};
 use omnitrace_log::SampleCause;
 use perf_event_open_sys::bindings::PERF_TYPE_SOFTWARE;
 
 pub struct Counter {
-    name: String,
+    pub name: String,
     pub attributes: Attributes,
-    /// For each thread that it was opened on, one on each CPU.
+    /// For each thread that it was opened on, one on each CPU that can count it.
     pub events: Vec<Vec<Event>>,
+    /// What one occurrence adds to the sum that has this name.
+    weight: u64,
+    /// Whether its samples are the run's stack samples, which come after a fixed number of occurrences.
+    pub is_trigger: bool,
     /// What makes up for the time that other counters had the hardware.
     scale: f64,
 }
 
 impl Counter {
-    pub fn new(event: &CpuEvent, attributes: Attributes) -> Self {
-        Self { name: event.name.clone(), attributes, events: Vec::new(), scale: 1.0 }
+    pub fn new(name: &str, attributes: Attributes, weight: u64) -> Self {
+        let is_trigger = attributes.0.freq() == 0;
+        Self { name: name.to_owned(), attributes, events: Vec::new(), weight, is_trigger, scale: 1.0 }
     }
 
     pub fn update_scale(&mut self) {
@@ -26,13 +30,11 @@ impl Counter {
         }
     }
 
-    /// For a sample that came after `period` occurrences.
-    pub fn cause(&self, period: u64) -> SampleCause {
-        SampleCause::Counter {
-            name: self.name.clone().into(),
-            amount: (period as f64 * self.scale) as u64,
-            is_trigger: false,
-        }
+    /// For a sample, which tells by `read_period` after how many occurrences it came, unless that is fixed.
+    pub fn cause(&self, read_period: impl FnOnce() -> Option<u64>) -> Option<SampleCause> {
+        let period = if self.is_trigger { self.attributes.0.sample_period } else { read_period()? };
+        let amount = (period as f64 * self.weight as f64 * self.scale) as u64;
+        Some(SampleCause::Counter { name: self.name.clone().into(), amount, is_trigger: self.is_trigger })
     }
 }
 

@@ -1,39 +1,53 @@
-//! The events that users can name. All are the kernel's generic ones, which it maps to each processor's own.
+//! The events that users can name: the kernel's generic ones, which it maps to each processor's own, and those of the
+//! processor itself.
 
-use anyhow::{Result, anyhow};
+use super::native;
+use crate::x86_64::are_generic_cache_events_of_level_2;
+use anyhow::{Result, anyhow, ensure};
 use omnitrace_events::RegionMetric;
+use omnitrace_events::cpu_events::{other_names, plain_spelling, usual_name};
 use perf_event_open_sys::bindings::*;
+
+/// What the kernel is asked to count.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Encoding {
+    pub kind: u32,
+    pub config: u64,
+    /// The kernel's `config1` and `config2`, which for a breakpoint are its address and its length.
+    pub extensions: [u64; 2],
+    /// The accesses that a breakpoint counts.
+    pub accesses: u32,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CpuEvent {
     /// As the user wrote it.
     pub name: String,
-    pub(super) kind: u32,
-    pub(super) config: u64,
+    /// It is the sum of these, each times its weight. Most events have only one.
+    pub(super) terms: Vec<(Encoding, u64)>,
 }
 
-/// The names of each, after [`normal`].
 const HARDWARE: [(&str, u32); 10] = [
-    ("cycles cpu-cycles papi-tot-cyc", PERF_COUNT_HW_CPU_CYCLES),
-    ("instructions papi-tot-ins", PERF_COUNT_HW_INSTRUCTIONS),
-    ("cache-references papi-l3-tca", PERF_COUNT_HW_CACHE_REFERENCES),
-    ("cache-misses papi-l3-tcm", PERF_COUNT_HW_CACHE_MISSES),
-    ("branches branch-instructions papi-br-ins", PERF_COUNT_HW_BRANCH_INSTRUCTIONS),
-    ("branch-misses papi-br-msp", PERF_COUNT_HW_BRANCH_MISSES),
+    ("cycles", PERF_COUNT_HW_CPU_CYCLES),
+    ("instructions", PERF_COUNT_HW_INSTRUCTIONS),
+    ("cache-references", PERF_COUNT_HW_CACHE_REFERENCES),
+    ("cache-misses", PERF_COUNT_HW_CACHE_MISSES),
+    ("branches", PERF_COUNT_HW_BRANCH_INSTRUCTIONS),
+    ("branch-misses", PERF_COUNT_HW_BRANCH_MISSES),
     ("bus-cycles", PERF_COUNT_HW_BUS_CYCLES),
-    ("stalled-cycles-frontend idle-cycles-frontend", PERF_COUNT_HW_STALLED_CYCLES_FRONTEND),
-    ("stalled-cycles-backend idle-cycles-backend papi-res-stl", PERF_COUNT_HW_STALLED_CYCLES_BACKEND),
-    ("ref-cycles ref-cpu-cycles papi-ref-cyc", PERF_COUNT_HW_REF_CPU_CYCLES),
+    ("stalled-cycles-frontend", PERF_COUNT_HW_STALLED_CYCLES_FRONTEND),
+    ("stalled-cycles-backend", PERF_COUNT_HW_STALLED_CYCLES_BACKEND),
+    ("ref-cycles", PERF_COUNT_HW_REF_CPU_CYCLES),
 ];
 
 const SOFTWARE: [(&str, u32); 7] = [
     ("cpu-clock", PERF_COUNT_SW_CPU_CLOCK),
     ("task-clock", PERF_COUNT_SW_TASK_CLOCK),
-    ("page-faults faults", PERF_COUNT_SW_PAGE_FAULTS),
-    ("minor-faults page-faults-min", PERF_COUNT_SW_PAGE_FAULTS_MIN),
-    ("major-faults page-faults-maj", PERF_COUNT_SW_PAGE_FAULTS_MAJ),
-    ("context-switches cs", PERF_COUNT_SW_CONTEXT_SWITCHES),
-    ("cpu-migrations migrations", PERF_COUNT_SW_CPU_MIGRATIONS),
+    ("page-faults", PERF_COUNT_SW_PAGE_FAULTS),
+    ("minor-faults", PERF_COUNT_SW_PAGE_FAULTS_MIN),
+    ("major-faults", PERF_COUNT_SW_PAGE_FAULTS_MAJ),
+    ("context-switches", PERF_COUNT_SW_CONTEXT_SWITCHES),
+    ("cpu-migrations", PERF_COUNT_SW_CPU_MIGRATIONS),
 ];
 
 const CACHES: [(&str, u32); 7] = [
@@ -55,64 +69,73 @@ const CACHE_ACCESSES: [(&str, u32, u32); 6] = [
     ("prefetch-misses", PERF_COUNT_HW_CACHE_OP_PREFETCH, PERF_COUNT_HW_CACHE_RESULT_MISS),
 ];
 
-const CACHE_PRESETS: [(&str, &str); 9] = [
-    ("papi-ld-ins", "l1-dcache-loads"),
-    ("papi-sr-ins", "l1-dcache-stores"),
-    ("papi-l1-dca", "l1-dcache-loads"),
-    ("papi-l1-dcm", "l1-dcache-load-misses"),
-    ("papi-l1-ldm", "l1-dcache-load-misses"),
-    ("papi-l1-icm", "l1-icache-load-misses"),
-    ("papi-l3-ldm", "llc-load-misses"),
-    ("papi-tlb-dm", "dtlb-load-misses"),
-    ("papi-tlb-im", "itlb-load-misses"),
-];
+impl Encoding {
+    pub const CPU_CLOCK: Self = Self::new(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK as u64);
 
-/// `perf::PERF_COUNT_HW_CACHE_MISSES` is `cache-misses`.
-fn normal(name: &str) -> String {
-    let name = name.to_ascii_lowercase().replace('_', "-");
-    ["perf::", "perf-count-hw-", "perf-count-sw-"]
-        .iter()
-        .fold(&*name, |name, prefix| name.strip_prefix(prefix).unwrap_or(name))
-        .to_owned()
-}
+    const fn new(kind: u32, config: u64) -> Self {
+        Self { kind, config, extensions: [0; 2], accesses: 0 }
+    }
 
-impl CpuEvent {
-    pub fn named(name: &str) -> Result<Self> {
-        let wanted = normal(name);
-        let wanted = CACHE_PRESETS.iter().find(|(preset, _)| *preset == wanted).map_or(&*wanted, |(_, event)| event);
+    /// For a name as [`usual_name`] gives it.
+    fn generic(wanted: &str) -> Option<Self> {
         let listed = |kind: u32, table: &[(&str, u32)]| {
-            table
-                .iter()
-                .find(|(names, _)| names.split(' ').any(|name| name == wanted))
-                .map(|&(_, config)| (kind, config.into()))
+            table.iter().find(|(name, _)| *name == wanted).map(|&(_, config)| Self::new(kind, config.into()))
         };
         let cache = || {
             let (access, cache) = CACHES
                 .iter()
                 .find_map(|&(name, cache)| Some((wanted.strip_prefix(name)?.strip_prefix('-')?, cache)))?;
             let (_, operation, result) = CACHE_ACCESSES.iter().find(|(name, ..)| *name == access)?;
-            Some((PERF_TYPE_HW_CACHE, u64::from(cache | operation << 8 | result << 16)))
+            Some(Self::new(PERF_TYPE_HW_CACHE, u64::from(cache | operation << 8 | result << 16)))
         };
-        let raw = || Some((PERF_TYPE_RAW, u64::from_str_radix(wanted.strip_prefix('r')?, 16).ok()?));
-        let found = listed(PERF_TYPE_HARDWARE, &HARDWARE)
+        let raw = || Some(Self::new(PERF_TYPE_RAW, u64::from_str_radix(wanted.strip_prefix('r')?, 16).ok()?));
+        // It is perf's way to ask for the writes to one word.
+        let breakpoint = || {
+            let address = u64::from_str_radix(wanted.strip_prefix("mem:0x")?.strip_suffix(":w")?, 16).ok()?;
+            let extensions = [address, HW_BREAKPOINT_LEN_4.into()];
+            Some(Self { extensions, accesses: HW_BREAKPOINT_W, ..Self::new(PERF_TYPE_BREAKPOINT, 0) })
+        };
+        listed(PERF_TYPE_HARDWARE, &HARDWARE)
             .or_else(|| listed(PERF_TYPE_SOFTWARE, &SOFTWARE))
             .or_else(cache)
-            .or_else(raw);
-        found.map(|(kind, config)| Self { name: name.to_owned(), kind, config }).ok_or_else(|| {
-            anyhow!(
-                "there is no CPU event called {name}; use one of perf's generic events (cycles, instructions, cache-misses, \
-                 L1-dcache-load-misses, page-faults), a PAPI preset that maps to one (PAPI_TOT_INS), or the processor's own code (r01c7)"
-            )
-        })
+            .or_else(raw)
+            .or_else(breakpoint)
     }
 
-    pub(super) fn cpu_clock() -> Self {
-        Self::named("cpu-clock").expect("it is listed")
+    /// Such an event is never counted where we must leave the kernel out.
+    pub fn happens_in_kernel(self) -> bool {
+        self.kind == PERF_TYPE_SOFTWARE
+            && [PERF_COUNT_SW_CONTEXT_SWITCHES, PERF_COUNT_SW_CPU_MIGRATIONS].contains(&(self.config as u32))
+    }
+}
+
+/// Whether the name promises the third level of cache, and the kernel would count the second.
+fn is_of_wrong_level(name: &str) -> bool {
+    plain_spelling(name).starts_with("papi-l3-") && are_generic_cache_events_of_level_2()
+}
+
+impl CpuEvent {
+    pub fn named(name: &str) -> Result<Self> {
+        ensure!(
+            !is_of_wrong_level(name),
+            "{name} cannot be counted for one program on AMD's processors, whose cores share the L3's counters; \
+             cache-references and cache-misses count the L2 there"
+        );
+        let generic = Encoding::generic(&usual_name(name)).map(|encoding| vec![(encoding, 1)]);
+        let terms = generic.map_or_else(|| native::terms(name), Ok).map_err(|why_not| {
+            anyhow!(
+                "there is no CPU event called {name}: {why_not}; use one of perf's generic events (cycles, instructions, \
+                 cache-misses, L1-dcache-load-misses, page-faults), a PAPI preset that maps to one (PAPI_TOT_INS), or the \
+                 processor's own code (r01c7)"
+            )
+        })?;
+        Ok(Self { name: name.to_owned(), terms })
     }
 
     /// The same figure in the kernel's own accounts, which a probe can read without a perf event.
     pub fn region_metric(&self) -> Option<RegionMetric> {
-        Some(match (self.kind, self.config as u32) {
+        let &[(encoding, 1)] = &self.terms[..] else { return None };
+        Some(match (encoding.kind, encoding.config as u32) {
             (PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK | PERF_COUNT_SW_TASK_CLOCK) => RegionMetric::ThreadCpuTime,
             (PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS) => RegionMetric::PageFaults,
             (PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS_MIN) => RegionMetric::MinorFaults,
@@ -126,21 +149,14 @@ impl CpuEvent {
     pub fn listed() -> Vec<(Self, Vec<String>)> {
         let caches =
             CACHES.iter().flat_map(|(cache, _)| CACHE_ACCESSES.map(|(access, ..)| format!("{cache}-{access}")));
-        let describe = |names: String| {
-            let mut names = names.split(' ');
-            let first = names.next().expect("splitting gives at least one");
-            let presets = CACHE_PRESETS.iter().filter(|(_, event)| *event == first).map(|(preset, _)| *preset);
-            let spelt =
-                |name: &str| if name.starts_with("papi") { name.to_uppercase().replace('-', "_") } else { name.into() };
-            (Self::named(first).expect("it is listed"), names.chain(presets).map(spelt).collect())
+        let describe = |usual_name: String| {
+            let spelt = |name: &&str| {
+                if name.starts_with("papi") { name.to_uppercase().replace('-', "_") } else { (*name).into() }
+            };
+            let others = other_names(&usual_name).iter().filter(|name| !is_of_wrong_level(name)).map(spelt);
+            (Self::named(&usual_name).expect("it is listed"), others.collect())
         };
-        HARDWARE.iter().chain(&SOFTWARE).map(|(names, _)| (*names).to_owned()).chain(caches).map(describe).collect()
-    }
-
-    /// Such an event is never counted where we must leave the kernel out.
-    pub(super) fn happens_in_kernel(&self) -> bool {
-        self.kind == PERF_TYPE_SOFTWARE
-            && [PERF_COUNT_SW_CONTEXT_SWITCHES, PERF_COUNT_SW_CPU_MIGRATIONS].contains(&(self.config as u32))
+        HARDWARE.iter().chain(&SOFTWARE).map(|(name, _)| (*name).to_owned()).chain(caches).map(describe).collect()
     }
 }
 
@@ -149,7 +165,7 @@ mod tests {
     use super::*;
 
     fn encoding(name: &str) -> (u32, u64) {
-        CpuEvent::named(name).map(|event| (event.kind, event.config)).unwrap()
+        CpuEvent::named(name).map(|event| (event.terms[0].0.kind, event.terms[0].0.config)).unwrap()
     }
 
     /// `perf stat -vv` prints the attributes that it opens an event with, even where opening fails.
@@ -168,7 +184,7 @@ mod tests {
 
     #[test]
     fn encodings_are_those_of_perf() {
-        let first_names = HARDWARE.iter().chain(&SOFTWARE).map(|(names, _)| names.split(' ').next().unwrap());
+        let first_names = HARDWARE.iter().chain(&SOFTWARE).map(|(name, _)| *name);
         let caches = [
             "L1-dcache-loads",
             "L1-dcache-stores",
@@ -193,7 +209,8 @@ mod tests {
         ] {
             assert_eq!(encoding(name), encoding(same));
         }
-        CACHE_PRESETS.iter().for_each(|(preset, _)| assert_eq!(encoding(preset).0, PERF_TYPE_HW_CACHE));
-        assert!(CpuEvent::named("PAPI_DP_OPS").is_err());
+        assert_eq!(encoding("PAPI_L1_DCM"), encoding("L1-dcache-load-misses"));
+        let is_amd = std::fs::read_to_string("/proc/cpuinfo").unwrap().contains("AuthenticAMD");
+        assert_eq!(CpuEvent::named("PAPI_L3_TCM").is_err(), is_amd);
     }
 }

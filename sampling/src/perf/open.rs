@@ -1,6 +1,7 @@
 //! Opening one perf event, and saying why that failed.
 
-use super::events::CpuEvent;
+use super::cpus::hybrid_pmu_of;
+use super::events::Encoding;
 use crate::x86_64::PERF_REGISTERS;
 use anyhow::anyhow;
 use perf_event_open_sys::bindings::*;
@@ -24,13 +25,14 @@ pub struct Attributes(pub perf_event_attr);
 
 impl Attributes {
     /// An event that is inherited, and comes into force at an `exec`.
-    pub fn new(event: &CpuEvent, pace: Pace, stack_bytes: u32, includes_kernel: bool) -> Self {
+    pub fn new(event: Encoding, pace: Pace, includes_kernel: bool) -> Self {
         let mut it = perf_event_attr {
             type_: event.kind,
             config: event.config,
             size: PERF_ATTR_SIZE_VER5,
             ..Default::default()
         };
+        ([it.config1, it.config2], it.bp_type) = (event.extensions, event.accesses);
         it.sample_type =
             (PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER)
                 .into();
@@ -43,7 +45,8 @@ impl Attributes {
                 it.set_freq(1);
             }
         }
-        (it.sample_regs_user, it.sample_stack_user, it.clockid) = (PERF_REGISTERS, stack_bytes, libc::CLOCK_BOOTTIME);
+        // Events that interrupt by NMI may not use `CLOCK_BOOTTIME`, and all that share a ring must use one clock.
+        (it.sample_regs_user, it.clockid) = (PERF_REGISTERS, libc::CLOCK_MONOTONIC);
         it.read_format = (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING).into();
         it.set_exclude_kernel((!includes_kernel).into());
         use perf_event_attr as A;
@@ -70,8 +73,13 @@ impl Attributes {
         self
     }
 
-    /// For the thread `tid`, or with 0 the calling one, while it is on `cpu`.
-    pub fn open(mut self, tid: u32, cpu: u32) -> io::Result<Event> {
+    /// For the thread `tid`, or with 0 the calling one, while it is on `cpu`. Its samples copy so much of the stack.
+    pub fn open(mut self, tid: u32, cpu: u32, stack_bytes: u32) -> io::Result<Event> {
+        self.0.sample_stack_user = stack_bytes;
+        // Where a processor has two kinds of core, a generic event has to say whose counters it means.
+        if [PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE].contains(&self.0.type_) {
+            self.0.config |= u64::from(hybrid_pmu_of(cpu).unwrap_or(0)) << PERF_PMU_TYPE_SHIFT;
+        }
         // SAFETY: the kernel reads the attributes, and a result that is not negative is a new descriptor.
         unsafe {
             let descriptor = perf_event_open_sys::perf_event_open(

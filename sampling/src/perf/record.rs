@@ -50,9 +50,9 @@ fn text(bytes: &[u8]) -> Option<&[u8]> {
 }
 
 /// In a sample it follows the task; every other record ends with it and an id.
-pub fn time(record: &[u8]) -> Nanos {
+pub fn time(record: &[u8], offset_ns: i64) -> Nanos {
     let at = if take(&mut &*record) == Some(PERF_RECORD_SAMPLE) { 16 } else { record.len() - 16 };
-    Nanos(pod_read_unaligned::<u64>(&record[at..at + 8]).wrapping_add_signed(crate::clocks::namespace_offset_ns()))
+    Nanos(pod_read_unaligned::<u64>(&record[at..at + 8]).wrapping_add_signed(offset_ns))
 }
 
 /// `cause` tells what an event's id stands for, and reads the period if that event's samples have one.
@@ -82,11 +82,11 @@ pub fn parse(
             }
         }
         PERF_RECORD_MMAP2 => {
-            let (task, [start, len, offset, _device, _inode, _generation, _access]) =
+            let (task, [start, len, offset, _device, inode, _generation, _access]) =
                 (take_task(bytes)?, take::<[u64; 7]>(bytes)?);
             let (addresses, path) =
                 (LoadedAddress(start)..LoadedAddress(start + len), OsStr::from_bytes(text(bytes)?).into());
-            Record::Mapped { pid: task.pid, mapping: Mapping { addresses, offset, path, is_code: true } }
+            Record::Mapped { pid: task.pid, mapping: Mapping { addresses, offset, path, inode, is_code: true } }
         }
         PERF_RECORD_COMM => Record::Named {
             task: take_task(bytes)?,

@@ -4,14 +4,15 @@ use super::walk::own_code;
 use crate::x86_64::Unwinder;
 use framehop::{ExplicitModuleSectionInfo, Unwinder as _};
 use omnitrace_elf::{
-    Image, SharedBytes, SharedLines, SymbolIndex, UnwindIndex, demangle, find_debug_file, function_name,
+    DebugFile, Image, Namesakes, SharedBytes, SourceLines, SymbolIndex, UnwindIndex, demangle, find_debug_file,
+    function_name, qualify_across_files, section_bytes,
 };
 use omnitrace_events::{Frame, FrameInfo, LinkAddress, Name, category};
 use rustc_hash::FxHashMap;
 use std::cell::LazyCell;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex, OnceLock};
 
 /// Inlined frames share their host's address, so their depth goes into its top bits to tell them apart.
 const INLINE_DEPTH_SHIFT: u32 = 56;
@@ -28,8 +29,12 @@ struct Tables {
     symbols: SymbolIndex,
     records: UnwindIndex,
     unwinder: Unwinder<SharedBytes>,
-    /// The file itself, and the one that its debug information was moved to.
-    files: Vec<SharedBytes>,
+    /// For the code that has rules only in `.debug_frame`, which is read when some such code is first met.
+    debug_unwinder: OnceLock<Unwinder<SharedBytes>>,
+    namesakes: OnceLock<Namesakes>,
+    file: SharedBytes,
+    path: PathBuf,
+    debug_file: Option<DebugFile>,
     entry: u64,
 }
 
@@ -54,7 +59,7 @@ pub struct Module {
 #[derive(Default)]
 struct Known {
     /// With the sections that are stored plain, and with compressed ones too. Each is read when it is first needed.
-    lines: [Option<Option<SharedLines>>; 2],
+    lines: [Option<Option<SourceLines>>; 2],
     places: FxHashMap<LinkAddress, Place>,
     /// By their start, and whether they have a symbol.
     functions: FxHashMap<(u64, bool), Place>,
@@ -69,6 +74,7 @@ pub struct Place {
     pub is_signal_return: bool,
     /// The loader's start-up code, which has no unwind record to say that nothing called it.
     pub is_first_frame: bool,
+    has_record: bool,
     has_inlined: bool,
 }
 
@@ -95,8 +101,13 @@ impl Module {
         self.tables.segments.iter().max_by_key(|(segment, _)| overlap(segment)).map_or(0, |&(_, offset)| offset)
     }
 
-    pub fn unwinder(&self) -> &Unwinder<SharedBytes> {
-        &self.tables.unwinder
+    pub fn unwinder(&self, place: Place) -> &Unwinder<SharedBytes> {
+        let tables = &*self.tables;
+        if place.has_record {
+            &tables.unwinder
+        } else {
+            tables.debug_unwinder.get_or_init(|| tables.load_debug_rules())
+        }
     }
 
     pub fn function_start(&self, LinkAddress(address): LinkAddress) -> Option<LinkAddress> {
@@ -130,11 +141,11 @@ impl Module {
 
     /// The bytes of code just before `address`, as the file has them.
     pub fn code_before<const N: usize>(&self, LinkAddress(address): LinkAddress) -> Option<[u8; N]> {
-        let Tables { segments, files, .. } = &*self.tables;
+        let Tables { segments, file, .. } = &*self.tables;
         let offset_in = |(offsets, shift): &(Range<u64>, u64)| {
             Some(address.wrapping_sub(*shift).wrapping_sub(N as u64)).filter(|offset| offsets.contains(offset))
         };
-        files.first()?.get(segments.iter().find_map(offset_in)? as usize..)?.first_chunk().copied()
+        file.get(segments.iter().find_map(offset_in)? as usize..)?.first_chunk().copied()
     }
 
     fn function_name(&self, text: &str) -> Name {
@@ -170,22 +181,42 @@ impl Module {
         let look_up = || {
             let is_signal_return = record.is_some_and(|record| record.is_signal_return);
             let is_first_frame = record.is_none() && address.wrapping_sub(*entry) < START_UP_BYTES && *entry != 0;
-            let symbol = aliases.as_ref().map_or(&[][..], |aliases| aliases.best_name());
+            let (symbol, is_local) = aliases.as_ref().map_or((&[][..], false), |aliases| aliases.best_name());
+            let place = |frame| Place {
+                frame,
+                is_signal_return,
+                is_first_frame,
+                has_record: record.is_some(),
+                has_inlined: false,
+            };
             if self.file_name.starts_with(OWN_LIBRARIES) && !is_signal_return {
-                return Place { frame: own_code(self.category), is_signal_return, is_first_frame, has_inlined: false };
+                return place(own_code(self.category));
             }
             let name = match start {
                 _ if is_signal_return => "[signal handler]".to_owned(),
+                Some(start) if is_local || symbol.contains(&b'.') => self.local_name(symbol, start),
                 Some(start) => function_name(symbol, self.file_name, start),
                 None if is_first_frame => "_start".to_owned(),
                 None => format!("[unknown in {}]", self.file_name),
             };
-            let frame = self.frame(self.function_name(&name), start.unwrap_or(0), None);
-            Place { frame, is_signal_return, is_first_frame, has_inlined: false }
+            place(self.frame(self.function_name(&name), start.unwrap_or(0), None))
         };
         match start {
             Some(start) => *functions.entry((start, aliases.is_some())).or_insert_with(look_up),
             None => look_up(),
+        }
+    }
+
+    /// The name that the function's probes have too.
+    fn local_name(&self, symbol: &[u8], start: u64) -> String {
+        let (tables, name) = (&*self.tables, function_name(symbol, self.file_name, start));
+        let find = || {
+            let debug = tables.debug_file.as_ref().and_then(|debug| Image::parse(&debug.bytes).ok());
+            Image::parse(&tables.file).map(|image| Namesakes::find(&image, debug.as_ref())).unwrap_or_default()
+        };
+        match tables.namesakes.get_or_init(find) {
+            namesakes if namesakes.qualifier(start).is_some() => namesakes.qualify(name, start),
+            _ => qualify_across_files(name, symbol, self.file_name),
         }
     }
 
@@ -195,18 +226,36 @@ impl Module {
     }
 }
 
+fn unwinder_for(sections: ExplicitModuleSectionInfo<SharedBytes>) -> Unwinder<SharedBytes> {
+    let mut unwinder = Unwinder::default();
+    unwinder.add_module(framehop::Module::new(String::new(), 0..u32::MAX.into(), 0, sections));
+    unwinder
+}
+
 impl Tables {
-    fn lines<'a>(&self, inflates: bool, known: &'a mut [Option<Option<SharedLines>>; 2]) -> Option<&'a SharedLines> {
-        let load = || self.files.iter().find_map(|file| SharedLines::load(file, inflates));
+    fn lines<'a>(&self, inflates: bool, known: &'a mut [Option<Option<SourceLines>>; 2]) -> Option<&'a SourceLines> {
+        let load = || SourceLines::load(&self.file, &self.path, self.debug_file.as_ref(), inflates);
         known[usize::from(inflates)].get_or_insert_with(load).as_ref()
+    }
+
+    /// Without such rules, the usual unwinder does what it can for code that has no record.
+    fn load_debug_rules(&self) -> Unwinder<SharedBytes> {
+        let rules_in = |file: &SharedBytes| {
+            section_bytes(file, &Image::parse(file).ok()?.elf, ".debug_frame", true).filter(|bytes| !bytes.is_empty())
+        };
+        let files = [&self.file].into_iter().chain(self.debug_file.as_ref().map(|debug| &debug.bytes));
+        match files.into_iter().find_map(rules_in) {
+            None => self.unwinder.clone(),
+            debug_frame => unwinder_for(ExplicitModuleSectionInfo { debug_frame, ..Default::default() }),
+        }
     }
 
     fn load(file: SharedBytes, path: &Path) -> Option<Self> {
         let image = Image::parse(&file).ok()?;
-        let debug_file = find_debug_file(&image, path).map(SharedBytes::new);
-        let debug = debug_file.as_deref().and_then(|bytes| Image::parse(bytes).ok());
-        let files = [Some((&file, &image)), debug_file.as_ref().zip(debug.as_ref())].into_iter().flatten();
-        let records = UnwindIndex::new(&file, &image);
+        let debug_file = find_debug_file(&image, path);
+        let debug = debug_file.as_ref().and_then(|debug| Some((&debug.bytes, Image::parse(&debug.bytes).ok()?)));
+        let files = [(&file, &image)].into_iter().chain(debug.as_ref().map(|(bytes, image)| (*bytes, image)));
+        let (symbols, records) = (SymbolIndex::new(files), UnwindIndex::new(&file, &image));
         let [(eh_frame_svma, eh_frame), (eh_frame_hdr_svma, eh_frame_hdr)] = records.sections().map(Option::unzip);
         let sections = ExplicitModuleSectionInfo {
             eh_frame_svma,
@@ -215,15 +264,8 @@ impl Tables {
             eh_frame_hdr,
             ..Default::default()
         };
-        let mut unwinder = Unwinder::default();
-        unwinder.add_module(framehop::Module::new(String::new(), 0..u32::MAX.into(), 0, sections));
-        Some(Self {
-            segments: image.code_offsets().collect(),
-            symbols: SymbolIndex::new(files.clone()),
-            records,
-            unwinder,
-            files: files.map(|(file, _)| file.clone()).collect(),
-            entry: image.entry(),
-        })
+        let (segments, entry, unwinder) = (image.code_offsets().collect(), image.entry(), unwinder_for(sections));
+        let (debug_unwinder, namesakes, path) = (OnceLock::new(), OnceLock::new(), path.to_owned());
+        Some(Self { segments, symbols, records, unwinder, debug_unwinder, namesakes, file, path, debug_file, entry })
     }
 }

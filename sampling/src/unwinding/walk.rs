@@ -1,7 +1,7 @@
 //! From registers and a stack to frames.
 //!
 //! A deep stack outgrows the sample's copy. Its outer frames are then taken from what capture read of the stack a
-//! moment later, if the last return address in the copy was still there, or else from the thread's previous deep stack. Either is *inferred*.
+//! moment later, or else from the thread's previous deep stack, if that fits the last frame in the copy. Either is *inferred*.
 
 use super::address_space::AddressSpace;
 use crate::x86_64::{self, RuleCache, UNKNOWN_FRAME_POINTER};
@@ -14,6 +14,7 @@ const MOST_STEPS: usize = 1 << 17;
 const USUAL_DEPTH: usize = 64;
 /// Beyond this depth, direct recursion is folded into one frame.
 const FOLD_BEYOND: usize = 1024;
+const LARGEST_SMALL_FRAME: u64 = 4 << 10;
 /// How far above the stack pointer a frame pointer is looked for.
 const LARGEST_FRAME: u64 = 64 << 10;
 
@@ -37,6 +38,18 @@ struct Step {
     registers: Registers,
     is_return_address: bool,
     frames: usize,
+}
+
+impl Step {
+    /// Whether the function at this step, the last in `copy`, was called from `caller`, which was read later on.
+    ///
+    /// In a small frame, it is enough that the return address below it is still there. A large frame is mostly an array,
+    /// where old return addresses linger, so the caller's code has to show the call.
+    fn fits_under(&self, caller: &Self, copy: &StackImage, space: &AddressSpace) -> bool {
+        let is_small_frame = self.is_return_address && caller.registers.sp < copy.addresses().end + LARGEST_SMALL_FRAME;
+        let inside = self.registers.ip.wrapping_add((!self.is_return_address).into());
+        is_small_frame || link_between(space, caller.registers.ip, inside) == Link::Certain
+    }
 }
 
 /// Innermost first.
@@ -83,8 +96,6 @@ pub struct StackWalker {
     unknown: Frame,
     /// Stands in for the outer frames of a stack that could not be walked to its end.
     unfinished: Frame,
-    /// Stands between the frames of a sample and those of an earlier one, where the two do not meet.
-    missing: Frame,
     /// The time that our probes take.
     probe: Frame,
     own_code: Frame,
@@ -92,15 +103,13 @@ pub struct StackWalker {
 
 impl StackWalker {
     pub fn new(category: &'static str) -> Self {
-        let [unknown, unfinished, missing, probe] =
-            ["[unknown]", "[unfinished stack]", "[missing frames]", "[omnitrace probe]"]
-                .map(|name| marker(category, name));
+        let [unknown, unfinished, probe] =
+            ["[unknown]", "[unfinished stack]", "[omnitrace probe]"].map(|name| marker(category, name));
         Self {
             caches: std::iter::repeat_with(RuleCache::new).take(RULE_CACHES).collect(),
             category,
             unknown,
             unfinished,
-            missing,
             probe,
             own_code: own_code(category),
         }
@@ -143,22 +152,20 @@ impl StackWalker {
         // A first frame has no return address to read. A zero in the place of one means that the memory has been reused.
         let is_whole = has_not_returned
             && self.extend(space, &mut walk, read).is_some()
-            && highest_read < walk.last().registers.sp;
+            && highest_read < walk.last().registers.sp
+            && walk.steps.get(steps).is_none_or(|caller| edge.fits_under(caller, copy, space));
         if is_whole {
             earlier.clone_from(&walk);
             return self.finish(walk, true, true);
         }
         walk.back_to(steps);
-        let outer = earlier.steps.iter().find(|step| step.registers.sp >= edge.registers.sp);
-        let meets =
-            outer.is_some_and(|step| (step.registers.sp, step.registers.ip) == (edge.registers.sp, edge.registers.ip));
-        if !meets {
+        let is_edge = |step: &&Step| (step.registers.sp, step.registers.ip) == (edge.registers.sp, edge.registers.ip);
+        let outer = earlier.steps.iter().find(is_edge);
+        match outer {
+            Some(step) => walk.frames.extend(&earlier.frames[step.frames..]),
             // This only adds the frame at the edge.
-            self.extend(space, &mut walk, |_| None);
+            None => _ = self.extend(space, &mut walk, |_| None),
         }
-        let outer = earlier.steps.iter().find(|step| step.registers.sp >= edge.registers.sp + u64::from(!meets));
-        walk.frames.extend((!meets && outer.is_some()).then_some(self.missing));
-        walk.frames.extend(outer.map_or(&[][..], |step| &earlier.frames[step.frames..]));
         self.finish(walk, outer.is_some(), outer.is_some())
     }
 
@@ -177,7 +184,7 @@ impl StackWalker {
             .step_by(16)
         {
             let Some(return_address) = copy.word(candidate + 8) else { break };
-            if could_have_called(space, return_address, stuck.ip) {
+            if link_between(space, return_address, stuck.ip) != Link::Impossible {
                 walk.back_to(steps);
                 walk.steps[steps - 1].registers.bp = candidate;
                 if self.extend(space, &mut walk, |address| copy.word(address)).is_some() {
@@ -231,13 +238,14 @@ impl StackWalker {
                         (registers, next_is_return_address) =
                             (x86_64::interrupted_registers(registers.sp, &mut *read).ok()?, false);
                     }
-                    Some((LinkAddress(address), _)) => {
+                    Some((LinkAddress(address), place)) => {
                         let address = match instruction.stack_shift {
                             None if is_return_address => FrameAddress::from_return_address(address + 1)?,
                             _ => FrameAddress::from_instruction_pointer(address),
                         };
                         let cache = &mut self.caches[address.address() as usize % RULE_CACHES];
-                        let caller = x86_64::by_tables(instruction.module.unwinder(), cache, address, registers, read);
+                        let caller =
+                            x86_64::by_tables(instruction.module.unwinder(place), cache, address, registers, read);
                         let Some(caller) = caller.ok()? else { return Some(()) };
                         registers = caller;
                     }
@@ -254,19 +262,28 @@ impl StackWalker {
     }
 }
 
-/// Whether the call before `return_address` can be the one that entered the function at `inside`.
-fn could_have_called(space: &AddressSpace, return_address: u64, inside: u64) -> bool {
+#[derive(PartialEq, Eq)]
+enum Link {
+    Impossible,
+    /// The call is through a pointer, or to another file.
+    Possible,
+    Certain,
+}
+
+/// Whether the call before `return_address` is the one that entered the function at the return address `inside`.
+fn link_between(space: &AddressSpace, return_address: u64, inside: u64) -> Link {
     let [caller, callee] =
         [return_address, inside].map(|address| space.instruction(LoadedAddress(address.wrapping_sub(1))));
-    let (Some(caller), Some(callee)) = (caller, callee) else { return false };
+    let (Some(caller), Some(callee)) = (caller, callee) else { return Link::Impossible };
     let start = callee.address.and_then(|address| callee.module.function_start(address));
-    let Some(after_call) = caller.address.map(|address| LinkAddress(address.0.wrapping_add(1))) else { return false };
-    match caller.module.code_before(after_call).and_then(x86_64::direct_call_displacement) {
+    let Some(after_call) = caller.address.map(|it| LinkAddress(it.0.wrapping_add(1))) else { return Link::Impossible };
+    let is_same_file = std::ptr::eq(caller.module, callee.module);
+    let target = caller.module.code_before(after_call).and_then(x86_64::direct_call_displacement);
+    match target.map(|displacement| LinkAddress(after_call.0.wrapping_add_signed(displacement))) {
+        Some(target) if is_same_file && Some(target) == start => Link::Certain,
         // From another file, a direct call goes to the PLT.
-        Some(displacement) if std::ptr::eq(caller.module, callee.module) => {
-            Some(LinkAddress(after_call.0.wrapping_add_signed(displacement))) == start
-        }
-        Some(_) => true,
-        None => caller.module.code_before(after_call).is_some_and(x86_64::ends_with_indirect_call),
+        Some(_) if !is_same_file => Link::Possible,
+        None if caller.module.code_before(after_call).is_some_and(x86_64::ends_with_indirect_call) => Link::Possible,
+        _ => Link::Impossible,
     }
 }

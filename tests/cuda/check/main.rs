@@ -26,7 +26,7 @@ impl Table {
 
 type Part = fn(&mut Table) -> anyhow::Result<()>;
 
-const PARTS: [(&str, Part); 8] = [
+const PARTS: [(&str, Part); 9] = [
     ("variety", native::variety),
     ("launches", native::launches),
     ("endings", native::endings),
@@ -35,6 +35,7 @@ const PARTS: [(&str, Part); 8] = [
     ("overhead", pytorch::overhead),
     ("nccl", pytorch::nccl),
     ("profiler", pytorch::profiler),
+    ("jax", pytorch::jax),
 ];
 
 fn median(values: impl IntoIterator<Item = f64>) -> f64 {

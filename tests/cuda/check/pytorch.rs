@@ -1,4 +1,4 @@
-//! The checks of `workloads.py`.
+//! The checks of `workloads.py` and `jax_profile.py`.
 
 use crate::recording::tally;
 use crate::running::{Dialogue, Printed, record, run, traced};
@@ -139,6 +139,11 @@ pub fn nccl(table: &mut Table) -> Result<()> {
     let sizes: Vec<_> = calls.map(|call| call.number("bytes").unwrap_or(0)).collect();
     let is_right = sizes == [4096; 10] && printed.one("sum")? == 1024.0;
     table.check("Ten `ncclAllReduce` of 4,096 bytes on one rank", is_right, format!("{:?}", tally(&sizes)));
+    let ranges = Vec::from_iter(recording.slices.iter().filter(|slice| slice.name.starts_with("NCCL: ncclCommInit")));
+    let first_call =
+        recording.slices.iter().filter(|slice| slice.name == "ncclAllReduce").map(|slice| slice.begin).min();
+    let have_ended = !ranges.is_empty() && ranges.iter().all(|range| Some(range.end) < first_call);
+    table.check("NCCL's own ranges end with their calls", have_ended, format!("{} for the communicator", ranges.len()));
     Ok(())
 }
 
@@ -154,6 +159,16 @@ pub fn profiler(table: &mut Table) -> Result<()> {
             && before == 11
             && recording.has_note("asked for CUPTI"),
         format!("it sees {} kernels of {traced:.0} µs ({plain:.0} without us); we keep the {before} before", counts[1]),
+    );
+    Ok(())
+}
+
+pub fn jax(table: &mut Table) -> Result<()> {
+    let kernels = record("jax", "python3 jax_profile.py")?.0.one("kernels")?;
+    table.check(
+        "JAX's profiler works in a traced program",
+        kernels == 100.0,
+        format!("it sees {kernels} of 100 kernels"),
     );
     Ok(())
 }

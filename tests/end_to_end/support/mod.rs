@@ -4,6 +4,7 @@ pub mod job;
 pub mod mpi;
 pub mod nvidia;
 pub mod rocm;
+pub mod sampling;
 mod trace;
 
 pub use trace::Trace;
@@ -68,6 +69,10 @@ pub fn signal(pid: i32, signal: i32) {
     unsafe { libc::kill(pid, signal) };
 }
 
+pub fn children(pid: i32) -> Vec<i32> {
+    omnitrace_sampling::procfs::children_of(pid as u32).into_iter().map(|pid| pid as i32).collect()
+}
+
 impl Running {
     pub fn start(command: &mut Command) -> Self {
         let child =
@@ -84,6 +89,13 @@ impl Running {
 
     pub fn pid(&self) -> i32 {
         self.child.id() as i32
+    }
+
+    /// That of the child that records, for a command that has started a program.
+    pub fn recorder_pid(&self) -> i32 {
+        let is_recorder =
+            |pid: &i32| std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap().starts_with("omnitrace");
+        children(self.pid()).into_iter().find(is_recorder).unwrap()
     }
 
     pub fn line(&mut self) -> String {

@@ -2,7 +2,6 @@
 
 use super::{Sandbox, source, test_tools};
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
@@ -60,30 +59,25 @@ impl Rocm {
     }
 
     /// HIP, HSA, ROCTx, RCCL and amd-smi.
-    pub fn v7() -> Option<Self> {
+    pub fn v7() -> Self {
         Self::from_debian("rocm", "7.2.4")
     }
 
     /// Only amd-smi.
-    pub fn old_amd_smi() -> Option<Self> {
+    pub fn old_amd_smi() -> Self {
         Self::from_debian("amd-smi", "6.1")
     }
 
     /// Every version of HIP.
-    pub fn all() -> Vec<Self> {
-        [Self::v6()].into_iter().chain(Self::v7()).collect()
+    pub fn all() -> [Self; 2] {
+        [Self::v6(), Self::v7()]
     }
 
-    fn from_debian(name: &str, version: &'static str) -> Option<Self> {
+    fn from_debian(name: &str, version: &'static str) -> Self {
         let prefix = installed(&format!("{name}-{version}/usr"));
-        if !prefix.exists() {
-            // Not `eprintln`, whose text the harness hides when a test passes.
-            let test = std::thread::current().name().unwrap_or_default().to_owned();
-            let _ = writeln!(std::io::stderr(), "SKIPPED: {test} on {name} {version}, which is not installed");
-            return None;
-        }
+        assert!(prefix.exists(), "{} is missing; run scripts/install-test-tools", prefix.display());
         let libraries = prefix.join("lib/x86_64-linux-gnu");
-        Some(Self { version, prefix, loader: Some(libraries.join("ld-linux-x86-64.so.2")), libraries })
+        Self { version, prefix, loader: Some(libraries.join("ld-linux-x86-64.so.2")), libraries }
     }
 
     /// With these, a program finds this version by itself. Unlike `RUNPATH`, `RPATH` also holds for what its libraries

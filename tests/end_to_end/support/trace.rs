@@ -1,7 +1,7 @@
 //! A recorded trace, and three ways to look into it.
 
 use super::{Running, source, test_tools};
-use omnitrace_events::{Event, Reading, Track, Turn, category};
+use omnitrace_events::{Event, Fact, Reading, Track, Turn, category};
 use omnitrace_perfetto::Scope;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -17,6 +17,8 @@ pub struct ProfileRow {
     pub total_ns: u64,
     pub self_ns: u64,
     pub throttled: bool,
+    #[serde(default)]
+    pub estimated: bool,
 }
 
 impl Trace {
@@ -71,12 +73,30 @@ impl Trace {
         readings
     }
 
+    /// Whether a time of the profile is that of the timeline, less the cost of at most so many probes.
+    pub fn is_net_of_probes(&self, profile_ns: u64, timeline_ns: u64, most_probes: u64) -> bool {
+        let origin = omnitrace_perfetto::read_origin(std::fs::File::open(&self.0).unwrap()).unwrap().unwrap();
+        timeline_ns.checked_sub(profile_ns).is_some_and(|ns| ns <= most_probes * u64::from(origin.probe_cost_ns))
+    }
+
     pub fn notes(&self) -> String {
         let mut notes = String::new();
         self.replay(|event| {
             notes.extend(if let Event::Note { note, .. } = event { Some(note.to_string()) } else { None })
         });
         notes
+    }
+
+    /// By name, how many slices on the timeline continue a call that a switch of stacks had interrupted.
+    pub fn resumed_slices(&self) -> BTreeMap<&'static str, u64> {
+        let mut counts = BTreeMap::new();
+        self.replay(|event| {
+            let Event::Slices { track: Track::Calls(_), edges, details } = event else { return };
+            for detail in details.iter().filter(|detail| detail.fact == Fact::Resumed) {
+                *counts.entry(edges[detail.edge as usize].name.text()).or_default() += 1;
+            }
+        });
+        counts
     }
 
     /// The edges of timed functions, in order for each thread.

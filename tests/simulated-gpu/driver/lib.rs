@@ -46,7 +46,7 @@ macro_rules! replace_open {
         unsafe extern "C" fn $name(path: *const c_char, flags: c_int, mode: c_int) -> c_int {
             // SAFETY: the caller passes a C string.
             match unsafe { CStr::from_ptr(path) }.to_bytes() {
-                name if name == b"/dev/kfd" || name.starts_with(b"/dev/dri/renderD") => started_driver().memory.open(),
+                b"/dev/kfd" | b"/dev/dri/renderD128" | b"/dev/dri/renderD129" => started_driver().memory.open(),
                 // SAFETY: these are the caller's own arguments.
                 _ => unsafe { libc::syscall(libc::SYS_openat, libc::AT_FDCWD, path, flags, mode) as c_int },
             }

@@ -67,6 +67,7 @@ impl Callers {
             sums,
             statistics: spread.statistics(),
             is_throttled,
+            is_estimated: false,
         }
     }
 

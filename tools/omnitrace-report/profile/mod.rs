@@ -64,6 +64,10 @@ fn flat_profiles(input: &Input, settings: &Settings, grouping: Grouping) -> Resu
     let mut names = NameFilter::new(settings);
     for profile in profiles.parts.values_mut() {
         profile.throttled.clone_from(&profiles.throttled);
+        // A comparison keeps to the lower bounds, from which it can tell what is certain.
+        if settings.baseline.is_none() && !settings.imbalance {
+            profile.estimate_unseen_time();
+        }
         profile.retain(|name| names.keeps(name));
     }
     Ok(profiles)

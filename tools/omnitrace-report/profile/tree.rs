@@ -91,6 +91,7 @@ impl Shown<'_> {
             sums: Sums { calls: row.count(), total_ns: sums.inclusive_ns, ..sums },
             statistics: row.figures.spread.statistics(),
             is_throttled: row.name.is_some_and(|name| self.trees.throttled.contains(&name)),
+            is_estimated: false,
         }
     }
 

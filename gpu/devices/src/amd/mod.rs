@@ -2,6 +2,7 @@
 
 mod amd_smi;
 mod rocm_smi;
+pub mod sysfs;
 
 #[allow(non_camel_case_types, dead_code, unsafe_op_in_unsafe_fn, clippy::all, clippy::undocumented_unsafe_blocks)]
 mod bindings {
@@ -14,6 +15,10 @@ use crate::PciAddress;
 use crate::sensors::{Candidate, Gpus};
 use anyhow::Result;
 use std::path::{Path, PathBuf};
+
+/// Set to 1, it keeps amd-smi's lock within the process. The usual one is shared by the whole host, where a recorder that
+/// is stopped or killed while it holds the lock would hold up every other user of the library.
+pub const PRIVATE_LOCK_VARIABLE: &str = "RSMI_MUTEX_THREAD_ONLY";
 
 struct Library {
     name: &'static str,

@@ -97,6 +97,13 @@ impl Activity {
         Fact::FlowOut(timeline.flow(FlowKind::GpuLaunch, correlation))
     }
 
+    /// For a back end that keeps its launches itself, as very many later calls may have pushed this one out.
+    pub fn recall_launch(&mut self, correlation: u64, tid: u32, time: Nanos) {
+        if self.launches.get_mut(&correlation).is_none() {
+            self.launches.insert(correlation, (tid, time));
+        }
+    }
+
     pub fn add(&mut self, work: Work) {
         self.backlog.push(work);
     }

@@ -1,4 +1,5 @@
 use super::Operation::{self, *};
+use crate::timeline::Meant;
 use crate::{Decoder, Message, Timeline};
 use omnitrace_events::message::Phase;
 use omnitrace_events::{Name, Note, NoteKind, category, key};
@@ -84,13 +85,13 @@ impl Decoder for KokkosDecoder {
             }
             (Mark, _) => {
                 let name = self.name(Mark, payload, timeline);
-                timeline.push_region(name);
-                timeline.pop_region(|_| true);
+                timeline.push_region(name, None);
+                timeline.pop_region(Meant::Named(name));
             }
             (_, Phase::Begin) => {
                 let name = self.name(operation, payload, timeline);
                 self.open.entry(tid).or_default().push((operation, name));
-                match (operation, timeline.push_region(name)) {
+                match (operation, timeline.push_region(name, None)) {
                     (DeepCopy, mut facts) => _ = facts.unsigned(key!("bytes"), value),
                     (For | Reduce | Scan | Fence, mut facts) => _ = facts.unsigned(key!("device"), value),
                     _ => {}
@@ -100,7 +101,7 @@ impl Decoder for KokkosDecoder {
                 let open = self.open.entry(tid).or_default();
                 if let Some(depth) = open.iter().rposition(|open| open.0 == operation) {
                     let (_, name) = open.remove(depth);
-                    timeline.pop_region(|open| open == name);
+                    timeline.pop_region(Meant::Named(name));
                 }
             }
         }

@@ -36,6 +36,8 @@ pub struct Signature {
     pub outgoing: Buffer,
     /// What it lacks is taken from `outgoing`.
     pub incoming: Buffer,
+    /// The number of partitions. The count is then that of each, and always has 64 bits.
+    pub partitions: Place,
     /// The buffer that may be `MPI_IN_PLACE`.
     pub in_place: Place,
     /// The operation that may be `MPI_NO_OP`.
@@ -90,6 +92,7 @@ impl Signature {
     /// | `c w f` | a communicator, window or file; `C W H m` point to one, or to a message |
     /// | `o x y M R P` | where a new communicator, window, file, message, request or persistent request goes |
     /// | `n t`, `v u` | the outgoing count and type, and arrays of them; `N T`, `V U` are the incoming ones |
+    /// | `e` | the number of partitions |
     /// | `b`, `p` | a buffer that may be in place, an operation that may be none |
     /// | `d g`, `s G` | the destination, target or root and its tag; the source and its tag |
     /// | `S A F` | a status, an array of them, and a flag |
@@ -114,6 +117,7 @@ impl Signature {
                 has_counts: place(letters, "V").is_some(),
                 has_datatypes: place(letters, "U").is_some(),
             },
+            partitions: place(letters, "e"),
             in_place: place(letters, "b"),
             operation: place(letters, "p"),
             destination: place(letters, "d"),

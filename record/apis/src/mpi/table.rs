@@ -138,6 +138,7 @@ pub static FUNCTIONS: &[Function] = functions! {
         Recv "_NTsGcS", Irecv "_NTsGcR", Recv_init "_NTsGcP",
         Sendrecv "_ntdg_NTsGcS", Isendrecv "_ntdg_NTsGcR",
         Sendrecv_replace "_ntdgsGcS", Isendrecv_replace "_ntdgsGcR",
+        Psend_init "_entdgc_P", Precv_init "_eNTsGc_P",
         Mrecv "_NTmS", Imrecv "_NTmR";
     Probe => Probe "sGcS", Iprobe "sGcFS", Mprobe "sGcMS", Improbe "sGcFMS";
     Start => Start "q", Startall "kq";
@@ -148,7 +149,6 @@ pub static FUNCTIONS: &[Function] = functions! {
         Test "qFS", Testall "kqFA", Testany "kqiFS", Testsome "kqKiA";
     Plain =>
         Request_get_status "_F_", Buffer_detach "__",
-        Psend_init "____dgc__", Precv_init "____dgc__",
         Pready "__", Pready_range "___", Pready_list "___", Parrived "__F";
 
     Collective(Barrier) => Barrier "c", Ibarrier "cR", Barrier_init "c_P";

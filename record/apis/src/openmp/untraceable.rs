@@ -1,7 +1,7 @@
 //! Finds the OpenMP runtimes that no hook reaches, by looking at their files.
 
 use memchr::memmem;
-use omnitrace_elf::{Image, MappedFile};
+use omnitrace_elf::Image;
 use omnitrace_events::{Note, NoteKind};
 use std::path::Path;
 
@@ -9,13 +9,11 @@ const VENDORS: [(&str, &str); 4] =
     [("libnvomp", "NVIDIA's"), ("libpgmp", "PGI's"), ("libcraymp", "Cray's"), ("libxlsmp", "IBM's")];
 
 /// A sentence for the summary, if the file at `path` is or contains such a runtime.
-pub fn note_on_untraceable_runtime(path: &Path) -> Option<Note> {
+pub fn note_on_untraceable_runtime(image: &Image<'_>, path: &Path) -> Option<Note> {
     let name = path.file_name()?.to_string_lossy();
     if let Some((_, vendor)) = VENDORS.iter().find(|(start, _)| name.starts_with(start)) {
         return Some(Note::new(NoteKind::Skipped, format!("OpenMP in {name}, as {vendor} runtime cannot be traced.")));
     }
-    let file = MappedFile::open(path).ok()?;
-    let image = Image::parse(&file).ok()?;
     let has = |section, text: &str| {
         image.section(section).is_some_and(|section| memmem::find(section.bytes, text.as_bytes()).is_some())
     };

@@ -1,13 +1,12 @@
 use super::user::{Kind, annotation_type};
 use super::{Action, Source};
+use crate::timeline::Meant;
 use crate::{Decoder, Message, Timeline};
-use omnitrace_events::{Fact, Facts, Name, NameTable, Note, NoteKind, Value, category};
+use omnitrace_events::{Fact, Facts, Name, Note, NoteKind, Value, category};
 use rustc_hash::FxHashMap;
 
 #[derive(Default)]
 pub struct RegionDecoder {
-    /// The source and the scope of each name that was pushed.
-    sources: NameTable<Option<(u8, u64)>>,
     /// By thread: those of its next edge.
     arguments: FxHashMap<u32, Vec<(Name, Value)>>,
     has_noted_stray_pop: bool,
@@ -36,10 +35,8 @@ impl RegionDecoder {
     }
 
     fn pop(&mut self, source: u8, scope: u64, name: Option<Name>, timeline: &mut Timeline) {
-        let (sources, tid) = (self.sources.as_slice(), timeline.task().tid);
-        let is_meant =
-            |open: Name| name.map_or(sources.get(open.index()) == Some(&Some((source, scope))), |name| name == open);
-        let mut facts = timeline.pop_region(is_meant);
+        let tid = timeline.task().tid;
+        let mut facts = timeline.pop_region(name.map_or(Meant::InScope((source, scope)), Meant::Named));
         self.add_arguments(tid, facts.as_mut());
         if facts.is_none() && !std::mem::replace(&mut self.has_noted_stray_pop, true) {
             let category = Source::LABELS[usize::from(source)].0;
@@ -59,12 +56,9 @@ impl Decoder for RegionDecoder {
         match *Action::ALL.get(usize::from(action))? {
             action @ (Action::Push | Action::Mark) => {
                 let name = timeline.name(category, message.payload);
-                if action == Action::Push {
-                    *self.sources.entry(name) = Some((source, message.value));
-                }
-                self.add_arguments(tid, Some(&mut timeline.push_region(name)));
+                self.add_arguments(tid, Some(&mut timeline.push_region(name, Some((source, message.value)))));
                 if action == Action::Mark {
-                    timeline.pop_region(|_| true);
+                    timeline.pop_region(Meant::Named(name));
                 }
             }
             Action::Pop => {

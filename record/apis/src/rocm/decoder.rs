@@ -71,6 +71,13 @@ fn sdk_operation(kind: u32) -> BuiltInOperation {
     by_kind.get(kind as usize).copied().unwrap_or(BuiltInOperation::Copy)
 }
 
+/// What one of HIP's own kernels does, which is all that the SDK and some graphs report of a copy or a fill.
+fn work_of_helper(kernel: &str) -> Option<BuiltInOperation> {
+    let task = kernel.strip_prefix("__amd_rocclr_")?;
+    let kinds = [("copy", BuiltInOperation::Copy), ("fill", BuiltInOperation::Fill)];
+    kinds.into_iter().find(|(start, _)| task.starts_with(start)).map(|(_, built_in)| built_in)
+}
+
 impl RocmDecoder {
     fn thread(&mut self, timeline: &Timeline) -> &mut Thread {
         self.threads.entry(timeline.task().tid).or_default()
@@ -118,17 +125,23 @@ impl RocmDecoder {
 
     fn draw(&mut self, (correlation, record, ended): (u64, Record, Ended), timeline: &mut Timeline) -> Option<()> {
         let (loaded, processor) = (&self.loaded, self.devices.processor(record.node));
+        // The arrow has a start only if the call has a slice.
+        let has_slices = self.calls.values().next().is_none_or(|call| call.name.is_some());
+        let mut recall =
+            |launch: &Launch| has_slices.then(|| self.activity.recall_launch(correlation, launch.tid, launch.time));
         let (runtime, operation) = match ended {
             Ended::NamedKernel(name) => {
                 let found = self
                     .in_flight
                     .take_named(correlation, name, loaded, |symbol| timeline.kernel(Runtime::Hip, symbol));
+                found.iter().for_each(|(launch, _)| _ = recall(launch));
                 let resources = found.map(|(launch, _)| launch.resources(loaded.kernel(&launch), processor));
                 (Runtime::Hip, Operation::Kernel(found.map_or(name, |(_, name)| name), resources.unwrap_or_default()))
             }
             Ended::Dispatch => {
                 // One without a packet was launched during a pause.
                 let launch = self.in_flight.take(correlation, |launch| launch.packet.kernel == record.subject)?;
+                recall(&launch);
                 let (runtime, kernel) =
                     (if launch.is_from_hip { Runtime::Hip } else { Runtime::Hsa }, loaded.kernel(&launch));
                 let name = timeline.kernel(runtime, kernel.map_or(b"[unknown kernel]", |it| &it.symbol));
@@ -139,10 +152,23 @@ impl RocmDecoder {
                 let runtime = if self.calls.is_empty() { Runtime::Hsa } else { Runtime::Hip };
                 let is_copy = !matches!(built_in, BuiltInOperation::Fill | BuiltInOperation::Barrier)
                     && record.kind >= command::KERNEL;
-                let asked = self.transfers.get_mut(&correlation).copied().filter(|_| is_copy).unwrap_or_default();
+                // The SDK takes any memory that the GPU can reach in a copy of rows for the GPU's own.
+                let is_doubtful = is_copy || built_in == BuiltInOperation::DeviceToDevice;
+                let asked = self.transfers.get_mut(&correlation).copied().filter(|_| is_doubtful).unwrap_or_default();
                 let told = Some(record.subject).filter(|&bytes| bytes != 0 && !UNSURE_OF_BYTES.contains(&record.kind));
                 (runtime, Operation::Other(asked.direction.unwrap_or(built_in), told.or(asked.bytes)))
             }
+        };
+        if record.begin_ns == 0 || record.end_ns < record.begin_ns {
+            timeline.note_once("Untimed: some of the GPU's work has no slice, as it failed or never began.");
+            return None;
+        }
+        let operation = match operation {
+            Operation::Kernel(name, _) if let Some(built_in) = work_of_helper(name.text()) => {
+                let asked = self.transfers.get_mut(&correlation).copied().unwrap_or_default();
+                Operation::Other(asked.direction.unwrap_or(built_in), asked.bytes)
+            }
+            other => other,
         };
         let device = self.devices.describe(record.node, runtime == Runtime::Hip);
         let (begin, end) = (Nanos(record.begin_ns), Nanos(record.end_ns));
@@ -172,7 +198,8 @@ impl Decoder for RocmDecoder {
             KERNEL_ID => _ = self.loaded.objects.insert(value, message.read()?),
             PACKET => {
                 let (caller, correlation) = self.thread(timeline).call.unwrap_or((0, value));
-                let launch = Launch { packet: message.read()?, time: timeline.time(), is_from_hip: caller != DISPATCH };
+                let (tid, time) = (timeline.task().tid, timeline.time());
+                let launch = Launch { packet: message.read()?, tid, time, is_from_hip: caller != DISPATCH };
                 self.in_flight.add(correlation, launch, &self.loaded);
             }
             RECORD_NAME => self.thread(timeline).record_name = Some(timeline.kernel(Runtime::Hip, payload)),

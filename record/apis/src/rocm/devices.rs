@@ -3,12 +3,13 @@
 use super::Agent;
 use crate::gpu::Device;
 use omnitrace_events::{Name, category};
-use omnitrace_gpu_devices::kfd_node_address;
+use omnitrace_gpu_devices::PciAddress;
 use rustc_hash::FxHashMap;
 
 struct Known {
     /// Among HSA's GPUs, which are those that `ROCR_VISIBLE_DEVICES` leaves.
     index: u32,
+    address: Option<PciAddress>,
     processor: String,
     uuid: String,
 }
@@ -29,7 +30,9 @@ fn text(bytes: &[u8]) -> String {
 
 impl Devices {
     pub fn add(&mut self, index: u32, agent: Agent) {
-        self.known.insert(agent.node, Known { index, processor: text(&agent.processor), uuid: text(&agent.uuid) });
+        let address = Some(PciAddress { domain: agent.domain, location: agent.location as u16 }.on_bus());
+        self.known
+            .insert(agent.node, Known { index, address, processor: text(&agent.processor), uuid: text(&agent.uuid) });
         self.described.clear();
     }
 
@@ -62,7 +65,11 @@ impl Devices {
             return device;
         }
         let index = is_hip.then(|| self.hip_index(node)).flatten().or(self.known.get(&node).map(|it| it.index));
-        let address = kfd_node_address(node).map_or(format!("node {node}"), |address| address.to_string());
+        let address = self
+            .known
+            .get(&node)
+            .and_then(|it| it.address)
+            .map_or(format!("node {node}"), |address| address.to_string());
         let device = Device { index: index.unwrap_or(node), pci_address: Name::new(category::TEXT, &address) };
         self.described.insert((node, is_hip), device);
         device
@@ -73,7 +80,9 @@ impl Devices {
 fn hip_counts_the_gpus_that_its_variable_names() {
     let mut devices = Devices::default();
     for (index, uuid) in (0..).zip(["GPU-aa11", "GPU-bb22", "GPU-cc33"]) {
-        devices.known.insert(10 + index, Known { index, processor: String::new(), uuid: uuid.to_owned() });
+        devices
+            .known
+            .insert(10 + index, Known { index, address: None, processor: String::new(), uuid: uuid.to_owned() });
     }
     for (list, expected) in [
         ("2,0", [Some(1), None, Some(0)]),

@@ -74,7 +74,8 @@ const CALLS: &[(&str, &[Parameter])] = &[
 
 /// The starts of the names of calls that only ask or set something on the host.
 const PASSIVE: &str = "__hip hipGet hipPeek hipSet hipCtx hipDeviceGet hipDevicePrimary hipPointer hipDrvPointer \
-    hipOccupancy hipModuleOccupancy hipFunc hipEventCreate hipEventElapsed hipStreamGet hipStreamIs hipThread";
+    hipOccupancy hipModuleOccupancy hipFunc hipEventCreate hipEventElapsed hipEventQuery hipStreamQuery \
+    hipStreamGet hipStreamIs hipThread";
 
 pub fn is_passive(name: &[u8]) -> bool {
     PASSIVE.split(' ').any(|start| name.starts_with(start.as_bytes()))

@@ -44,6 +44,7 @@ impl Loaded {
 #[derive(Clone, Copy)]
 pub struct Launch {
     pub packet: Packet,
+    pub tid: u32,
     pub time: Nanos,
     pub is_from_hip: bool,
 }

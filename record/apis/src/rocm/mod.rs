@@ -74,8 +74,11 @@ pub mod command {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Agent {
-    /// The kernel driver's number for it.
+    /// HSA's number for it, which counts only the nodes that the process may use.
     pub node: u32,
+    /// Where it is on the PCI bus.
+    pub domain: u32,
+    pub location: u32,
     /// Such as `gfx90a`. Both texts end with a zero.
     pub processor: [u8; 64],
     pub uuid: [u8; 64],

@@ -7,6 +7,8 @@ mod region_stack;
 mod texts;
 mod thread;
 
+pub use region_stack::{Meant, Scope};
+
 pub use promises::{Promise, Promises};
 pub use thread::{Sender, Step, ThreadTimeline};
 
@@ -105,13 +107,13 @@ impl Timeline {
     }
 
     /// Begins a region, which may outlive the function that it began in.
-    pub fn push_region(&mut self, name: Name) -> Facts<'_> {
-        self.thread.regions.push(name, self.thread.time)
+    pub fn push_region(&mut self, name: Name, scope: Option<Scope>) -> Facts<'_> {
+        self.thread.regions.push(name, scope, self.thread.time)
     }
 
     /// Ends the thread's innermost region that `is_meant`. Those inside it go on in new slices.
-    pub fn pop_region(&mut self, is_meant: impl Fn(Name) -> bool) -> Option<Facts<'_>> {
-        self.thread.regions.pop(is_meant, self.thread.time)
+    pub fn pop_region(&mut self, meant: Meant) -> Option<Facts<'_>> {
+        self.thread.regions.pop(meant, self.thread.time)
     }
 
     /// An instalment of what the process has exchanged with a rank.

@@ -1,6 +1,6 @@
 //! From the probes' ticks to `CLOCK_BOOTTIME`.
 
-use super::x86_64::read_tsc;
+use super::x86_64::{read_tsc, read_tsc_at_once};
 use omnitrace_events::record::Record;
 use omnitrace_events::{Nanos, Ticks};
 use omnitrace_sampling::now;
@@ -58,6 +58,20 @@ impl Clock {
     pub fn new(is_tsc: bool) -> Self {
         let anchor = fix(is_tsc);
         Self { is_tsc, older: [anchor; 2], conversion: Conversion { anchor, rate: 1 << Record::TICK_BITS } }
+    }
+
+    /// How long one reading takes, which is nearly all that a probe costs.
+    pub fn reading_cost_ns(&self) -> u32 {
+        const READINGS: u64 = 128;
+        let attempt = || {
+            let start = now();
+            (0..READINGS)
+                .for_each(|_| _ = std::hint::black_box(if self.is_tsc { read_tsc_at_once() } else { now().0 }));
+            now().since(start)
+        };
+        // An interrupt spoils one attempt, but hardly all.
+        let least_ns = (0..8).map(|_| attempt()).min().expect("there are eight");
+        ((least_ns + READINGS / 2) / READINGS) as u32
     }
 
     /// Returns the time.

@@ -11,6 +11,12 @@ pub fn read_tsc() -> u64 {
     }
 }
 
+/// As a probe reads it, without waiting for what came before.
+pub fn read_tsc_at_once() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe { _rdtsc() }
+}
+
 #[inline(always)]
 pub fn prefetch_for_writing<T>(address: *const T) {
     // SAFETY: it is only a hint, whatever the address.

@@ -28,9 +28,9 @@ impl ThreadStack {
         (self.image, self.blocked_turns) = Default::default();
     }
 
-    fn read(&mut self, pid: u32, address: u64) -> Vec<u8> {
+    fn read(&mut self, tid: u32, address: u64) -> Vec<u8> {
         let (mut stack, most) = (Vec::new(), if self.is_endless { LONGEST_ENDLESS_STACK } else { LONGEST_STACK });
-        self.is_endless = !read_stack(pid, address, most, &mut stack);
+        self.is_endless = !read_stack(tid, address, most, &mut stack);
         stack
     }
 
@@ -40,7 +40,7 @@ impl ThreadStack {
         let state = match Blocked::of(task) {
             Ok(Some(_)) if self.blocked_turns == Some(schedule.turns) => ThreadState::StillBlocked,
             Ok(Some(Blocked { system_call, stack_pointer, instruction_pointer })) => {
-                let stack = self.read(task.pid, stack_pointer);
+                let stack = self.read(task.tid, stack_pointer);
                 // If it has run meanwhile, its stack changed under us.
                 if schedule_of(task, schedule_file).is_some_and(|after| after.turns == schedule.turns) {
                     self.blocked_turns = Some(schedule.turns);
@@ -72,7 +72,7 @@ impl DeepStacks {
     pub fn read(&mut self, task: Task, address: u64, thread: &mut ThreadStack) -> Option<Record> {
         let time = now();
         (self.earned_at.since(time) < 2_000_000_000).then_some(())?;
-        let stack = thread.read(task.pid, address);
+        let stack = thread.read(task.tid, address);
         self.earned_at = Nanos(self.earned_at.max(time).0 + stack.len() as u64 * 1_000_000_000 / DEEP_BYTES_PER_SECOND);
         Some(Record::DeepStack { task, copy: thread.image.pack(address, &stack) })
     }

@@ -5,14 +5,24 @@ mod pause;
 mod throttle;
 
 use omnitrace_events::Nanos;
-use omnitrace_events::arena::Header;
+use omnitrace_events::arena::{Header, IGNORED_CAPACITY};
 use omnitrace_events::record::Tag;
 use omnitrace_log::{Function, FunctionName, Record};
 use pause::Pause;
+use std::sync::atomic::Ordering::Relaxed;
 use throttle::Throttle;
 
+/// The bits of a flag in [`Header::ignored`], one for each reason to ignore a function.
+const IGNORED_IN_PAUSE: u8 = 1;
+const IGNORED_BY_THROTTLE: u8 = 2;
+
+fn set_ignored(header: &Header, id: usize, reason: u8, is_ignored: bool) {
+    let flag = &header.ignored[id % IGNORED_CAPACITY];
+    flag.store(flag.load(Relaxed) & !reason | if is_ignored { reason } else { 0 }, Relaxed);
+}
+
 pub struct FunctionInfo {
-    /// `None` for a block of code, which is counted for coverage and has no slices.
+    /// `None` for a block of code or a function's return sites, which have no slices.
     pub name: Option<FunctionName>,
     /// The user has asked for it by name, so it is never throttled.
     pub is_wanted: bool,
@@ -20,12 +30,18 @@ pub struct FunctionInfo {
 
 /// Finds what an id stands for in the plans that processes have been given.
 pub type FunctionLookup = Box<dyn Fn(u32) -> Option<FunctionInfo> + Send>;
+/// Tells how many ids those plans have taken so far.
+pub type IdCount = Box<dyn Fn() -> u32 + Send>;
 
 #[derive(Clone, Copy, Default)]
 pub struct FunctionCount {
     pub calls: u64,
     /// The count is then a lower bound.
     pub is_throttled: bool,
+    /// Whether the throttle has its probes off now.
+    is_off: bool,
+    /// How often the throttle has switched them off.
+    times_off: u8,
     /// How many of the calls came since [`Counts::take_recent`].
     recent: u64,
     is_known: bool,
@@ -59,8 +75,8 @@ pub struct Probes {
 }
 
 impl Probes {
-    pub fn new(lookup: FunctionLookup, may_throttle: bool) -> Self {
-        let throttle = may_throttle.then(Throttle::default);
+    pub fn new(lookup: FunctionLookup, id_count: IdCount, may_throttle: bool) -> Self {
+        let throttle = may_throttle.then(|| Throttle::new(id_count));
         Self { lookup, counts: Counts::default(), throttle, pause: Pause::default(), damaged_records: 0 }
     }
 
@@ -83,27 +99,29 @@ impl Probes {
                         counts.seen.push((id, is_wanted));
                     }
                     let count = &mut counts.by_id[id as usize];
-                    if !count.is_throttled && (!is_muted || tag.kind() == Tag::HIT) {
+                    if !count.is_off && (!is_muted || tag.kind() == Tag::HIT) {
                         (count.calls, count.recent) = (count.calls + times, count.recent + times);
                         counts.fired += times;
                     }
                 }
-                Tag::EXIT | Tag::HOOK_EXIT | Tag::RESUME | Tag::MEASURE => {}
+                Tag::EXIT | Tag::TAIL_CALL | Tag::HOOK_EXIT | Tag::RESUME | Tag::MEASURE => {}
                 _ => self.damaged_records += times,
             }
         }
     }
 
     /// Ends a round that reaches up to `time`, in which the threads that fired probes ran for `elapsed_ns` in all.
-    /// Returns what it has told the processes, if anything.
-    pub fn review(&mut self, time: Nanos, elapsed_ns: u64, header: &Header) -> Option<Record> {
+    /// Adds a record of whatever it has told the processes.
+    pub fn review(&mut self, time: Nanos, elapsed_ns: u64, header: &Header, records: &mut Vec<Record>) {
         if self.pause.is_on() {
             let ids = self.pause.review(time, &mut self.counts, header);
-            return (!ids.is_empty()).then_some(Record::Ignored { ids });
+            records.extend((!ids.is_empty()).then_some(Record::Ignored { ids }));
+        } else if let Some(throttle) = &mut self.throttle {
+            let ids = throttle.choose(time, elapsed_ns, &mut self.counts, header);
+            records.extend((!ids.is_empty()).then_some(Record::Throttled { ids, time }));
+            let ids = throttle.restore(time, &mut self.counts, header);
+            records.extend((!ids.is_empty()).then_some(Record::Restored { ids }));
         }
-        let ids = self.throttle.as_mut()?.choose(elapsed_ns, &mut self.counts, header);
-        ids.iter().for_each(|&id| self.counts.by_id[id as usize].is_throttled = true);
-        (!ids.is_empty()).then_some(Record::Throttled { ids, time })
     }
 
     /// With a time, probes are to cost as little as they can from then on.

@@ -3,10 +3,9 @@
 //! Functions that are called rarely are still followed, so that a window opens with the frames that are open by then.
 //! The others are marked in a table that probes look at before they read the clock.
 
-use super::Counts;
+use super::{Counts, IGNORED_IN_PAUSE, set_ignored};
 use omnitrace_events::Nanos;
 use omnitrace_events::arena::{Header, IGNORED_CAPACITY};
-use std::sync::atomic::Ordering::Relaxed;
 
 /// A function that is called more often than this is ignored.
 const NANOSECONDS_PER_CALL: u64 = 200_000;
@@ -36,8 +35,8 @@ impl Pause {
     pub fn set(&mut self, since: Option<Nanos>, counts: &mut Counts, header: &Header) {
         (self.since, self.window_start) = (since, (since.unwrap_or_default(), counts.fired));
         counts.take_recent(true);
-        for (flag, _) in header.ignored.iter().zip(&self.is_ignored).filter(|(_, is_ignored)| **is_ignored) {
-            flag.store(since.is_some().into(), Relaxed);
+        for id in (0..IGNORED_CAPACITY).filter(|&id| self.is_ignored[id]) {
+            set_ignored(header, id, IGNORED_IN_PAUSE, since.is_some());
         }
     }
 
@@ -52,7 +51,7 @@ impl Pause {
         let hot = counts.take_recent(true).into_iter().filter(|&(calls, _)| calls > most_calls);
         let mark = |(_, id): (u64, u32)| {
             self.is_ignored[id as usize % IGNORED_CAPACITY] = true;
-            header.ignored[id as usize % IGNORED_CAPACITY].store(1, Relaxed);
+            set_ignored(header, id as usize, IGNORED_IN_PAUSE, true);
             id
         };
         hot.map(mark).collect()

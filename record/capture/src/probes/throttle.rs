@@ -1,10 +1,14 @@
-//! Holds the probes to a few percent of the run, by having the busiest taken out.
+//! Holds the probes to a few percent of the run, by switching the busiest off.
 //!
 //! Threads earn calls as time passes and spend them by firing probes. While there are calls to spend nothing is
 //! throttled, so a short run is recorded whole, and so is a short burst in a long one.
+//!
+//! Code that has been put back cannot be patched again while threads run in it. So a function that was only one of many
+//! busy ones is first ignored for a while, which can be undone: it may have been busy only during the program's start.
 
-use super::Counts;
-use omnitrace_events::arena::Header;
+use super::{Counts, IGNORED_BY_THROTTLE, IdCount, set_ignored};
+use omnitrace_events::Nanos;
+use omnitrace_events::arena::{Header, IGNORED_CAPACITY};
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 /// A call costs about 20 ns in the thread and as much to decode, which may take its core: 2% at this rate.
@@ -16,6 +20,10 @@ const WINDOW_CALLS: u64 = 50_000;
 const LONGEST_WINDOW_CALLS: u64 = 16 * WINDOW_CALLS;
 /// A function with fewer calls in a window is not what makes it expensive.
 const FEWEST_CALLS: u64 = 16;
+/// A function that makes one in so many of all calls is taken out at once, as even ignored probes would slow it.
+const DOMINANT_SHARE: u64 = 32;
+/// For how long a function is ignored the first time, and the second. The third time its probes are taken out.
+const IGNORED_FOR_NS: [u64; 2] = [100_000_000, 400_000_000];
 
 pub struct Throttle {
     saved_calls: u64,
@@ -23,23 +31,66 @@ pub struct Throttle {
     window_ns: u64,
     /// The count of all calls when the window began.
     window_start: u64,
-    throttled: usize,
-}
-
-impl Default for Throttle {
-    fn default() -> Self {
-        Self { saved_calls: MOST_SAVED_CALLS, window_calls: WINDOW_CALLS, window_ns: 0, window_start: 0, throttled: 0 }
-    }
+    taken_out: usize,
+    id_count: IdCount,
+    /// The ids that are ignored, each with the time at which it is to be restored.
+    ignored: Vec<(Nanos, u32)>,
 }
 
 impl Throttle {
+    pub fn new(id_count: IdCount) -> Self {
+        let (window_ns, window_start, taken_out, ignored) = Default::default();
+        Self {
+            saved_calls: MOST_SAVED_CALLS,
+            window_calls: WINDOW_CALLS,
+            window_ns,
+            window_start,
+            taken_out,
+            id_count,
+            ignored,
+        }
+    }
+
     /// What has fired during a pause does not count.
     pub fn resume(&mut self, counts: &Counts) {
         self.window_start = counts.fired;
     }
 
-    /// Takes note that the threads have run for `elapsed_ns`. Returns the ids that it has told the processes to take out.
-    pub fn choose(&mut self, elapsed_ns: u64, counts: &mut Counts, header: &Header) -> Vec<u32> {
+    /// Whether no two functions share a flag, so that ignoring one leaves the others alone.
+    fn has_own_flags(&self) -> bool {
+        (self.id_count)() as usize <= IGNORED_CAPACITY
+    }
+
+    /// Switches the functions on again whose time is up, and returns their ids.
+    pub fn restore(&mut self, time: Nanos, counts: &mut Counts, header: &Header) -> Vec<u32> {
+        let is_overdue = !self.has_own_flags();
+        let restore = |(_, id): (_, u32)| {
+            set_ignored(header, id as usize, IGNORED_BY_THROTTLE, false);
+            counts.by_id[id as usize].is_off = false;
+            id
+        };
+        self.ignored.extract_if(.., |(due, _)| *due <= time || is_overdue).map(restore).collect()
+    }
+
+    /// Returns whether there was room to tell the processes.
+    fn switch_off(&mut self, id: u32, is_dominant: bool, time: Nanos, counts: &mut Counts, header: &Header) -> bool {
+        let may_ignore = !is_dominant && self.has_own_flags();
+        let count = &mut counts.by_id[id as usize];
+        if let Some(ignored_ns) = IGNORED_FOR_NS.get(usize::from(count.times_off)).filter(|_| may_ignore) {
+            set_ignored(header, id as usize, IGNORED_BY_THROTTLE, true);
+            self.ignored.push((Nanos(time.0 + ignored_ns), id));
+        } else if let Some(place) = header.throttled.get(self.taken_out) {
+            place.store(id, Relaxed);
+            self.taken_out += 1;
+        } else {
+            return false;
+        }
+        (count.is_throttled, count.is_off, count.times_off) = (true, true, count.times_off + 1);
+        true
+    }
+
+    /// Takes note that the threads have run for `elapsed_ns`. Returns the ids that it has switched off.
+    pub fn choose(&mut self, time: Nanos, elapsed_ns: u64, counts: &mut Counts, header: &Header) -> Vec<u32> {
         self.window_ns = self.window_ns.saturating_add(elapsed_ns);
         let spent = counts.fired - self.window_start;
         if spent < self.window_calls {
@@ -64,17 +115,12 @@ impl Throttle {
             remaining -= calls;
             calls >= FEWEST_CALLS && remaining + calls > earned / 2
         });
-        let ids: Vec<_> = hottest
-            .zip(&header.throttled[self.throttled..])
-            .map(|((_, id), place)| {
-                place.store(id, Relaxed);
-                id
-            })
-            .collect();
+        let is_off =
+            |&(calls, id): &(u64, u32)| self.switch_off(id, calls >= spent / DOMINANT_SHARE, time, counts, header);
+        let ids: Vec<_> = hottest.filter(is_off).map(|(_, id)| id).collect();
         let window_calls = if remaining > earned { 2 * self.window_calls } else { self.window_calls / 2 };
         self.window_calls = window_calls.clamp(WINDOW_CALLS, LONGEST_WINDOW_CALLS);
-        self.throttled += ids.len();
-        header.throttled_count.store(self.throttled as u32, Release);
+        header.throttled_count.store(self.taken_out as u32, Release);
         ids
     }
 }

@@ -11,6 +11,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// Perf's clock and the probes' agree to within this.
 const CLOCK_ERROR_NS: u64 = 100_000;
+/// A program that runs for less may well have no samples.
+const SHORTEST_SAMPLED_NS: u64 = 50_000_000;
 
 /// What is known of a recording besides its log.
 pub struct Captured {
@@ -60,18 +62,18 @@ impl Rounds {
     }
 
     fn note_losses(&mut self, survivors: u64) {
-        if self.has_timers && !self.has_any_joined {
+        if self.has_timers && !self.has_any_joined && self.samples.cpu_time_ns() > SHORTEST_SAMPLED_NS {
             self.note(Note::remark(
-                "There are no stack samples: timers cannot be put in a static or setuid program. Allow perf_event_open.",
+                "There are no stack samples: neither timers nor ptrace could reach the program. Allow perf_event_open.",
             ));
         }
+        for (reason, programs) in std::mem::take(&mut self.tasks.unjoined) {
+            let names = Vec::from_iter(programs.keys().take(5).map(String::as_str)).join(", ");
+            let amount = count(programs.values().sum());
+            let text = format!("{amount} processes could not be given probes, only samples ({names}): {reason}.");
+            self.note(Note::new(NoteKind::Skipped, text));
+        }
         let header = self.arena.0.arena.header;
-        let unjoined: Vec<_> = self.tasks.unjoined.keys().take(5).map(String::as_str).collect();
-        let unjoined = format!(
-            "processes could not be given probes, only samples ({}): they are static or setuid, or lost LD_PRELOAD or \
-             OMNITRACE_RECORDER",
-            unjoined.join(", ")
-        );
         for (kind, amount, what) in [
             (
                 NoteKind::Lost,
@@ -94,7 +96,6 @@ impl Rounds {
                 header.lost_processes.load(Relaxed).into(),
                 "processes were forked into another pid namespace, where probes are off",
             ),
-            (NoteKind::Skipped, self.tasks.unjoined.values().sum(), &unjoined),
             (NoteKind::CutShort, survivors, "processes outlived the program, and were recorded only until it ended"),
         ] {
             if amount > 0 {

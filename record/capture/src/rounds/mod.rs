@@ -4,22 +4,26 @@
 
 mod ending;
 mod news;
+mod unwatched;
 
 pub use ending::Captured;
 
 use crate::arena::{Clock, Doorbell, SharedMemory};
-use crate::code_files::{CodeFiles, Trampolines};
+use crate::code_files::{CodeFiles, LoadedFile, Trampolines};
 use crate::polling::{DeepStacks, Polling, PollingOptions};
-use crate::probes::{FunctionLookup, Probes};
+use crate::probes::{FunctionLookup, IdCount, Probes};
 use crate::samples::{Samples, SamplingOptions};
 use crate::streams::Streams;
 use crate::tasks::Tasks;
 use omnitrace_apis::summary::Budget;
+use omnitrace_events::timer::TimerSample;
 use omnitrace_events::{Nanos, Note, Task};
 use omnitrace_log::{Record, Round, ask_for_short_slice};
+use omnitrace_sampling::procfs::descendants_of;
 use omnitrace_sampling::{Mapping, now, until_shared_tick};
 use rustc_hash::FxHashSet;
 use std::io;
+use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
 use std::thread::JoinHandle;
@@ -74,6 +78,9 @@ pub struct Options {
     /// Nothing is held back from the log for longer than this.
     pub flush_interval_ns: u64,
     pub functions: FunctionLookup,
+    pub id_count: IdCount,
+    /// The library that every program is to load, if there is one.
+    pub runtime: Option<PathBuf>,
     pub sampling: SamplingOptions,
     pub polling: PollingOptions,
 }
@@ -82,8 +89,10 @@ pub struct Options {
 enum Report {
     Joined { pid: u32, time: Nanos },
     Mappings(u32, Vec<Mapping>),
+    File(Box<LoadedFile>),
     Trampolines(Box<Trampolines>),
     Note(Note),
+    Sample(Task, TimerSample, Vec<u8>),
 }
 
 enum Order {
@@ -111,6 +120,11 @@ impl CaptureHandle {
         let _ = self.reports.send(Report::Mappings(pid, mappings));
     }
 
+    /// To be called before the loader goes on.
+    pub fn add_file(&self, file: LoadedFile) {
+        let _ = self.reports.send(Report::File(file.into()));
+    }
+
     /// To be called before any process maps them.
     pub fn add_trampolines(&self, trampolines: Trampolines) {
         let _ = self.reports.send(Report::Trampolines(trampolines.into()));
@@ -118,6 +132,11 @@ impl CaptureHandle {
 
     pub fn note(&self, note: Note) {
         let _ = self.reports.send(Report::Note(note));
+    }
+
+    /// For a thread that cannot sample itself. Returns whether the recording is still going on.
+    pub fn add_sample(&self, task: Task, sample: TimerSample, stack: Vec<u8>) -> bool {
+        self.reports.send(Report::Sample(task, sample, stack)).is_ok()
     }
 
     /// Returns once the recording has been started or paused.
@@ -182,7 +201,12 @@ struct Rounds {
     has_perf: bool,
     has_timers: bool,
     expects_joins: bool,
+    runtime: Option<PathBuf>,
     has_any_joined: bool,
+    /// The processes from which the kernel has taken perf's events, and those that they have started since.
+    unwatched: FxHashSet<u32>,
+    /// Those of them that have been given events again.
+    watched_again: FxHashSet<u32>,
     is_recording: bool,
     lost_samples: u64,
     flush_interval_ns: u64,
@@ -203,7 +227,7 @@ impl Rounds {
             arena: OpenArena(memory),
             has_perf: options.sampling.rings.is_some(),
             streams: Streams::new(memory, options.clock, options.budget),
-            probes: Probes::new(options.functions, options.may_throttle),
+            probes: Probes::new(options.functions, options.id_count, options.may_throttle),
             samples: Samples::new(options.sampling)?,
             polling: Polling::new(options.polling, is_attached),
             deep_stacks: DeepStacks::default(),
@@ -215,7 +239,10 @@ impl Rounds {
             ended: Vec::new(),
             has_timers,
             expects_joins,
+            runtime: options.runtime,
             has_any_joined: false,
+            unwatched: FxHashSet::default(),
+            watched_again: FxHashSet::default(),
             is_recording: true,
             lost_samples: 0,
             flush_interval_ns,
@@ -229,6 +256,7 @@ impl Rounds {
         rounds.tasks.introduce_program(pid, &options.name, &mut rounds.records);
         if is_attached {
             rounds.tasks.look_for_threads(pid, &mut rounds.records);
+            descendants_of(pid).into_iter().for_each(|descendant| rounds.take_in(descendant));
         } else {
             rounds.records.push(Record::Started { task: Task::main_thread(pid), time: start });
         }
@@ -257,6 +285,7 @@ impl Rounds {
             };
             if !is_busy {
                 let tick_ns = match (self.has_perf, self.polling.is_full) {
+                    (true, _) if !self.unwatched.is_empty() => TICK_WITHOUT_PERF_NS,
                     (true, false) => TICK_NS,
                     (true, true) => TICK_WHEN_FULL_NS,
                     (false, _) => TICK_WITHOUT_PERF_NS,
@@ -299,6 +328,8 @@ impl Rounds {
         if now() >= self.roll_call_due {
             self.call_the_roll();
         }
+        self.watch_again();
+        self.tasks.diagnose_unjoined(self.runtime.as_deref());
         let ended: FxHashSet<_> = self.ended.iter().copied().collect();
         let time = self.streams.pack(!self.is_recording, is_flush || is_last);
         // Whatever the packed records refer to, such as a mapping, was reported before they were made.
@@ -329,7 +360,7 @@ impl Rounds {
             self.definition_bytes += block.bytes.len();
             self.records.extend((self.definition_bytes < MOST_DEFINITION_BYTES).then_some(Record::Definitions(block)));
         }
-        self.records.extend(self.probes.review(time, elapsed_ns, self.arena.0.arena.header));
+        self.probes.review(time, elapsed_ns, self.arena.0.arena.header, &mut self.records);
     }
 
     /// Finds the threads that perf did not tell us the end of.

@@ -1,16 +1,19 @@
 //! Turns what perf and the service have to say into records.
 
 use super::{Report, Rounds};
+use crate::polling::GeneratedSymbols;
 use crate::samples::News;
 use omnitrace_analysis::count;
 use omnitrace_events::{Nanos, Note, Task};
-use omnitrace_log::{CodeSource, Record};
+use omnitrace_log::{CodeMapping, CodeSource, Record};
 use omnitrace_sampling::{Mapping, memory_maps, now};
 use rustc_hash::FxHashMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Without perf, the mappings of a process that is being sampled are read for at most one part in so many of a core.
 const MAPPING_PARTS: u64 = 200;
+/// A program moves its own code soon after its start, whereas a compiler at run time maps code without end.
+const MOST_SEARCHES_FOR_COPIES: u32 = 16;
 
 impl Rounds {
     pub(super) fn take_news(&mut self) {
@@ -77,9 +80,8 @@ impl Rounds {
             News::Sample { sample, .. } => records.push(Record::Sample(sample)),
             News::Mapped { pid, mapping } => {
                 tasks.note_mapped_file(pid, &mapping, records);
-                let mapping = self.files.describe(&mapping);
-                tasks.note_source(pid, matches!(mapping.source, CodeSource::Generated));
-                records.push(Record::Mapped { pid, mapping });
+                let mapping = self.describe(pid, &mapping, None);
+                self.records.push(Record::Mapped { pid, mapping });
             }
             News::Named { task, name, by_exec: true } => {
                 tasks.executed(task.pid, name, records);
@@ -89,17 +91,22 @@ impl Rounds {
             News::Named { task, name, .. } => tasks.rename(task, name, records),
             News::Started { task, parent } => {
                 // Its id was another thread's a moment ago.
+                self.unwatched.remove(&task.tid);
                 self.ended.retain(|&(ended, _)| ended != task);
                 tasks.started(task, parent, time, records);
             }
-            News::Ended(task) => self.ended.push((task, time)),
+            News::Ended(task) => {
+                self.check_end(task);
+                self.ended.push((task, time));
+            }
             News::Lost(records) => self.lost_samples += records,
         }
     }
 
-    fn executed(&mut self, pid: u32, time: Nanos) {
+    pub(super) fn executed(&mut self, pid: u32, time: Nanos) {
         // If another thread made the call, the main one ended and that has its id now.
         self.ended.retain(|&(ended, _)| ended != Task::main_thread(pid));
+        self.unwatched.remove(&pid);
         self.streams.pool().forget_taker(Task::main_thread(pid));
         self.records.push(Record::Executed { pid, time });
     }
@@ -113,9 +120,33 @@ impl Rounds {
                 self.executed(pid, time);
             }
             Report::Mappings(pid, mappings) => self.remap(pid, &mappings),
+            Report::File(file) => self.files.add_file(*file),
             Report::Trampolines(trampolines) => self.files.add_trampolines(*trampolines),
             Report::Note(note) => self.note(note),
+            Report::Sample(task, sample, stack) => {
+                self.has_any_joined = true;
+                self.streams.timer_samples.push((task, sample, stack));
+            }
         }
+    }
+
+    /// `maps` has all of the process's mappings, if they have been read.
+    fn describe(&mut self, pid: u32, mapping: &Mapping, maps: Option<&[Mapping]>) -> CodeMapping {
+        let pids = &self.tasks.lineage(pid);
+        let described = self.files.describe(mapping, pids);
+        let Some(process) = self.tasks.process(pid) else { return described };
+        if GeneratedSymbols::is_jitdump(mapping) {
+            process.generated_symbols.get_or_insert_default().follow_jitdump(mapping, pids);
+        }
+        if !matches!(described.source, CodeSource::Generated) {
+            return described;
+        }
+        process.generated_symbols.get_or_insert_default();
+        process.searches_for_copies = process.searches_for_copies.saturating_add(1);
+        let read =
+            (maps.is_none() && process.searches_for_copies <= MOST_SEARCHES_FOR_COPIES).then(|| memory_maps(pid).ok());
+        let maps = maps.or(read.as_ref().and_then(Option::as_deref));
+        maps.and_then(|maps| self.files.describe_copy(mapping, maps, pids)).unwrap_or(described)
     }
 
     fn remap(&mut self, pid: u32, mappings: &[Mapping]) {
@@ -123,9 +154,8 @@ impl Rounds {
         self.tasks.introduce_process(pid, &mut self.records);
         if let Some(process) = self.tasks.process(pid).filter(|process| !code.is_empty() && process.listed_code != code)
         {
-            let mappings: Vec<_> = code.iter().map(|mapping| self.files.describe(mapping)).collect();
-            process.listed_code = code;
-            self.tasks.note_source(pid, mappings.iter().any(|mapping| matches!(mapping.source, CodeSource::Generated)));
+            process.listed_code.clone_from(&code);
+            let mappings = code.iter().map(|mapping| self.describe(pid, mapping, Some(mappings))).collect();
             self.records.push(Record::Remapped { pid, mappings });
         }
     }

@@ -1,34 +1,37 @@
 //! Records a process that is already running, and leaves it running.
 
-mod ptrace;
 mod refusal;
+mod signal_frames;
 mod target;
 mod transfers;
 
 use crate::launch::Inbox;
 use crate::plans::{PlanSource, Service};
-use crate::session::{Ending, Session};
-use crate::setup::{Runtime, Sampling, Width};
+use crate::session::Session;
+use crate::setup::{Runtime, Sampling, Width, keep_sensor_locks_private};
 use crate::summary::say;
 use anyhow::{Context, Result, ensure};
 use omnitrace_capture::running_thread;
 use omnitrace_elf::{Image, MappedFile};
 use omnitrace_events::{Note, attach};
 use omnitrace_sampling::now;
-use omnitrace_sampling::perf::Rings;
+use omnitrace_sampling::perf::{Rings, cpus_of};
+use omnitrace_sampling::procfs::running_threads;
 use omnitrace_settings::Settings;
 use refusal::explain;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use std::sync::mpsc::Receiver;
-use std::time::{Duration, Instant};
 use target::Target;
 
-const LATE_START: &str = "Attached late: calls that had already begun have no slices, and programs that it starts get \
-    samples but no probes. MPI, OpenMP, HIP, HSA, ROCTx and CUDA calls cannot be traced after a late start.";
+const LATE_START: &str = "Attached late: calls that had already begun have no slices, and its other processes get \
+    samples but no probes, unless it forks them from now on. MPI, OpenMP, HIP, HSA, ROCTx and CUDA calls cannot be traced after a late start.";
 
-/// Records until the process ends, the duration is over, or we are told to end. It must be called before any thread
-/// is started.
-pub fn attach(pid: u32, settings: &Settings, runtime: &Runtime, source: Option<PlanSource>) -> Result<()> {
+/// Records until the process ends, the duration is over, or we are told to end.
+///
+/// # Safety
+///
+/// No other thread may be running.
+pub unsafe fn attach(pid: u32, settings: &Settings, runtime: &Runtime, source: Option<PlanSource>) -> Result<()> {
+    // SAFETY: the caller has no other thread.
+    unsafe { keep_sensor_locks_private(None) };
     record(pid, settings, runtime, source).with_context(|| format!("cannot attach to process {pid}"))
 }
 
@@ -38,7 +41,7 @@ fn record(pid: u32, settings: &Settings, runtime: &Runtime, source: Option<PlanS
     let program = std::fs::read_link(format!("/proc/{live}/exe")).map_err(|error| explain(pid, error))?;
     ensure!(pid != std::process::id(), "that is this command itself");
     let (mut target, mut service) = (None, None);
-    let sampling = Sampling::new(settings, Width::Threads(omnitrace_sampling::procfs::running_threads(pid)))?;
+    let sampling = Sampling::new(settings, Width::Threads(running_threads(pid).min(cpus_of(live).len())))?;
     if let Some(source) = &source {
         ensure!(live == pid, "its main thread has ended, so it cannot be given probes; `omnitrace-sample -p` works");
         omnitrace_instrument::check_supported(&Image::parse(&MappedFile::open(format!("/proc/{pid}/exe").as_ref())?)?)?;
@@ -63,7 +66,10 @@ fn record(pid: u32, settings: &Settings, runtime: &Runtime, source: Option<PlanS
     if patched.is_ok() {
         let until = settings.duration.map_or("Ctrl-C".to_owned(), |duration| format!("{:?} have passed", duration.0));
         say(&format!("omnitrace: recording process {pid} until {until}\n"));
-        _waiter = wait(pid, &signals, settings.duration.map(|duration| duration.0), &recording.endings);
+        signals.wait_while(settings.duration.map(|duration| duration.0), || {
+            _waiter = recording.endings.try_recv().ok();
+            is_there(pid) && _waiter.is_none()
+        });
     }
     let restored = target
         .iter()
@@ -77,24 +83,4 @@ fn record(pid: u32, settings: &Settings, runtime: &Runtime, source: Option<PlanS
 
 fn is_there(pid: u32) -> bool {
     running_thread(pid).is_some()
-}
-
-fn wait(pid: u32, signals: &Inbox, duration: Option<Duration>, endings: &Receiver<Ending>) -> Option<Ending> {
-    let start = Instant::now();
-    let left = || duration.unwrap_or(Duration::MAX).saturating_sub(start.elapsed());
-    while is_there(pid) && !left().is_zero() {
-        let _ = poll(
-            &mut [PollFd::new(signals, PollFlags::IN)],
-            Timespec::try_from(left().min(Duration::from_millis(50))).ok().as_ref(),
-        );
-        if std::iter::from_fn(|| signals.take())
-            .any(|delivery| [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT].contains(&delivery.signal))
-        {
-            return None;
-        }
-        if let Ok(ending) = endings.try_recv() {
-            return Some(ending);
-        }
-    }
-    None
 }

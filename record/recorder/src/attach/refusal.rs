@@ -1,6 +1,6 @@
 //! Why the kernel does not let us at a process.
 
-use super::ptrace::is_gone;
+use crate::ptrace::is_gone;
 use anyhow::anyhow;
 use omnitrace_capture::status_field;
 use std::fs;

@@ -1,10 +1,11 @@
 //! A running process: loading the runtime into it, and taking that through the steps of attaching.
 
-use super::ptrace::{SYSTEM_CALL, Stopped, is_gone};
 use super::refusal::explain;
+use super::signal_frames::saved_places;
 use super::transfers::Transfers;
+use crate::ptrace::{SYSTEM_CALL, Stopped, is_gone};
 use crate::setup::Runtime;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use memchr::memmem;
 use omnitrace_capture::status_field;
 use omnitrace_elf::{Image, MappedFile};
@@ -55,8 +56,8 @@ fn persist<T>(what: &str, mut attempt: impl FnMut() -> Result<Option<T>>) -> Res
 }
 
 /// The address at which the file that `first` is the first mapping of exports `name`.
-fn exported(first: &Mapping, name: &str) -> Option<u64> {
-    exported_by(&MappedFile::open(&first.path).ok()?, first, name)
+fn exported(pid: u32, first: &Mapping, name: &str) -> Option<u64> {
+    exported_by(&MappedFile::open(&first.locate_file(&[pid])?.0).ok()?, first, name)
 }
 
 fn exported_by(file: &[u8], first: &Mapping, name: &str) -> Option<u64> {
@@ -74,6 +75,12 @@ fn is_named(mapping: &Mapping, starts: &[&str]) -> bool {
 
 impl<'a> Target<'a> {
     pub fn open(pid: u32, runtime: &'a Runtime) -> Result<Self> {
+        // We call its functions with a return address that the processor would refuse.
+        ensure!(
+            status_field(pid, "x86_Thread_features").is_none_or(|features| !features.contains("shstk")),
+            "it uses a shadow stack, so it cannot be given probes late; `omnitrace-sample -p` works, as does starting it \
+             under omnitrace-instrument"
+        );
         let memory = File::options()
             .read(true)
             .write(true)
@@ -134,7 +141,7 @@ impl<'a> Target<'a> {
                 };
                 let is_in_library = *has_locks
                     .entry(code.path.clone())
-                    .or_insert_with(|| is_named(code, &["libpthread"]) || exported(code, "malloc").is_some());
+                    .or_insert_with(|| is_named(code, &["libpthread"]) || exported(self.pid, code, "malloc").is_some());
                 let is_safe = thread.system_call().map_or(!is_in_library, |number| !CALLS_UNDER_LOCK.contains(&number));
                 if is_safe && !is_named(code, &["ld-", "libomnitrace"]) {
                     return Ok(Some(thread));
@@ -177,8 +184,9 @@ impl<'a> Target<'a> {
         let libraries: Vec<_> =
             self.first_mappings()?.filter(|mapping| is_named(mapping, &["libc.so", "libc-2", "libdl"])).collect();
         let find = |names: &[&str]| {
-            let found = names.iter().find_map(|name| libraries.iter().find_map(|library| exported(library, name)));
-            found.context("its C library is not glibc, has been upgraded since it started, or is in a container; start it under omnitrace-instrument")
+            let found =
+                names.iter().find_map(|name| libraries.iter().find_map(|library| exported(self.pid, library, name)));
+            found.context("its C library is not glibc, or has been upgraded since it started; start it under omnitrace-instrument")
         };
         let (dlopen, errno_location) = (find(&["dlopen", "__libc_dlopen_mode"])?, find(&["__errno_location"])?);
         let (unpacked, thread) = (self.runtime.unpack(None)?, self.stop_one_outside_locks()?);
@@ -237,9 +245,20 @@ impl<'a> Target<'a> {
                 instruction_pointer: thread.registers.rip,
                 thread_pointer: thread.registers.fs_base,
             };
-            let (mut threads, len) = (stopped.iter().map(place).collect::<Vec<_>>(), stopped.len() as u64);
+            let mut saved = Vec::from_iter(stopped.iter().flat_map(|it| saved_places(it.tid, it.registers.rsp)));
+            saved.sort_unstable();
+            saved.dedup();
+            let interrupted =
+                saved.iter().map(|&(_, instruction_pointer)| Thread { instruction_pointer, thread_pointer: 0 });
+            let mut threads = Vec::from_iter(stopped.iter().map(place).chain(interrupted));
+            let len = threads.len() as u64;
             let code =
                 self.call(caller, function, bytemuck::cast_slice_mut(&mut threads), |array| [step, array, len])?;
+            for (&(address, before), now) in saved.iter().zip(&threads[stopped.len()..]) {
+                if now.instruction_pointer != before {
+                    self.memory.write_all_at(&now.instruction_pointer.to_le_bytes(), address)?;
+                }
+            }
             // A system call is made again by stepping back over it, and the instruction after one stays reachable.
             for (thread, place) in stopped.iter_mut().zip(threads).filter(|(thread, _)| thread.system_call().is_none())
             {

@@ -31,7 +31,7 @@ pub fn end_rank(
     folder: &OutputFolder,
     settings: &Settings,
 ) {
-    let Seat { roster, rank, is_handed_over } = seat;
+    let Seat { roster, rank, is_handed_over, .. } = seat;
     let say_how_to_merge = |why: &str| {
         let (number, folder) = (rank.number, quoted(roster.folder()));
         say(&format!("omnitrace: rank {number} {why}. If no summary follows: omnitrace-report --merge {folder}\n"));

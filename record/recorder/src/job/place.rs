@@ -1,7 +1,7 @@
 //! Which host this is, and which rank of which job.
 
 use omnitrace_capture::status_field;
-use omnitrace_events::job::{Launch, PMI_RANK, SLURM_STEP};
+use omnitrace_events::job::{Launch, Launcher, PMI_RANK, SLURM_STEP};
 use omnitrace_events::{Name, Origin, Rank, category};
 use omnitrace_sampling::now;
 use std::collections::BTreeMap;
@@ -16,6 +16,8 @@ pub struct Place {
     pub rank: Rank,
     /// For its folder.
     pub job_name: String,
+    /// Whether a rank of another job has started ours, by `MPI_Comm_spawn`.
+    pub is_spawned: bool,
 }
 
 /// What our own environment says.
@@ -38,12 +40,21 @@ fn values(names: &[&str]) -> Option<Vec<u8>> {
     (!values.is_empty()).then(|| values.join(".".as_ref()).into_encoded_bytes())
 }
 
+/// Whether the launcher's variables are those of the Slurm step itself, which its MPI plugins set in every step.
+fn is_set_by_slurm(launcher: &Launcher, rank: u32) -> bool {
+    let is_own_rank = || env::var("SLURM_PROCID").is_ok_and(|id| id.parse() == Ok(rank));
+    launcher.job == SLURM_STEP || !launcher.rank.starts_with("OMPI_") && is_own_rank() && hydra_address().is_none()
+}
+
 impl Place {
     /// `None` unless a launcher started us.
     pub fn find() -> Option<Self> {
         let Launch { launcher, rank: number, count, .. } = launch()?;
         // A command that is typed into the shell of `srun --pty` runs alone.
-        if launcher.job == SLURM_STEP && env::var_os("SLURM_PTY_PORT").is_some() && std::io::stdin().is_terminal() {
+        if env::var_os("SLURM_PTY_PORT").is_some()
+            && std::io::stdin().is_terminal()
+            && is_set_by_slurm(launcher, number)
+        {
             return None;
         }
         let hydra = (launcher.rank == PMI_RANK).then(hydra_address).flatten();
@@ -53,7 +64,9 @@ impl Place {
             values(&SLURM_STEP).as_ref() == Some(&identity) && step.split('.').all(|id| id.parse::<u32>().is_ok())
         });
         let job_name = step.map_or_else(|| format!("{:010x}", job >> 24), str::to_owned);
-        Some(Self { rank: Rank { job, number, count }, job_name })
+        let is_spawned =
+            env::var_os("OMPI_PARENT_PORT").is_some() || env::var_os("PMI_SPAWNED").is_some_and(|it| it == "1");
+        Some(Self { rank: Rank { job, number, count }, job_name, is_spawned })
     }
 }
 
@@ -72,5 +85,5 @@ pub fn origin(rank: Option<Rank>) -> Origin {
     // A clock starts when its machine boots, and a time namespace shifts it.
     let boot = fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host.into());
     let shift = fs::read("/proc/self/timens_offsets").unwrap_or_default();
-    Origin { host, clock: xxh3_64(&[boot, shift].concat()), wall_offset_ns: wall_offset_ns(), rank }
+    Origin { host, clock: xxh3_64(&[boot, shift].concat()), wall_offset_ns: wall_offset_ns(), rank, probe_cost_ns: 0 }
 }

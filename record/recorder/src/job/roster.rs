@@ -19,6 +19,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 const JOB: &str = "job-";
 const FINISHED: &str = "finished-";
+const SPAWNED: &str = "spawned-from-";
 const ENDED: &str = "ended-after-";
 
 /// What a rank leaves for the job's summary.
@@ -39,6 +40,9 @@ pub struct Outcome {
     pub threads: u64,
     #[prost(message, repeated, tag = "8")]
     pub results: Vec<StoredNote>,
+    /// How many ranks the launcher has started, without any that those spawn.
+    #[prost(uint32, tag = "9")]
+    pub launched_ranks: u32,
 }
 
 impl Outcome {
@@ -91,6 +95,8 @@ pub struct Seat {
     pub rank: Rank,
     /// Whether a recorder around the launcher will end the job.
     pub is_handed_over: bool,
+    /// The number in the job of rank 0 of its `MPI_COMM_WORLD`. Spawned ranks are numbered on from those before them.
+    pub first_rank: u32,
 }
 
 impl Roster {
@@ -120,10 +126,34 @@ impl Roster {
         attendance
     }
 
+    fn read(&self, name: String) -> Option<Outcome> {
+        Outcome::decode(&*fs::read(self.0.join(name)).ok()?).ok().filter(|outcome| outcome.job != 0)
+    }
+
+    /// Of a rank that has not finished, it has only what was known at the start.
     pub fn outcome(&self, rank: u32) -> Option<Outcome> {
-        let bytes =
-            fs::read(self.0.join(format!("{FINISHED}{rank}"))).or_else(|_| fs::read(self.0.join(rank.to_string())));
-        Outcome::decode(&*bytes.ok()?).ok().filter(|outcome| outcome.job != 0)
+        self.read(format!("{FINISHED}{rank}")).or_else(|| self.read(rank.to_string()))
+    }
+
+    /// Reserves numbers for the ranks of a spawned job, and returns the first. All those ranks get the same answer.
+    fn make_room(&self, place: &Place, mut first: u32) -> io::Result<u32> {
+        // A link comes into being with its text, which a file does not.
+        let claim = PathBuf::from(format!("{}+{}", place.job_name, place.rank.count.unwrap_or(1)));
+        loop {
+            let link = self.0.join(format!("{SPAWNED}{first}"));
+            let _ = std::os::unix::fs::symlink(&claim, &link);
+            match fs::read_link(link)? {
+                owner if owner == claim => return Ok(first),
+                owner => {
+                    first += owner.to_string_lossy().rsplit('+').next().and_then(|it| it.parse().ok()).unwrap_or(1)
+                }
+            }
+        }
+    }
+
+    fn enter(&self, number: u32, outcome: &Outcome) -> io::Result<()> {
+        fs::create_dir_all(&self.0)?;
+        io::Write::write_all(&mut File::create_new(self.0.join(number.to_string()))?, &outcome.encode_to_vec())
     }
 
     /// Of those who find the same attendance, only the first gets to end the job.
@@ -142,6 +172,21 @@ impl Seat {
             None => (settings.expand(&settings.output_path, tag), settings.time_output),
         };
         let token = handover.map(|handover| handover.token);
+        let program = tag.to_string_lossy().into_owned();
+        let rosters = token.filter(|_| place.is_spawned).map(|token| Roster::all_for(&base, token)).unwrap_or_default();
+        if let Some(roster) = rosters.into_iter().rfind(|roster| roster.attendance().is_anyone_running())
+            && let Some(Outcome { job, launched_ranks, .. }) = roster.read(0.to_string())
+        {
+            let first_rank = roster.make_room(place, launched_ranks).with_context(|| cannot_write(&base))?;
+            let count = place.rank.count.map(|count| first_rank + count);
+            let rank = Rank { job, number: first_rank + place.rank.number, count };
+            let outcome = Outcome { job, program, launched_ranks, ..Outcome::default() };
+            roster.enter(rank.number, &outcome).with_context(|| cannot_write(&base))?;
+            let aside = format!("earlier-than-{}", place.job_name);
+            let folder = OutputFolder::of_rank(roster.folder(), settings, tag, rank, aside)?;
+            return Ok((Self { roster, rank, is_handed_over: true, first_rank }, folder));
+        }
+        let launched_ranks = place.rank.count.unwrap_or(1);
         for attempt in 1.. {
             let name = if attempt == 1 { place.job_name.clone() } else { format!("{}.{attempt}", place.job_name) };
             let top = if has_subfolder { base.join(format!("{JOB}{name}")) } else { base.clone() };
@@ -150,14 +195,12 @@ impl Seat {
                 job: xxh3_64_with_seed(&place.rank.job.to_le_bytes(), attempt ^ token.unwrap_or(0)),
                 ..place.rank
             };
-            let outcome = Outcome { job: rank.job, program: tag.to_string_lossy().into_owned(), ..Outcome::default() };
-            fs::create_dir_all(&roster.0).with_context(|| cannot_write(&base))?;
-            let entry = File::create_new(roster.0.join(rank.number.to_string()));
-            match entry.and_then(|mut file| io::Write::write_all(&mut file, &outcome.encode_to_vec())) {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => continue,
+            let outcome = Outcome { job: rank.job, program: program.clone(), launched_ranks, ..Outcome::default() };
+            match roster.enter(rank.number, &outcome) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists && roster.0.is_dir() => continue,
                 entered => entered.with_context(|| cannot_write(&base))?,
             }
-            let seat = Self { roster, rank, is_handed_over: token.is_some() };
+            let seat = Self { roster, rank, is_handed_over: token.is_some(), first_rank: 0 };
             return Ok((seat, OutputFolder::of_rank(&top, settings, tag, rank, format!("earlier-than-{name}"))?));
         }
         unreachable!("numbers do not end")
@@ -165,6 +208,8 @@ impl Seat {
 
     /// The trace must be complete.
     pub fn leave(&self, outcome: &Outcome) -> io::Result<()> {
+        // The program may have removed the folder.
+        let _ = self.roster.enter(self.rank.number, outcome);
         let unfinished = self.roster.0.join(format!(".{}", self.rank.number));
         // On a full disk the others must still learn that we are done.
         let written = fs::write(&unfinished, outcome.encode_to_vec());

@@ -78,6 +78,11 @@ impl Program {
         }
     }
 
+    /// Whether it only asks a service to start the processes that the user means.
+    pub fn hands_work_to_a_daemon(&self) -> bool {
+        self.name() == "docker" && self.words.iter().any(|word| word == "run" || word == "exec")
+    }
+
     /// For an error from starting it.
     pub fn explain(&self, error: std::io::Error) -> anyhow::Error {
         let hint = if error.kind() == std::io::ErrorKind::NotFound {

@@ -1,6 +1,7 @@
 //! The C library's signal calls. Signals are plain numbers here, because the real-time ones have no names.
 
 use libc::{c_int, sigset_t};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::fs::File;
 use std::io::{self, Read};
 use std::mem::zeroed;
@@ -9,6 +10,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::ptr::null;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 static WAS_PIPE_IGNORED: AtomicBool = AtomicBool::new(false);
 /// A bit for each standard stream that was closed.
@@ -70,6 +72,7 @@ impl Inheritance {
         set_ignored(libc::SIGPIPE, WAS_PIPE_IGNORED.load(Relaxed));
         set_ignored(libc::SIGCHLD, self.is_child_signal_ignored);
         change_mask(libc::SIG_SETMASK, &self.mask);
+        omnitrace_sampling::restore_descriptor_limit();
         for stream in (0..3).filter(|stream| CLOSED_STREAMS.load(Relaxed) & 1 << stream != 0) {
             // SAFETY: it is the /dev/null that Rust opened, in a process that is about to be replaced.
             unsafe { libc::close(stream) };
@@ -116,6 +119,17 @@ impl Inbox {
             signal: info[0] as c_int,
             sender: info[std::mem::offset_of!(libc::signalfd_siginfo, ssi_pid) / 4],
         })
+    }
+
+    /// Waits until `goes_on` says no, the `duration` is over, or a signal tells us to end.
+    pub fn wait_while(&self, duration: Option<Duration>, mut goes_on: impl FnMut() -> bool) {
+        let start = Instant::now();
+        let left = || duration.unwrap_or(Duration::MAX).saturating_sub(start.elapsed());
+        let ends = |it: Delivery| [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT].contains(&it.signal);
+        while goes_on() && !left().is_zero() && !std::iter::from_fn(|| self.take()).any(ends) {
+            let timeout = Timespec::try_from(left().min(Duration::from_millis(50))).ok();
+            let _ = poll(&mut [PollFd::new(self, PollFlags::IN)], timeout.as_ref());
+        }
     }
 }
 

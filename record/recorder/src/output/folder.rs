@@ -2,14 +2,14 @@
 
 use crate::pipeline::log_folder;
 use anyhow::{Context, Result, ensure};
-use omnitrace_events::Rank;
+use omnitrace_events::{Note, NoteKind, Rank};
 use omnitrace_exports::profile_files;
 use omnitrace_merge::{MERGED, OVERVIEW};
 use omnitrace_settings::Settings;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Seek};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Component::RootDir;
@@ -146,6 +146,19 @@ impl OutputFolder {
             .permissions(fs::Permissions::from_mode(0o666))
             .tempfile_in(self.trace_folder())
             .with_context(|| cannot_write(self.trace_folder()))
+    }
+
+    /// Puts the folder and the trace back if the program has removed them, as `make distclean` may. `file` is the trace.
+    pub(crate) fn restore(&self, mut file: File, trace: &Path) -> Option<Note> {
+        let mut restore = || {
+            [&self.path, self.trace_folder()].into_iter().try_for_each(fs::create_dir_all)?;
+            file.rewind()?;
+            io::copy(&mut file, &mut File::create_new(trace)?)
+        };
+        trace.symlink_metadata().is_err().then(|| match restore() {
+            Ok(_) => Note::remark("The trace was removed during the run, and has been written again."),
+            Err(error) => Note::new(NoteKind::Lost, format!("the trace, which was removed during the run: {error}.")),
+        })
     }
 
     /// Names the trace. If that or any other name of this run is taken, the earlier run is moved aside, to the

@@ -37,16 +37,18 @@ pub struct Recipe {
     host: String,
     clock: u64,
     rank: Option<Rank>,
+    probe_cost_ns: u32,
 }
 
 impl Recipe {
-    pub fn new(decode: Config, sinks: SinkConfig, notes: Vec<Note>, Origin { host, clock, rank, .. }: Origin) -> Self {
-        Self { decode, sinks, notes, host: host.to_owned(), clock, rank }
+    pub fn new(decode: Config, sinks: SinkConfig, notes: Vec<Note>, origin: Origin) -> Self {
+        let Origin { host, clock, rank, probe_cost_ns, .. } = origin;
+        Self { decode, sinks, notes, host: host.to_owned(), clock, rank, probe_cost_ns }
     }
 
     fn origin(&self) -> Origin {
         let (host, wall_offset_ns) = (Name::new(category::TEXT, &self.host).text(), self.sinks.windows.wall_offset_ns);
-        Origin { host, clock: self.clock, wall_offset_ns, rank: self.rank }
+        Origin { host, clock: self.clock, wall_offset_ns, rank: self.rank, probe_cost_ns: self.probe_cost_ns }
     }
 
     /// The trace at `path` is to be written to `file`.

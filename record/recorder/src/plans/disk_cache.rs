@@ -1,7 +1,7 @@
 //! Plans from earlier runs. An entry is the plan, its inventory, the plan's length and a checksum of all that.
 
 use crate::cache;
-use omnitrace_elf::MappedFile;
+use omnitrace_elf::{DebugFile, MappedFile};
 use omnitrace_instrument::{Inventory, Planned, Selection};
 use prost::Message;
 use std::fs::{self, Metadata};
@@ -54,11 +54,16 @@ impl Stored {
 pub struct CacheEntry(PathBuf);
 
 impl CacheEntry {
-    pub fn new(path: &Path, file: &MappedFile, debug_file: Option<&MappedFile>, selection: &Selection) -> Option<Self> {
+    pub fn new(path: &Path, file: &MappedFile, debug_file: Option<&DebugFile>, selection: &Selection) -> Option<Self> {
         // Another build of the planner may plan differently.
         let planner = identity(&fs::metadata("/proc/self/exe").ok()?);
-        let key =
-            (path, identity(file.metadata()), debug_file.map(|file| identity(file.metadata())), planner, selection);
+        let key = (
+            path,
+            identity(file.metadata()),
+            debug_file.and_then(|file| file.metadata.as_ref()).map(identity),
+            planner,
+            selection,
+        );
         Some(Self(cache::folder()?.join(format!("plans/{:032x}", xxh3_128(format!("{key:?}").as_bytes())))))
     }
 

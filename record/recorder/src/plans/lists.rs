@@ -17,6 +17,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 const PAUSE: Duration = Duration::from_millis(250);
 
+/// The hash of a function's name, without what tells it from its namesakes.
+fn key(name: &str) -> u64 {
+    xxh3_64(name.split(" [").next().unwrap_or(name).as_bytes())
+}
+
 /// None of the files is made yet.
 pub fn list_files(settings: &Settings, output_folder: &OutputFolder) -> ListFiles {
     let formats =
@@ -53,7 +58,7 @@ impl Lister {
                 let is_last = stopped.recv_timeout(PAUSE) != Err(mpsc::RecvTimeoutError::Timeout);
                 let new = own_source.take_inventories();
                 if !new.is_empty() {
-                    names.extend(List::Available.of(&new).map(|entry| xxh3_64(entry.name.as_bytes())));
+                    names.extend(List::Available.of(&new).map(|entry| key(&entry.name)));
                     written = written.and_then(|()| files.add(&new, &List::ALL));
                 }
                 if is_last {
@@ -70,7 +75,7 @@ impl Lister {
         let plans = registry.all();
         drop(self.stop);
         let (mut files, listed, written) = self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        let is_listed = |frame: &FrameInfo| listed.contains(&xxh3_64(frame.function.text().as_bytes()));
+        let is_listed = |frame: &FrameInfo| listed.contains(&key(frame.function.text()));
         let skipped = |frame: &FrameInfo| {
             let path = Path::new(frame.module.text());
             let reason = match plans.iter().any(|plan| plan.original_path == path) {

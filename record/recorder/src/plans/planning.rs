@@ -2,10 +2,11 @@
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
-use omnitrace_elf::{Image, MappedFile, find_debug_file};
+use omnitrace_elf::{DebugFile, Image, MappedFile, SharedBytes, SourceLines, find_debug_file};
 use omnitrace_instrument::{Coverage, Input, Label, Patterns, Planned, Selection, SizeLimit};
 use omnitrace_settings::{self as settings, LabelPart, Mode, Settings};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// For smaller files the planner is done before anyone could read its progress.
@@ -48,12 +49,13 @@ pub fn selection(settings: &Settings) -> Selection {
 }
 
 pub fn plan_image(
+    file: &Arc<MappedFile>,
     image: &Image<'_>,
-    debug_file: Option<&MappedFile>,
+    debug_file: Option<&DebugFile>,
     path: &Path,
     selection: &Selection,
 ) -> Result<Planned> {
-    let bytes = image.elf.data().len() + debug_file.map_or(0, |file| file.len());
+    let bytes = image.elf.data().len() + debug_file.map_or(0, |file| file.bytes.len());
     // It draws only on a terminal.
     let spinner = if bytes < SLOW_FILE_BYTES { ProgressBar::hidden() } else { ProgressBar::new_spinner() };
     spinner.set_style(ProgressStyle::with_template("omnitrace: {prefix}: {msg} {spinner} {elapsed}")?);
@@ -61,18 +63,19 @@ pub fn plan_image(
     if !spinner.is_hidden() {
         spinner.enable_steady_tick(Duration::from_millis(100));
     }
-    let debug = debug_file.and_then(|file| Image::parse(file).ok());
-    let input = Input { image, debug: debug.as_ref(), path: &path.to_string_lossy() };
+    let debug = debug_file.and_then(|file| Image::parse(&file.bytes).ok());
+    let lines = SourceLines::load(&SharedBytes::of_shared(Arc::clone(file)), path, debug_file, true);
+    let input = Input { image, debug: debug.as_ref(), lines: lines.as_ref(), path: &path.to_string_lossy() };
     let planned = omnitrace_instrument::plan(&input, selection, &|step| spinner.set_message(step));
     spinner.finish_and_clear();
     planned
 }
 
 /// Plans for the file at `path`, whose bytes are `file`, without the cache.
-pub fn plan_file(file: &MappedFile, path: &Path, settings: &Settings) -> Result<Planned> {
+pub fn plan_file(file: &Arc<MappedFile>, path: &Path, settings: &Settings) -> Result<Planned> {
     let plan = || {
         let image = Image::parse(file)?;
-        plan_image(&image, find_debug_file(&image, path).as_ref(), &path.canonicalize()?, &selection(settings))
+        plan_image(file, &image, find_debug_file(&image, path).as_ref(), &path.canonicalize()?, &selection(settings))
     };
     plan().with_context(|| format!("cannot instrument {}", path.display()))
 }

@@ -32,12 +32,13 @@ impl LoadedPlan {
 
     fn info(&self, function: &Function) -> FunctionInfo {
         let (plan, has) = (self.plan(), |flag| function.flags & flag != 0);
-        let name = (!has(Function::BLOCK)).then(|| match has(Function::LABELLED) {
+        let name = (!has(Function::BLOCK | Function::RETURN_SITES)).then(|| match has(Function::LABELLED) {
             true => FunctionName::Label(String::from_utf8_lossy(plan.name(function)).into_owned()),
             false => FunctionName::Symbol {
                 symbol: plan.name(function).to_vec().into(),
                 file_name: self.original_path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
                 address: plan.address(function.offset.into()).0,
+                is_local: has(Function::LOCAL),
             },
         });
         FunctionInfo { name, is_wanted: has(Function::WANTED) }
@@ -93,6 +94,10 @@ impl Registry {
         let plans = self.plans.lock().unwrap();
         let loaded = plans[..plans.partition_point(|plan| plan.first_id <= id)].last()?;
         Some(loaded.info(loaded.plan().functions.get((id - loaded.first_id) as usize)?))
+    }
+
+    pub fn id_count(&self) -> u32 {
+        self.plans.lock().unwrap().last().map_or(0, |loaded| loaded.first_id + loaded.plan().functions.len() as u32)
     }
 
     pub fn all(&self) -> Vec<Arc<LoadedPlan>> {

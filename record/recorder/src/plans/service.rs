@@ -5,14 +5,14 @@ use super::registry::{LoadedPlan, Registry};
 use super::source::{PlanSource, Role};
 use super::untraceable::notes_on_untraceable_apis;
 use crate::setup::RUNTIME_NAME;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use bytemuck::Pod;
 use omnitrace_apis::Switches;
-use omnitrace_capture::{CaptureHandle, SharedMemory, Trampolines};
+use omnitrace_capture::{CaptureHandle, LoadedFile, SharedMemory, Trampolines};
 use omnitrace_elf::{Image, MappedFile};
 use omnitrace_events::handshake::{ArenaOffer, Hello, Module, Outcome, PlanOffer};
 use omnitrace_events::{LoadedAddress, Note};
-use omnitrace_sampling::memory_maps_up_to;
+use omnitrace_sampling::{Mapping, memory_maps_up_to};
 use rustc_hash::FxHashMap;
 use rustix::io::IoSlice;
 use rustix::net::{
@@ -147,19 +147,20 @@ impl Server {
             let address = LoadedAddress(module.dynamic);
             let mapping = maps.get(maps.partition_point(|mapping| mapping.addresses.end <= address))?;
             let is_ours = mapping.path.file_name()?.as_encoded_bytes().starts_with(RUNTIME_NAME.as_bytes());
-            (mapping.is_file() && mapping.addresses.contains(&address) && !is_ours).then_some((module, &*mapping.path))
+            (mapping.is_file() && mapping.addresses.contains(&address) && !is_ours).then_some((module, mapping))
         };
-        let (files, paths): (Vec<_>, Vec<_>) = modules.iter().filter_map(file_of).unzip();
+        let (files, mappings): (Vec<_>, Vec<_>) = modules.iter().filter_map(file_of).unzip();
+        let paths = Vec::from_iter(mappings.iter().map(|mapping| mapping.file_path()));
         let has_program = hello.is_new_image != 0 && files.first() == modules.first();
         let roles = Role::of_each(&paths, has_program, self.source.as_deref());
-        for ((module, path), role) in files.into_iter().zip(paths).zip(roles) {
-            let Some(loaded) = self.plan_for(pid, path, role) else { continue };
+        for ((module, mapping), role) in files.into_iter().zip(mappings).zip(roles) {
+            let Some(loaded) = self.plan_for(pid, mapping, role) else { continue };
             offer(
                 socket,
                 PlanOffer { module, bytes: loaded.bytes.len() as u64, first_id: loaded.first_id.into() },
                 loaded.file.as_fd(),
             )?;
-            self.hear_outcome(socket, &path.to_string_lossy())?;
+            self.hear_outcome(socket, &mapping.file_path().to_string_lossy())?;
         }
         Some(())
     }
@@ -179,25 +180,28 @@ impl Server {
         Some(false)
     }
 
-    fn plan_for(&self, pid: u32, path: &Path, role: Role) -> Option<Arc<LoadedPlan>> {
-        let key = (path.to_owned(), path.metadata().as_ref().map(identity).unwrap_or_default(), role);
+    fn plan_for(&self, pid: u32, mapping: &Mapping, role: Role) -> Option<Arc<LoadedPlan>> {
+        let (path, found) = (mapping.file_path(), mapping.locate_file(&[pid]));
+        let key = (path.to_owned(), found.as_ref().map(|(_, metadata)| identity(metadata)).unwrap_or_default(), role);
         let known = Arc::clone(self.files.lock().unwrap().entry(key).or_default());
         let load = || {
+            let (readable, _) = found.context("it was deleted before it could be opened")?;
+            let file = LoadedFile { mapping: mapping.clone(), contents: Arc::new(MappedFile::open(&readable)?) };
+            self.capture.add_file(file.clone());
             let switches = Switches::load(self.memory.arena.header);
-            notes_on_untraceable_apis(path, role == Role::Program, switches).for_each(|note| self.capture.note(note));
-            self.load(pid, path, role)
-                .inspect_err(|error| self.note(format!("{} has no probes: {error:#}.", path.display())))
+            let notes = notes_on_untraceable_apis(&file.contents, path, role == Role::Program, switches);
+            notes.for_each(|note| self.capture.note(note));
+            self.load(path, file, role)
         };
-        known.get_or_init(|| load().ok().flatten()).clone()
+        let explain = |error: &anyhow::Error| {
+            self.source.iter().for_each(|_| self.note(format!("{} has no probes: {error:#}.", path.display())))
+        };
+        known.get_or_init(|| load().inspect_err(explain).ok().flatten()).clone()
     }
 
-    fn load(&self, pid: u32, path: &Path, role: Role) -> Result<Option<Arc<LoadedPlan>>> {
+    fn load(&self, path: &Path, original: LoadedFile, role: Role) -> Result<Option<Arc<LoadedPlan>>> {
         let Some(source) = &self.source else { return Ok(None) };
-        // A program can be read even after it has been rebuilt.
-        let readable =
-            if role == Role::Program && !path.exists() { format!("/proc/{pid}/exe").into() } else { path.to_owned() };
-        ensure!(readable.exists(), "it was deleted or is not visible to the recorder");
-        let file = MappedFile::open(&readable)?;
+        let file = Arc::clone(&original.contents);
         let image = Image::parse(&file)?;
         if source.misses_settings_of(&image) {
             let path = path.display();
@@ -207,8 +211,8 @@ impl Server {
         }
         let register = |plan: &[u8]| self.registry.add(plan, &image, path);
         let Some(loaded) = source.with_plan(path, &file, &image, role, register)? else { return Ok(None) };
-        let (plan, original_path) = (MappedFile::map(&loaded.file)?, path.to_owned());
-        self.capture.add_trampolines(Trampolines { path: loaded.mapped_path.clone(), plan, original_path });
+        let plan = MappedFile::map(&loaded.file)?;
+        self.capture.add_trampolines(Trampolines { path: loaded.mapped_path.clone(), plan, original });
         Ok((!loaded.plan().functions.is_empty()).then_some(loaded))
     }
 }

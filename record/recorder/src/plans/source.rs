@@ -7,6 +7,7 @@ use memchr::memmem;
 use omnitrace_elf::{Image, MappedFile, find_debug_file};
 use omnitrace_instrument::{
     Inventory, Links, Selection, calls_hooks, check_supported, embedded_plan, only_for_vendors, plan_for_hooks,
+    verified_plan,
 };
 use omnitrace_sampling::memory_maps;
 use omnitrace_settings::Settings;
@@ -105,14 +106,14 @@ impl PlanSource {
     pub(super) fn with_plan<T>(
         &self,
         path: &Path,
-        file: &MappedFile,
+        file: &Arc<MappedFile>,
         image: &Image<'_>,
         role: Role,
         take: impl FnOnce(&[u8]) -> Result<T>,
     ) -> Result<Option<T>> {
         let embedded = embedded_plan(image);
         if let Some(plan) = embedded.filter(|_| self.selection.as_ref().is_none_or(Selection::is_default)) {
-            return take(plan).map(Some);
+            return take(verified_plan(plan)?).map(Some);
         }
         let has_code = image.sections.iter().any(|section| section.is_code);
         let is_for_vendor = role == Role::ForVendor;
@@ -135,14 +136,14 @@ impl PlanSource {
         let Some(selection) = selection else {
             return take(&plan_for_hooks(
                 image,
-                debug_file.as_deref().and_then(|file| Image::parse(file).ok()).as_ref(),
+                debug_file.as_ref().and_then(|file| Image::parse(&file.bytes).ok()).as_ref(),
             )?)
             .map(Some);
         };
         check_supported(image)?;
         let entry = CacheEntry::new(path, file, debug_file.as_ref(), selection);
         let stored = entry.as_ref().and_then(CacheEntry::load).map(Ok).unwrap_or_else(|| {
-            let planned = plan_image(image, debug_file.as_ref(), path, selection);
+            let planned = plan_image(file, image, debug_file.as_ref(), path, selection);
             planned.inspect(|planned| entry.iter().for_each(|entry| entry.store(planned))).map(Stored::Fresh)
         })?;
         let taken = take(stored.plan());
@@ -166,7 +167,7 @@ impl PlanSource {
     fn plan_for_all<'a>(&self, program: &'a Path, libraries: impl Iterator<Item = &'a Path>) -> Vec<Result<()>> {
         let paths: Vec<_> = [program].into_iter().chain(libraries).collect();
         let plan = |(path, role): (&&Path, Role)| {
-            let file = MappedFile::open(path)?;
+            let file = Arc::new(MappedFile::open(path)?);
             let planned = Image::parse(&file)
                 .and_then(|image| self.with_plan(&path.canonicalize()?, &file, &image, role, |_| Ok(())));
             planned.map(drop).with_context(|| format!("cannot instrument {}", path.display()))

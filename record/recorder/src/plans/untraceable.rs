@@ -3,7 +3,7 @@
 use memchr::memmem;
 use omnitrace_apis::openmp::note_on_untraceable_runtime;
 use omnitrace_apis::{Switch, Switches};
-use omnitrace_elf::{Image, MappedFile};
+use omnitrace_elf::Image;
 use omnitrace_events::{Note, NoteKind};
 use std::path::Path;
 
@@ -15,26 +15,27 @@ fn has_mpi(constants: &[u8]) -> bool {
         || before("mpi_init: ").any(|start| matches!(start, [.., b'o', b'm', b'p', b'i', b'_']))
 }
 
-fn note_on_mpi(program: &Path) -> Option<Note> {
-    let file = MappedFile::open(program).ok()?;
-    let image = Image::parse(&file).ok()?;
+fn note_on_mpi(image: &Image<'_>, program: &Path) -> Option<Note> {
     let is_exported = image.dynamic_symbol("PMPI_Init").is_some_and(|address| address != 0);
     (is_exported || has_mpi(image.section(".rodata")?.bytes)).then_some(())?;
     Some(Note::new(
         NoteKind::Skipped,
         format!(
             "the MPI calls of {}, which has MPI linked in statically; link it with the shared library.",
-            program.canonicalize().ok()?.display()
+            program.display()
         ),
     ))
 }
 
+/// `file` has the bytes of what is at `path`.
 pub fn notes_on_untraceable_apis(
+    file: &[u8],
     path: &Path,
     is_program: bool,
     switches: Switches,
 ) -> impl Iterator<Item = Note> + use<> {
-    let is_on = |switch: Switch| switches.has(switch);
-    let openmp = is_on(Switch::OpenMp).then(|| note_on_untraceable_runtime(path));
-    [openmp, (is_program && is_on(Switch::Mpi)).then(|| note_on_mpi(path))].into_iter().flatten().flatten()
+    let image = Image::parse(file).ok();
+    let if_on = |switch: Switch| image.as_ref().filter(|_| switches.has(switch));
+    let openmp = if_on(Switch::OpenMp).and_then(|image| note_on_untraceable_runtime(image, path));
+    openmp.into_iter().chain(if_on(Switch::Mpi).filter(|_| is_program).and_then(|image| note_on_mpi(image, path)))
 }

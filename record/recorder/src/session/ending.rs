@@ -13,6 +13,7 @@ use omnitrace_exports::profile_files;
 use omnitrace_merge::OVERVIEW;
 use omnitrace_sampling::now;
 use omnitrace_settings::Settings;
+use std::fs::File;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
@@ -33,7 +34,8 @@ pub struct Recording<'a> {
     pub(super) folder: OutputFolder,
     pub(super) seat: Option<Seat>,
     pub(super) offer: Option<Offer>,
-    pub(super) trace: PathBuf,
+    pub trace: PathBuf,
+    pub(super) trace_file: Option<File>,
     pub(super) start: Nanos,
     pub(super) has_probes: bool,
     pub(super) lister: Option<Lister>,
@@ -68,7 +70,8 @@ impl Recording<'_> {
         };
 
         let blocks = coverage::blocks(&registry, &counts);
-        let mut results = lister.map(|lister| lister.finish(&written.hot_frames, &registry)).unwrap_or_default();
+        let mut results = Vec::from_iter(self.trace_file.and_then(|file| folder.restore(file, &trace)));
+        results.extend(lister.map(|lister| lister.finish(&written.hot_frames, &registry)).unwrap_or_default());
         if !blocks.is_empty() {
             let figures = coverage::write(blocks, &folder);
             results.extend(figures.unwrap_or_else(|error| {
@@ -94,7 +97,8 @@ impl Recording<'_> {
         } else if let Some(seat) = &self.seat {
             let (job, status) = (seat.rank.job, status.map(ExitStatus::into_raw));
             let results = results.into_iter().map(Into::into).collect();
-            let outcome = Outcome { job, program: name, status, elapsed_ns, processes, threads, results };
+            let outcome =
+                Outcome { job, program: name, status, elapsed_ns, processes, threads, results, ..Outcome::default() };
             job::end_rank(seat, &trace, &outcome, profile, &folder, settings);
         } else {
             let mut overview = None;

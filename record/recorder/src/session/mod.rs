@@ -9,16 +9,18 @@ use crate::job::{self, Offer, Place, Seat};
 use crate::output::OutputFolder;
 use crate::pipeline::{Pipeline, Recipe};
 use crate::plans::{Lister, PlanSource, Registry, Service, list_files};
+use crate::ptrace_sampler;
 use crate::setup::{Sampling, decoder_config};
 use crate::sinks::SinkConfig;
 use anyhow::{Context, Result, ensure};
 use omnitrace_capture::{Capture, Clock, Options, SharedMemory};
 use omnitrace_decode::Config;
-use omnitrace_events::{DetailWindows, Nanos, Note, timer};
+use omnitrace_events::{DetailWindows, Nanos, Note, Origin, timer};
 use omnitrace_sampling::perf::Rings;
 use omnitrace_settings::{self as settings, Settings};
 use std::ffi::OsStr;
 use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 
@@ -40,6 +42,8 @@ pub struct Session<'a> {
     source: Option<PlanSource>,
     control: Option<Control>,
     pub notes: Vec<Note>,
+    /// The library that the program is to preload.
+    pub runtime: Option<PathBuf>,
 }
 
 impl<'a> Session<'a> {
@@ -81,6 +85,7 @@ impl<'a> Session<'a> {
             service,
             source,
             control,
+            runtime: None,
         })
     }
 
@@ -92,7 +97,7 @@ impl<'a> Session<'a> {
 
     /// Starts the threads that record the process `pid`, which has been running since `start`.
     pub fn start(mut self, pid: u32, start: Nanos, rings: Result<Rings>, is_attached: bool) -> Result<Recording<'a>> {
-        // Each file with probes takes one of our descriptors. The program keeps the limit that it started with.
+        // Each file with probes takes one of our descriptors.
         omnitrace_sampling::raise_descriptor_limit();
         let settings = self.settings;
         let has_timers = self.memory.arena.header.timer_coverage.load(Relaxed) & timer::USER_TIME != 0;
@@ -106,21 +111,21 @@ impl<'a> Session<'a> {
         );
         let timer_coverage = self.memory.arena.header.timer_coverage.load(Relaxed);
         let samples = self.sampling.decode_config(settings, timer_coverage);
-        let origin = job::origin(self.seat.as_ref().map(|seat| seat.rank));
-        let sinks = SinkConfig::new(
-            settings,
-            samples.category(),
-            start,
-            DetailWindows { wall_offset_ns: origin.wall_offset_ns },
-        );
+        let probe_cost_ns = if self.source.is_some() { self.clock.reading_cost_ns() } else { 0 };
+        let origin = Origin { probe_cost_ns, ..job::origin(self.seat.as_ref().map(|seat| seat.rank)) };
+        let windows = DetailWindows { wall_offset_ns: origin.wall_offset_ns };
+        let first_rank = self.seat.as_ref().map_or(0, |seat| seat.first_rank);
+        let sinks = SinkConfig { first_rank, ..SinkConfig::new(settings, samples.category(), start, windows) };
         let (budget, region_metrics) = (sinks.budget(), self.sampling.region_metrics);
         let flow_seed = RandomState::new().hash_one(pid);
         let decode = Config { start, flow_seed, region_metrics, samples, decoders: decoder_config(settings) };
+        // A flight recorder replaces its file as it goes.
+        let trace_file = sinks.ring_bytes.is_none().then(|| file.try_clone()).transpose()?;
         let (pipeline, inlet) = Pipeline::start(Recipe::new(decode, sinks, self.notes, origin), file, &trace)?;
 
         let (registry, source) = (Arc::<Registry>::default(), self.source.map(Arc::new));
-        let ((sampling, polling), plans) =
-            (self.sampling.capture_options(settings, start, rings.ok()), Arc::clone(&registry));
+        let (sampling, polling) = self.sampling.capture_options(settings, start, rings.ok());
+        let [plans, counted_plans] = [(); 2].map(|()| Arc::clone(&registry));
         let options = Options {
             memory: self.memory,
             clock: self.clock,
@@ -135,10 +140,15 @@ impl<'a> Session<'a> {
             may_throttle: !settings.exact,
             flush_interval_ns: u64::from(settings.flush_interval_ms.max(1)) * 1_000_000,
             functions: Box::new(move |id| plans.find(id)),
+            id_count: Box::new(move || counted_plans.id_count()),
+            runtime: self.runtime,
             sampling,
             polling,
         };
         let capture = Capture::spawn(options, inlet)?;
+        if let Some(period_ns) = self.sampling.period_ns().filter(|_| has_timers) {
+            ptrace_sampler::spawn(pid, period_ns, capture.handle.clone())?;
+        }
         if let Some(service) = self.service {
             service.serve(self.memory, source.clone(), Arc::clone(&registry), capture.handle.clone())?;
         }
@@ -164,6 +174,7 @@ impl<'a> Session<'a> {
             seat: self.seat,
             offer: self.offer,
             trace,
+            trace_file,
             start,
             has_probes: source.is_some(),
             lister,

@@ -2,6 +2,7 @@
 
 use omnitrace_apis::{Switch, Switches, names_another_tool};
 use omnitrace_events::{Note, NoteKind};
+use omnitrace_gpu_devices::PRIVATE_LOCK_VARIABLE;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::process::Command;
@@ -51,4 +52,17 @@ pub fn offer_as_tool(runtime: &Path, switches: Switches, command: &mut Command) 
         command.env("OMP_TOOL_LIBRARIES", runtime);
     }
     notes
+}
+
+/// Sets a variable that is only for the libraries that we load ourselves. A `command` does not get it.
+///
+/// # Safety
+///
+/// No other thread may be running.
+pub unsafe fn keep_sensor_locks_private(command: Option<&mut Command>) {
+    if std::env::var_os(PRIVATE_LOCK_VARIABLE).is_none() {
+        command.map(|command| command.env_remove(PRIVATE_LOCK_VARIABLE));
+        // SAFETY: no other thread can be reading the environment.
+        unsafe { std::env::set_var(PRIVATE_LOCK_VARIABLE, "1") };
+    }
 }

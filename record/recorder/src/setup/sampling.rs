@@ -71,7 +71,7 @@ impl Sampling {
             (None, _) => vec![wanted_ns],
             (Some(budget), Width::Ranks(_)) => budget.periods(own_cpus().len(), wanted_ns),
             (Some(budget), Width::Threads(threads)) => {
-                vec![budget.period_for(threads.min(own_cpus().len()), wanted_ns)]
+                vec![budget.period_for(threads, wanted_ns)]
             }
         };
         let trigger = match (shortest_period_ns, &settings.overflow.values) {
@@ -124,8 +124,8 @@ impl Sampling {
     /// The line that says what perf's `failure` means for this run, if it means anything.
     pub fn explain(&self, failure: &anyhow::Error, has_timers: bool) -> Option<String> {
         let consequence = match (has_timers, self.period_ns(), self.request.counters.is_empty()) {
-            (true, _, true) => "Sampled with per-thread timers",
-            (true, _, false) => "Sampled with per-thread timers, and without counters",
+            (true, _, true) => "Sampled without perf",
+            (true, _, false) => "Sampled without perf, and so without counters",
             (false, Some(_), _) => "There are no stack samples",
             (false, None, false) => "There are no counters",
             (false, None, true) => return None,

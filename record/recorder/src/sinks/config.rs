@@ -24,6 +24,8 @@ pub struct SinkConfig {
     /// Of the counters that are read in the background. Polling stops then, but perf's counters and the starts of
     /// windows do not.
     pub metrics_end: Nanos,
+    /// The number that rank 0 of our `MPI_COMM_WORLD` has in the job, which is not 0 if another rank has spawned it.
+    pub first_rank: u32,
 }
 
 impl SinkConfig {
@@ -40,6 +42,7 @@ impl SinkConfig {
             has_timeline: settings.trace,
             has_arguments: settings.annotations,
             metrics_end: metrics_end(settings, start),
+            first_rank: 0,
         }
     }
 

@@ -18,7 +18,7 @@ use flight::{FlightRecorder, Room};
 use omissions::{Omissions, has_stand_ins};
 use omnitrace_analysis::{FlatProfile, Profiler, SampleSlices, Windows, count, duration};
 use omnitrace_decode::Output;
-use omnitrace_events::{Event, Frame, FrameInfo, NameTable, Nanos, Note, NoteKind, RunningTraffic, Sink};
+use omnitrace_events::{Event, Frame, FrameInfo, NameTable, Nanos, Note, NoteKind, PeerTraffic, RunningTraffic, Sink};
 use omnitrace_perfetto::{IncompleteMark, TraceWriter};
 use rustc_hash::FxHashSet;
 use std::io;
@@ -187,6 +187,7 @@ impl Sinks {
         trunk.send_traffic();
         trunk.timeline.accept(Event::End);
 
+        trunk.profile.estimate_unseen_time();
         let Self { sampled, profile, timeline: Backpressure { writer, flight, .. }, .. } = trunk;
         let sampled = sampled.as_slice().iter().flatten().map(|frame| (frame, profile.sums(frame.function())));
         let all_ns: u64 = sampled.clone().map(|(_, sums)| sums.self_ns).sum();
@@ -205,8 +206,8 @@ impl Sinks {
         let mut notes = self.filter.notes();
         if let throttled @ 1.. = self.profile.throttled_count() as u64 {
             let text = format!(
-                "{} functions were called so often that their probes were taken out. Their figures are lower bounds, \
-                 marked >, and the rest of their time is in their callers and the samples. --exact keeps them.",
+                "{} functions were called so often that their probes were switched off. Figures marked > are lower \
+                 bounds, and those marked ~ are estimates from the samples. --exact keeps the probes.",
                 count(throttled)
             );
             notes.push(Note::new(NoteKind::Throttled, text));
@@ -248,7 +249,13 @@ impl Sinks {
             Event::Slices { track, edges, details } if has_stand_ins(details) => {
                 self.omissions.take_stand_ins(edges, details).send(track, &mut |kept: Event<'_>| self.draw(kept));
             }
-            Event::Traffic(traffic) => traffic.iter().for_each(|&peer| self.traffic.add(peer)),
+            Event::Traffic(traffic) => {
+                let in_job = |it: &PeerTraffic| PeerTraffic {
+                    peer: it.peer.saturating_add(self.filter.config.first_rank),
+                    ..*it
+                };
+                traffic.iter().map(in_job).for_each(|peer| self.traffic.add(peer));
+            }
             _ => self.draw(event),
         }
     }
@@ -289,7 +296,8 @@ impl Output for Sinks {
             self.timeline.flight.is_none().then(|| Backpressure::new(self.timeline.writer.branch(), None))?;
         let branch =
             Self::assemble(Filter::new(self.filter.config.clone()), self.volume.as_ref().map(Volume::branch), timeline);
-        Some(Self { windows: self.windows.as_ref().map(|windows| windows.with_same_spans().into()), ..branch })
+        let windows = self.windows.as_ref().map(|windows| windows.with_same_spans().into());
+        Some(Self { windows, profiler: self.profiler.branch(), ..branch })
     }
 
     fn switch(&mut self, is_recording: bool, time: Nanos) {

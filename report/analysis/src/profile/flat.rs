@@ -1,5 +1,6 @@
 //! One row for each name.
 
+use super::unseen_time::SampledStacks;
 use super::{Figures, Part};
 use omnitrace_events::{Event, Name, Note, Role, Sink, Statistics, Sums, Total, category};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -13,8 +14,10 @@ pub struct Row {
     pub role: Role,
     pub sums: Sums,
     pub statistics: Option<Statistics>,
-    /// Its probes were taken out during the run, so its figures are lower bounds.
+    /// Its probes were off for part of the run, so its figures are lower bounds, unless they are estimates.
     pub is_throttled: bool,
+    /// The samples have corrected its self time, and its total time too if it is throttled.
+    pub is_estimated: bool,
 }
 
 /// What one process did with one GPU.
@@ -39,6 +42,8 @@ pub struct FlatProfile {
     /// The rows that [`Self::retain`] took out. They still count in the others' shares.
     pub(crate) hidden: Vec<Row>,
     pub throttled: FxHashSet<Name>,
+    stacks: SampledStacks,
+    pub(crate) estimated: FxHashSet<Name>,
     pub notes: Vec<Note>,
 }
 
@@ -46,7 +51,10 @@ impl Part for FlatProfile {
     fn add(&mut self, total: &Total, rank: Option<u32>) {
         let Total { task, name, sums, .. } = *total;
         match total.metric {
-            None => self.figures.entry(name).or_default().add(total),
+            None => {
+                self.figures.entry(name).or_default().add(total);
+                self.stacks.add(total);
+            }
             Some(_) if name.category() == category::GPU_USE => {
                 *self.gpus.entry((rank, task.pid, name.text())).or_default() += sums;
             }
@@ -80,6 +88,17 @@ impl FlatProfile {
         self.throttled.len()
     }
 
+    /// Gives throttled functions the time that the samples show, and takes it from their callers. It is the last step.
+    pub fn estimate_unseen_time(&mut self) {
+        if self.throttled.is_empty() {
+            return;
+        }
+        let timed = self.figures.iter().filter(|(name, _)| !category::is_sampled(name.category()));
+        let mut timed = timed.map(|(&name, figures)| (name, figures.sums)).collect();
+        self.estimated = self.stacks.correct(&mut timed, &self.throttled);
+        self.estimated.iter().for_each(|&name| self.figures.entry(name).or_default().sums = timed[&name]);
+    }
+
     pub fn retain(&mut self, mut keeps: impl FnMut(Name) -> bool) {
         let mut rows = self.rows();
         self.hidden.extend(rows.extract_if(.., |row| !keeps(Name::with_role(row.category, row.name, row.role))));
@@ -99,6 +118,7 @@ impl FlatProfile {
             sums: figures.sums,
             statistics: figures.spread.statistics(),
             is_throttled: self.throttled.contains(name),
+            is_estimated: self.estimated.contains(name),
         };
         let mut rows: Vec<_> = self.figures.iter().map(row).collect();
         rows.sort_unstable_by_key(|row| {

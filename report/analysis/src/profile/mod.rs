@@ -3,6 +3,7 @@
 mod flat;
 mod grouped;
 mod tree;
+mod unseen_time;
 
 pub use flat::{FlatProfile, GpuUse, Row};
 pub use grouped::{Grouped, Grouping, Part, Place};

@@ -2,6 +2,7 @@
 
 mod gpu_usage;
 mod nodes;
+mod probe_cost;
 mod sparse_names;
 mod tally;
 #[cfg(test)]
@@ -12,6 +13,7 @@ use gpu_usage::GpuUsage;
 use omnitrace_events::{
     Detail, Edge, Event, Fact, Frame, Name, Nanos, OmittedCalls, Sink, Task, Total, Track, Value, category, key,
 };
+use probe_cost::ProbeCost;
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 use track::TrackProfile;
@@ -39,14 +41,22 @@ impl Tracks {
 pub struct Profiler {
     tracks: Tracks,
     gpus: GpuUsage,
+    probe_cost: ProbeCost,
     of_ended_threads: Vec<Total>,
-    /// Room for the edges that stand for a sample, or for measurements.
+    /// Room for the edges that stand for a sample or for measurements, or that are without the probes' cost.
     edges: Vec<Edge>,
     /// Room for the bytes of a batch: a name, how many of its calls have some, and their sum.
     amounts: Vec<(Name, u64, u64)>,
 }
 
 impl Profiler {
+    /// An empty one for other threads of the same recording.
+    pub fn branch(&self) -> Self {
+        let mut branch = Self::default();
+        branch.probe_cost.nanoseconds = self.probe_cost.nanoseconds;
+        branch
+    }
+
     /// What has been added since the last call.
     pub fn take_totals(&mut self) -> Vec<Total> {
         let mut totals = self.take_totals_of_ended();
@@ -65,7 +75,14 @@ impl Profiler {
     fn add_slices(&mut self, track: Track, edges: &[Edge], details: &[Detail]) {
         static BYTES: LazyLock<Name> = LazyLock::new(|| Name::new(category::METRIC, "bytes"));
         let (mut done, bytes_key, mut index) = (0, key!("bytes"), 0);
+        self.gpus.add_edges(track, edges);
         let profile = self.tracks.changing(track, None);
+        let edges = if self.probe_cost.nanoseconds > 0 && matches!(track, Track::Calls(_)) {
+            self.probe_cost.take_out(&mut profile.net_clock, edges, &mut self.edges);
+            &self.edges
+        } else {
+            edges
+        };
         while let Some(&Detail { edge, fact }) = details.get(index) {
             let edge = edge as usize;
             match fact {
@@ -97,7 +114,6 @@ impl Profiler {
             let profile = self.tracks.changing(track, Some(*BYTES));
             self.amounts.drain(..).for_each(|(name, calls, bytes)| profile.add_amount(name, calls, bytes));
         }
-        self.gpus.add_edges(track, edges);
     }
 
     fn add_sample(&mut self, task: Task, metric: Option<Name>, stack: &[Frame], weight: u64) {
@@ -108,6 +124,7 @@ impl Profiler {
 impl Sink for Profiler {
     fn accept(&mut self, event: Event<'_>) {
         match event {
+            Event::Origin(origin) => self.probe_cost.nanoseconds = origin.probe_cost_ns,
             Event::Slices { track: Track::Samples(_), .. } => {}
             Event::Slices { track, edges, details } => self.add_slices(track, edges, details),
             Event::Measured { track, metric, edges, values } => {

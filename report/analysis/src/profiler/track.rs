@@ -4,6 +4,7 @@
 //! call tree would make unpredictable. All else is done once for each call.
 
 use super::nodes::{DEEPEST, NodeId, Nodes, cache_slot};
+use super::probe_cost::NetClock;
 use super::sparse_names::SparseNameTable;
 use super::tally::Tallies;
 use omnitrace_events::{Edge, Frame, Name, Nanos, OmittedCalls, Sums, Task, Total, Turn};
@@ -83,6 +84,7 @@ pub struct TrackProfile {
     /// What the last instalment said of calls that were open.
     advanced: Vec<(NodeId, Sums)>,
     pub has_changed: bool,
+    pub net_clock: NetClock,
 }
 
 impl TrackProfile {
@@ -102,6 +104,7 @@ impl TrackProfile {
             next_look,
             advanced,
             has_changed,
+            net_clock: NetClock::default(),
         }
     }
 

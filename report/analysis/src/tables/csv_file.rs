@@ -8,6 +8,8 @@ use std::io::{self, Write};
 /// Columns that are a clock as a percentage of the wall time.
 const UTILISATIONS: [(&str, &str); 2] = [("cpu_util", "cpu_clock_ns"), ("thread_cpu_util", "thread_cpu_clock_ns")];
 
+const ESTIMATED: &str = "estimated";
+
 pub const STATISTICS_COLUMNS: [&str; 5] = ["mean_ns", "median_ns", "min_ns", "max_ns", "stddev_ns"];
 
 pub fn statistics_fields(statistics: Option<Statistics>) -> [String; 5] {
@@ -43,7 +45,7 @@ pub struct CsvFile<W: Write> {
 impl<W: Write> CsvFile<W> {
     /// Estimates get a last column `estimated`, so that the other columns keep their places.
     pub fn new(output: W, is_estimate: bool) -> Self {
-        Self { writer: csv::Writer::from_writer(output), estimate_field: is_estimate.then_some("estimated") }
+        Self { writer: csv::Writer::from_writer(output), estimate_field: is_estimate.then_some(ESTIMATED) }
     }
 
     /// The error is the output's own, so that a closed pipe is known as one.
@@ -75,6 +77,9 @@ impl<W: Write> CsvFile<W> {
         columns.extend(
             utilisations.iter().map(|(name, _)| name).chain(statistics).chain(last_columns).map(|it| it.to_string()),
         );
+        // Unless all rows are estimates, each says whether it is one.
+        let marks_rows = self.estimate_field.is_none() && profiles.iter().any(|(it, _)| !it.estimated.is_empty());
+        columns.extend(marks_rows.then(|| ESTIMATED.to_owned()));
         self.row(columns)?;
         for (profile, last_fields) in profiles {
             for row in profile.rows() {
@@ -87,7 +92,8 @@ impl<W: Write> CsvFile<W> {
                     measured(clock).filter(|_| row.category == category::HOST).map(percent).unwrap_or_default()
                 }));
                 fields.extend(statistics_fields(row.statistics).into_iter().filter(|_| has_statistics));
-                self.row(fields.iter().chain(last_fields))?;
+                let mark = marks_rows.then(|| row.is_estimated.to_string());
+                self.row(fields.iter().chain(last_fields).chain(&mark))?;
             }
         }
         self.finish()

@@ -1,6 +1,6 @@
 //! A flat profile as a table for each category, one for the GPUs' idle time, and one for each metric.
 
-use super::{Layout, Table, bounded, percent};
+use super::{Layout, Table, bounded, percent, rates};
 use crate::figures::{bytes, count, duration};
 use crate::{FlatProfile, GpuUse, Row};
 use omnitrace_events::{Role, Statistics, category};
@@ -69,10 +69,14 @@ impl FlatProfile {
         let mut table = Table::new(headings.chain(has_bytes.then_some(BYTES)), &title);
         table.rows_left_out = rows.len().saturating_sub(layout.most_rows);
         for row @ Row { sums, .. } in rows.iter().take(layout.most_rows) {
-            let figures = has_self.then(|| duration(sums.self_ns)).into_iter();
-            let figures = figures.chain([duration(sums.total_ns), count(sums.calls)]);
+            let time = |ns, is_estimate| match is_estimate {
+                true => format!("~{}", duration(ns)),
+                false => bounded(row.is_throttled, duration(ns)),
+            };
             let mut cells = vec![percent(sums.self_ns, all_ns)];
-            cells.extend(figures.map(|figure| bounded(row.is_throttled, figure)));
+            cells.extend(has_self.then(|| time(sums.self_ns, row.is_estimated)));
+            cells.push(time(sums.total_ns, row.is_estimated && row.is_throttled));
+            cells.push(bounded(row.is_throttled, count(sums.calls)));
             let mut spread = statistics_cells(row.statistics);
             if row.statistics.is_none() && sums.calls > 0 {
                 spread[0] = duration(sums.total_ns / sums.calls);
@@ -127,7 +131,10 @@ impl FlatProfile {
         rows.sort_by_key(table_of);
         let categories = rows.chunk_by(|a, b| table_of(a) == table_of(b));
         let tables = categories.map(|rows| self.category_table(rows, layout)).chain([self.gpu_table()]);
-        tables.chain(self.metric_tables()).try_for_each(|table| table.write(output, layout))
+        tables
+            .chain([rates::table(&self.metrics)])
+            .chain(self.metric_tables())
+            .try_for_each(|table| table.write(output, layout))
     }
 
     /// The plain tables, of at most `most_rows` rows and `width` columns.

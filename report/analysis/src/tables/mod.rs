@@ -3,6 +3,7 @@
 mod csv_file;
 mod flat;
 mod names;
+mod rates;
 mod text;
 
 pub use csv_file::{CsvFile, STATISTICS_COLUMNS, statistics_fields, text_field};

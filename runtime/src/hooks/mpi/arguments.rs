@@ -60,6 +60,9 @@ impl<'a, A: Abi> Arguments<'a, A> {
     /// A count, or with an index one of an array of them.
     #[inline(always)]
     pub fn count(&self, place: u8, index: Option<usize>) -> u64 {
+        if let Some(partitions) = self.function.signature.partitions {
+            return (self.word(place) as u64).wrapping_mul(self.integer(partitions) as u64);
+        }
         let is_large = self.row() & LARGE != 0;
         let word = match index {
             Some(index) => self.element(place, index, if is_large { 8 } else { 4 }),

@@ -81,7 +81,7 @@ pub fn hsa() -> &'static Functions {
     &COPIES[IN_USE.load(Relaxed) % COPIES.len()]
 }
 
-/// The kernel driver's number for a GPU. `None` for other agents.
+/// HSA's number for a GPU. `None` for other agents.
 ///
 /// # Safety
 /// HSA has been initialised.

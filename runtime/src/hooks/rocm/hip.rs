@@ -20,7 +20,7 @@ pub const MARKER: &CStr = c"hipRegisterTracerCallback";
 pub const OLD_MARKER: &CStr = c"hipInitActivityCallback";
 
 /// What the hook's structures depend on only changes with HIP's functions, and each release that adds any has a
-/// symbol version of its own.
+/// symbol version of its own. The releases from 7.3 to 7.13 add none, and so count as 7.2.
 const KNOWN_VERSIONS: core::ops::RangeInclusive<(u32, u32)> = (6, 0)..=(7, 2);
 const KNOWN_SONAMES: [&[u8]; 2] = [b"libamdhip64.so.6", b"libamdhip64.so.7"];
 
@@ -101,6 +101,11 @@ pub fn is_traced_hip(address: usize) -> bool {
     COPIES.iter().any(|hip| hip.has_code_at(address) && hip.is_ours.load(Relaxed))
 }
 
+/// The same, or it will once another profiler has given its hook back.
+pub fn is_known_hip(address: usize) -> bool {
+    COPIES.iter().any(|hip| hip.has_code_at(address) && hip.is_known.load(Relaxed))
+}
+
 pub fn is_work_wanted() -> bool {
     is_on(Switch::HipKernels) || is_on(Switch::HipCopies)
 }
@@ -154,7 +159,7 @@ fn start(library: &'static LinkMap) {
         note(
             NoteKind::Skipped,
             format_args!(
-                "HIP's calls and copies, as this HIP is not one from ROCm 6.0 to 7.2 and rocprofiler-sdk cannot \
+                "HIP's calls and copies, as this HIP is not one from ROCm 6.0 to 7.13 and rocprofiler-sdk cannot \
              stand in: {reason}. Its kernels are recorded as HSA's."
             ),
         );

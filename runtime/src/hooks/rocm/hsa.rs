@@ -81,7 +81,7 @@ fn initialise(call: &Call) -> usize {
     if status as u32 == 0 {
         USERS.fetch_add(1, Relaxed);
         functions::choose(call.row >> COPY_AT);
-        if hip::is_traced_hip(call.return_address()) {
+        if hip::is_traced_hip(call.return_address()) || sdk::has_started() {
             last_records::prepare();
         }
         let mut count = 0u64;
@@ -95,13 +95,17 @@ fn initialise(call: &Call) -> usize {
 
 extern "C" fn tell_of_agent(handle: u64, count: usize) -> u32 {
     const NAME: u32 = 0;
+    const LOCATION: u32 = 0xa006;
+    const DOMAIN: u32 = 0xa00f;
     const UUID: u32 = 0xa011;
-    // SAFETY: neither answer is longer than its field, and `count` is what `initialise` passed.
+    // SAFETY: no answer is longer than its field, and `count` is what `initialise` passed.
     unsafe {
         if let Some(node) = gpu_node(handle) {
             let (mut agent, count) = (Agent { node, ..Agent::zeroed() }, &mut *(count as *mut u64));
             hsa().agent_info(handle, NAME, agent.processor.as_mut_ptr().cast());
             hsa().agent_info(handle, UUID, agent.uuid.as_mut_ptr().cast());
+            hsa().agent_info(handle, DOMAIN, (&raw mut agent.domain).cast());
+            hsa().agent_info(handle, LOCATION, (&raw mut agent.location).cast());
             tell_of(AGENT, *count, &agent);
             *count += 1;
         }

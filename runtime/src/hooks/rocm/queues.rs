@@ -124,7 +124,7 @@ pub fn create(call: &Call) -> usize {
     // SAFETY: it has eight arguments, and can only succeed once HSA has been initialised.
     unsafe {
         let [agent, size, kind, on_error, word, scratch, lds, result] = core::array::from_fn(|at| call.argument(at));
-        let is_wanted = !hip::is_traced_hip(call.return_address()) && !sdk::has_started();
+        let is_wanted = !hip::is_known_hip(call.return_address()) && !sdk::has_started();
         let Some(node) = is_wanted.then(|| gpu_node(agent as u64)).flatten() else { return forward::<8>(call) };
         let Some(extensions) = EXTENSIONS.load(Acquire).as_ref() else {
             note(

@@ -1,10 +1,13 @@
 //! Starts the back end for rocprofiler-sdk, which is in gpu/rocprofiler.
 //!
 //! ROCm's libraries look for `rocprofiler_configure` at their first call, and abort if they find it and no SDK. So that
-//! is in a library of its own, which is only loaded once the SDK has been.
+//! is in a library of its own, which is only loaded once the SDK has been. It is loaded as late as can be, because
+//! the SDK starts when it is found and then takes no further tools, such as a PyTorch that is still being loaded.
 
 use super::LAST_CORRELATION;
 use super::hip_calls::Plan;
+use crate::binding::{Around, Call, interpose};
+use crate::hooks::regions::text;
 use crate::hooks::{is_on, note, pausing, send};
 use crate::loader::{self, LinkMap};
 use crate::x86_64::imports;
@@ -18,7 +21,10 @@ use omnitrace_events::NoteKind;
 
 /// Of rocprofiler-register, through which the libraries reach the SDK.
 pub const MARKER: &CStr = c"rocprofiler_register_library_api_table";
-const SDK_FILES: [&str; 2] = ["librocprofiler-sdk.so.1", "librocprofiler-sdk.so.0"];
+/// A tool calls this to start the SDK.
+pub const SDK_MARKER: &CStr = c"rocprofiler_force_configure";
+/// Python's wheels have the last.
+const SDK_FILES: [&str; 3] = ["librocprofiler-sdk.so.1", "librocprofiler-sdk.so.0", "librocprofiler-sdk.so"];
 
 static REGISTER: AtomicPtr<LinkMap> = AtomicPtr::new(null_mut());
 static HAS_STARTED: AtomicBool = AtomicBool::new(false);
@@ -32,8 +38,28 @@ static HOST: SdkHost = SdkHost {
 };
 
 pub fn bind(register: &'static LinkMap) -> Option<()> {
+    fn register_table(call: &Call) -> usize {
+        // SAFETY: it has six arguments, of which the first is the table's name.
+        unsafe {
+            // That table is registered by the constructor of every library that has kernels.
+            if text(call.arguments()[0] as *const c_char) != b"hip_compiler" {
+                offer_tool();
+            }
+            call.forward(6)
+        }
+    }
     REGISTER.store(core::ptr::from_ref(register).cast_mut(), Release);
-    Some(())
+    interpose(register, [(MARKER, register_table as Around, 0)])
+}
+
+/// Another tool may have the SDK start sooner.
+pub fn bind_sdk(sdk: &'static LinkMap) -> Option<()> {
+    fn before_start(call: &Call) -> usize {
+        offer_tool();
+        // SAFETY: neither function has more than five arguments.
+        unsafe { call.forward(5) }
+    }
+    interpose(sdk, [SDK_MARKER, c"rocprofiler_set_api_table"].map(|name| (name, before_start as Around, 0)))
 }
 
 pub fn has_started() -> bool {
@@ -65,6 +91,18 @@ pub fn start() -> Result<(), &'static str> {
     places
         .find_map(|(folder, file)| open(folder, file))
         .ok_or("no librocprofiler-sdk of version 0 or 1 can be loaded")?;
+    // Queues from before now are still ours to time, and the SDK counts from one.
+    LAST_CORRELATION.fetch_add(1 << 40, Relaxed);
+    HAS_STARTED.store(true, Relaxed);
+    Ok(())
+}
+
+/// Puts our back end where the SDK looks for tools, if it is to be used.
+fn offer_tool() {
+    static IS_OFFERED: AtomicBool = AtomicBool::new(false);
+    if !has_started() || IS_OFFERED.load(Acquire) {
+        return;
+    }
     let tool =
         loader::with_steady_files(loader::own_file).flatten().and_then(|runtime| open(folder(runtime), SDK_TOOL_FILE));
     // SAFETY: that is the signature of `dlsym`, and the type of the symbol.
@@ -73,11 +111,14 @@ pub fn start() -> Result<(), &'static str> {
         core::mem::transmute::<usize, Find>(imports::find_symbol())
             .and_then(|find| find(tool?, SDK_HOST_SYMBOL.as_ptr()))
     };
-    host.ok_or("our library for it cannot be loaded")?.store((&raw const HOST).cast_mut(), Release);
-    // Queues from before now are still ours to time, and the SDK counts from one.
-    LAST_CORRELATION.fetch_add(1 << 40, Relaxed);
-    HAS_STARTED.store(true, Relaxed);
-    Ok(())
+    match host {
+        Some(host) => host.store((&raw const HOST).cast_mut(), Release),
+        None => note(
+            NoteKind::Skipped,
+            format_args!("HIP's calls and the GPU's work, as our library for rocprofiler-sdk cannot be loaded."),
+        ),
+    }
+    IS_OFFERED.store(true, Release);
 }
 
 /// With its last slash.

@@ -1,6 +1,9 @@
 //! One stopped thread of another process, and calling a function on it without its noticing.
 
 use libc::{c_int, c_uint, user_regs_struct};
+use omnitrace_capture::status_field;
+use omnitrace_events::Task;
+use omnitrace_sampling::procfs::State;
 use std::io::{self, Error, ErrorKind};
 
 const NT_X86_XSTATE: usize = 0x202;
@@ -55,19 +58,37 @@ fn ask(request: Request, tid: u32, data: usize) -> io::Result<()> {
     unsafe { ptrace(request as c_uint, tid, 0, data) }
 }
 
+/// The code of the thread's stop, or `None` if it is not stopped.
+fn wait_id(tid: u32, options: c_int) -> io::Result<Option<c_int>> {
+    // SAFETY: zeroes are a valid `siginfo_t`, which the call only writes, and which has a status after a stop.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        if libc::waitid(libc::P_PID, tid, &mut info, options | libc::WSTOPPED | libc::__WALL) < 0 {
+            return Err(Error::last_os_error());
+        }
+        Ok((info.si_code == libc::CLD_TRAPPED).then(|| info.si_status()))
+    }
+}
+
+fn is_process(tid: u32) -> bool {
+    status_field(tid, "Tgid") == Some(tid.to_string())
+}
+
 /// Waits for the next stop of our own making. Signals go to the thread, which then goes on as `resume` says.
 fn wait(tid: u32, resume: Request) -> io::Result<Stop> {
     loop {
-        let mut status: c_int = 0;
-        // SAFETY: it only writes the status.
-        if unsafe { libc::waitpid(tid as i32, &mut status, libc::__WALL) } < 0 {
-            return Err(Error::last_os_error());
-        }
-        match (libc::WIFSTOPPED(status), status >> 16, libc::WSTOPSIG(status)) {
-            (false, ..) => return Err(Error::from_raw_os_error(libc::ESRCH)),
-            (_, libc::PTRACE_EVENT_STOP, _) => return Ok(Stop::Interrupted),
-            (_, _, signal) if signal == libc::SIGTRAP | 0x80 => return Ok(Stop::SystemCall),
-            (_, _, signal) => {
+        let Some(status) = wait_id(tid, libc::WEXITED | libc::WNOWAIT)? else {
+            // The status of our own child is for whoever started it to collect.
+            if State::of(Task::main_thread(tid)).is_none_or(|it| it.parent != std::process::id() || !is_process(tid)) {
+                wait_id(tid, libc::WEXITED)?;
+            }
+            return Err(Error::from_raw_os_error(libc::ESRCH));
+        };
+        wait_id(tid, libc::WNOHANG)?;
+        match (status >> 8, status & 0xff) {
+            (libc::PTRACE_EVENT_STOP, _) => return Ok(Stop::Interrupted),
+            (_, signal) if signal == libc::SIGTRAP | 0x80 => return Ok(Stop::SystemCall),
+            (_, signal) => {
                 // Any stop counts as the answer to an interrupt, so one that is wanted has to be asked for again.
                 if resume == Request::Continue {
                     ask(Request::Interrupt, tid, 0)?;
@@ -123,6 +144,28 @@ impl Stopped {
         Some(self.registers.orig_rax as i64).filter(|&number| number >= 0)
     }
 
+    /// Lets it run until it enters or leaves the system call that returns to `rip` with this stack pointer.
+    fn run_to_system_call(&self, rip: u64, rsp: u64) -> io::Result<user_regs_struct> {
+        loop {
+            ask(Request::ContinueToSystemCall, self.tid, 0)?;
+            let (stop, registers) = (wait(self.tid, Request::ContinueToSystemCall)?, read_registers(self.tid)?);
+            if matches!(stop, Stop::SystemCall) && (registers.rip, registers.rsp) == (rip, rsp) {
+                return Ok(registers);
+            }
+        }
+    }
+
+    /// Has a thread that has just come out of a system call make another from the same place, and gives its result.
+    pub fn make_system_call(&self, number: i64, [rdi, rsi, rdx, r10]: [u64; 4]) -> io::Result<i64> {
+        let user_regs_struct { rip, rsp, .. } = self.registers;
+        let (again, rax) = (rip - SYSTEM_CALL.len() as u64, number as u64);
+        let call =
+            user_regs_struct { rip: again, rax, rdi, rsi, rdx, r10, r8: 0, r9: 0, orig_rax: !0, ..self.registers };
+        write_registers(self.tid, &call)?;
+        self.run_to_system_call(rip, rsp)?;
+        Ok(self.run_to_system_call(rip, rsp)?.rax as i64)
+    }
+
     /// Where `bytes` of arguments can go.
     pub fn scratch(&self, bytes: usize) -> u64 {
         (self.registers.rsp - RED_ZONE - bytes as u64) & !15
@@ -148,15 +191,7 @@ impl Stopped {
                 ..self.registers
             },
         )?;
-        let returned = loop {
-            ask(Request::ContinueToSystemCall, tid, 0)?;
-            let (stop, registers) = (wait(tid, Request::ContinueToSystemCall)?, read_registers(tid)?);
-            if matches!(stop, Stop::SystemCall)
-                && (registers.rip, registers.rsp) == (returns_to + SYSTEM_CALL.len() as u64, stack)
-            {
-                break registers;
-            }
-        };
+        let returned = self.run_to_system_call(returns_to + SYSTEM_CALL.len() as u64, stack)?;
         // The result stands where the call's number should. Make it a harmless one, and stop where we first did.
         write_registers(tid, &user_regs_struct { orig_rax: libc::SYS_getpid as u64, ..returned })?;
         ask(Request::ContinueToSystemCall, tid, 0)?;

@@ -1,5 +1,7 @@
 //! NVIDIA's annotations. Each copy of NVTX in the program has a table of functions, which it lets us fill in.
 
+mod payloads;
+
 use super::is_on;
 use super::kept::{Kept, keep};
 use super::regions::{annotate, text};
