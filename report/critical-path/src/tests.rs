@@ -361,3 +361,21 @@ fn a_wait_in_mpi_that_a_window_cuts_leads_to_the_rank_that_works() {
         assert_eq!(run.within(&[[0, 300]]).milliseconds(), [("produce", 300)], "{call}");
     }
 }
+
+#[test]
+fn a_thread_that_is_last_at_a_second_barrier_keeps_the_waits_of_its_tasks() {
+    let (mut run, [main, helper]) = (Run::default(), [1, 2].map(|tid| thread(1, tid)));
+    for (track, name, [begin, end], leaves) in
+        [(main, "late", [1, 600 * MS], 900 * MS + 20), (helper, "final", [600 * MS + 1, 900 * MS], 900 * MS + 30)]
+    {
+        run.edge(track, "ompt:omp barrier", 0, Turn::Begin, &[object(8)]);
+        run.edge(track, "ompt:omp task", begin, Turn::Begin, &[]);
+        run.work(track, name, [begin, end]);
+        run.edge(track, "ompt:omp task", end, Turn::End, &[]);
+        run.edge(track, "ompt:omp barrier", leaves, Turn::End, &[]);
+        run.slice(track, "ompt:omp barrier", [leaves, 900 * MS + 50], &[object(8)], &[]);
+    }
+    run.work(main, "report", [900 * MS + 50, 1000 * MS]);
+    run.sample(main, [900, 1000]);
+    assert_eq!(run.milliseconds(), [("late", 600), ("final", 300), ("report", 100)]);
+}

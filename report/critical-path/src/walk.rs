@@ -104,6 +104,10 @@ impl Dependencies {
             };
             let back = waiter.take().filter(|&(_, since)| begin < since && since <= end && is_idle(since));
             let begin = back.map_or(begin, |(_, since)| since);
+            if back.is_some() {
+                // The path has followed none of this thread's waits, and may come back to it sooner.
+                unseen[index] = waits.len();
+            }
             place = back.or(found.map(|(release, _)| (release.track as usize, release.time)));
             waiter = found.filter(|(_, wait)| back.is_none() && !wait.is_cut()).map(|(_, wait)| (index, wait.begin));
             match steps.last_mut() {
