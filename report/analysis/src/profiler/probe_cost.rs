@@ -4,7 +4,7 @@
 use omnitrace_events::{Edge, Name, NameTable, Nanos, category};
 
 /// A coarse clock shows no time at all between most probes, so a cost that one interval cannot cover is taken from the
-/// next ones. The limit keeps a cost that was measured too high from eating into a long call.
+/// next ones. At most this much is carried from batch to batch, lest a cost that was measured too high eat into a long call.
 const MOST_OWED_NS: u64 = 1000;
 
 #[derive(Default)]
@@ -20,31 +20,41 @@ pub struct NetClock {
     recorded: u64,
     net: u64,
     was_probe: bool,
-    owed_ns: u64,
+    /// How far this clock is to be behind the recorded one.
+    lag_ns: u64,
 }
 
 impl ProbeCost {
-    #[inline]
+    #[inline(always)]
     fn is_probe(&mut self, name: Name) -> bool {
-        *self.is_probe.entry(name).get_or_insert_with(|| name.category() == category::HOST)
+        self.is_probe.as_slice().get(name.index()).copied().flatten().unwrap_or_else(|| self.look_up(name))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn look_up(&mut self, name: Name) -> bool {
+        *self.is_probe.entry(name).insert(name.category() == category::HOST)
     }
 
     /// Fills `net_edges` with the edges on the thread's net clock. The time of API calls stays as it was measured.
     pub fn take_out(&mut self, thread: &mut NetClock, edges: &[Edge], net_edges: &mut Vec<Edge>) {
-        let (mut clock, cost_ns) = (*thread, u64::from(self.nanoseconds));
+        let (NetClock { mut recorded, mut net, mut was_probe, mut lag_ns }, cost_ns) =
+            (*thread, u64::from(self.nanoseconds));
         net_edges.clear();
-        net_edges.extend(edges.iter().map(|&edge| {
-            let (is_probe, elapsed_ns) = (self.is_probe(edge.name), edge.time.0.wrapping_sub(clock.recorded));
-            let due_ns = if is_probe & clock.was_probe { clock.owed_ns + cost_ns } else { 0 };
-            let paid_ns = due_ns.min(elapsed_ns);
-            clock = NetClock {
-                recorded: edge.time.0,
-                net: clock.net.wrapping_add(elapsed_ns - paid_ns),
-                was_probe: is_probe,
-                owed_ns: (due_ns - paid_ns).min(MOST_OWED_NS),
-            };
-            Edge { time: Nanos(clock.net), ..edge }
-        }));
-        *thread = clock;
+        net_edges.extend_from_slice(edges);
+        for Edge { time: Nanos(time), name, .. } in net_edges {
+            let is_probe = self.is_probe(*name);
+            if is_probe && was_probe {
+                lag_ns += cost_ns;
+            } else {
+                std::hint::cold_path();
+                lag_ns = recorded.saturating_sub(net);
+            }
+            (recorded, was_probe) = (*time, is_probe);
+            net = net.max(recorded.saturating_sub(lag_ns));
+            *time = net;
+        }
+        let lag_ns = lag_ns.min(recorded.saturating_sub(net).saturating_add(MOST_OWED_NS));
+        *thread = NetClock { recorded, net, was_probe, lag_ns };
     }
 }
