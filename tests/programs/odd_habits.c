@@ -41,7 +41,8 @@ static void writes_own_code(void) {
     volatile char *volatile code = (char *)hot;
     mprotect((void *)((uintptr_t)code & ~4095ul), 4096, PROT_READ | PROT_WRITE | PROT_EXEC);
     for (long count = 0; count < 40000000; count++) sink = hot(count);
-    *code = *code;
+    char first = *code;
+    *code = first;
 }
 
 KEEP __attribute__((section("movable"))) static long sum_up(volatile long count) {

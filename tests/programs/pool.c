@@ -12,7 +12,7 @@ KEEP static void serve(void) { spin(10); }
 
 int main(int argc, char **argv) {
     if (argc > 1) {
-        if (daemon(1, 0) || fgetc(fopen("go", "r")) == EOF) return 1;
+        if (daemon(1, 0) || !freopen("go", "r", stdin) || getchar() == EOF) return 1;
         for (int count = 0; count < 10; count++) serve();
         return 0;
     }
