@@ -170,6 +170,14 @@ fn a_profiler_in_the_program_gets_cupti() {
     }
 }
 
+/// JAX's profiler sets no clock, and drops the records that are not timed by CUPTI's default one.
+#[test]
+fn a_profiler_in_the_program_gets_records_by_the_wall_clock() {
+    let steps = "start replay clock libcupti.so.13 profile libcupti.so.13 clock libcupti.so.13";
+    let (stdout, _) = record(&replayer(13), RUN, steps);
+    assert_eq!(stdout, "records are timed by the uptime\nsubscribed 0\nrecords are timed by the wall clock\n");
+}
+
 #[test]
 fn the_copy_that_the_program_ships_comes_first() {
     let sandbox = replayer(12);

@@ -44,6 +44,9 @@ int main(int count, char **steps) {
         } else if (IS("profile")) {
             int (*subscribe)(void **, void (*)(void), void *) = dlsym(dlopen(*++step, RTLD_NOW), "cuptiSubscribe");
             printf("subscribed %d\n", subscribe(&(void *){0}, ignore, NULL));
+        } else if (IS("clock")) {
+            const uint64_t *offset = dlsym(dlopen(*++step, RTLD_NOW), "clock_offset");
+            printf("records are timed by %s\n", *offset ? "the wall clock" : "the uptime");
         } else if (IS("which")) {
             printf("%s\n", dlopen(*++step, RTLD_NOW | RTLD_NOLOAD) ? "loaded" : "absent");
         } else if (IS("fork")) {

@@ -20,7 +20,8 @@ typedef CUpti_ActivityMemcpyPtoP4 PeerCopy;
 static const uint32_t PENDING = 1u << 31;
 
 static CUpti_CallbackFunc callback;
-static CUpti_TimestampCallbackFunc timestamp;
+// How far the client's clock was ahead of ours when it was set. The real CUPTI does not look at it again either.
+uint64_t clock_offset;
 static CUpti_BuffersCallbackRequestFunc request;
 static CUpti_BuffersCallbackCompleteFunc complete;
 static bool callbacks[CUPTI_CB_DOMAIN_SIZE + 1][2048], kinds[CUPTI_ACTIVITY_KIND_COUNT];
@@ -38,9 +39,14 @@ static size_t size_of(uint32_t kind) {
                                                          : 0;
 }
 
-static void flush(bool is_forced) {
+static void set_clock(CUpti_TimestampCallbackFunc timestamp) {
+    uint64_t time = now(), offset = timestamp() - time;
     // The client's clock is another than ours unless the two agree to within a second.
-    uint64_t time = now(), offset = timestamp() - time < 1000000000 ? 0 : timestamp() - time;
+    clock_offset = offset < 1000000000 ? 0 : offset;
+}
+
+static void flush(bool is_forced) {
+    uint64_t time = now(), offset = clock_offset;
     bool is_complete = true;
     for (size_t index = 0; index < count; index++) {
         bool has_ended = works[index].end <= time;
@@ -156,7 +162,7 @@ CUptiResult cuptiEnableCallback(uint32_t is_on, CUpti_SubscriberHandle subscribe
     SUCCEEDS(callbacks[domain][id] = is_on)
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) SUCCEEDS(kinds[kind] = true)
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) SUCCEEDS(kinds[kind] = false)
-CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc function) SUCCEEDS(timestamp = function)
+CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc function) SUCCEEDS(set_clock(function))
 CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc lend, CUpti_BuffersCallbackCompleteFunc take_back)
     SUCCEEDS(request = lend; complete = take_back)
 CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t stream, size_t *dropped)

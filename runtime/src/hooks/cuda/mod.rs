@@ -120,6 +120,10 @@ fn let_go() -> Option<()> {
     KINDS.iter().for_each(|&(kind, _)| _ = disable(kind));
     UNSUBSCRIBE.get()?(SUBSCRIBER.load(Relaxed));
     flusher::stop();
+    HOLDER.store(PROGRAM, SeqCst);
+    // CUPTI relates the GPU's times to the clock only when the clock is set. Without this, the next client would get
+    // its records on our clock, and JAX would drop them all as out of range.
+    SET_CLOCK.get()?(clock);
     Some(())
 }
 
@@ -151,7 +155,6 @@ pub fn bind_rivals(cupti: &'static LinkMap) -> Option<()> {
                  serves one at a time."
                 ),
             );
-            HOLDER.store(PROGRAM, SeqCst);
         }
         let _ = HOLDER.compare_exchange(NOBODY, PROGRAM, SeqCst, SeqCst);
         // SAFETY: none of them has more than four arguments.
