@@ -168,7 +168,7 @@ pub fn bind_rivals(cupti: &'static LinkMap) -> Option<()> {
         c"cuptiActivityRegisterTimestampCallback",
         c"cuptiActivitySetAttribute",
         c"cuptiFinalize",
-        // JAX's profiler reads its start from this before it subscribes, and must not get our clock.
+        // A profiler may read its start from this before it subscribes, and must not get our clock.
         c"cuptiGetTimestamp",
     ];
     if is_on(Switch::Cuda) { interpose(cupti, claims.map(|name| (name, give_way as Around, 0))) } else { Some(()) }
