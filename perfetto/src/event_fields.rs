@@ -12,6 +12,8 @@ use rustc_hash::FxHashMap;
 /// The flags on slices that we ended.
 const ENDINGS: [(Turn, &str); 2] = [(Turn::Unwound, "unwound"), (Turn::Unfinished, "unfinished")];
 const RESUMED: &str = "resumed";
+/// The second category of a coroutine's later turns. With it, a query for the category `host` finds one slice for each call.
+const COROUTINE: &str = "coroutine";
 
 // The fields of `TrackEvent`.
 const TYPE: u64 = TYPE_KEY as u64;
@@ -64,6 +66,7 @@ pub enum FieldKind {
     /// Its qualifier is the [`Turn`].
     Ending,
     Resumed,
+    CoroutineTurn,
     FlowOut,
     /// Perfetto closes the flow here.
     FlowIn,
@@ -130,7 +133,7 @@ impl Field {
     pub fn encoding(self) -> Encoding {
         use FieldKind::*;
         match self.kind {
-            End | Arrival | Ending | Resumed => Encoding::Absent,
+            End | Arrival | Ending | Resumed | CoroutineTurn => Encoding::Absent,
             Counter | FlowOut | FlowIn | Real => Encoding::Fixed64,
             Begin | SharedFlowIn | Track | Integer | Unsigned | Pointer | Text => Encoding::Varint,
         }
@@ -160,6 +163,7 @@ impl Field {
                 ENDINGS.iter().filter(|it| it.0 as u32 == self.qualifier).for_each(|it| put_flag(it.1, bytes));
             }
             FieldKind::Resumed => put_flag(RESUMED, bytes),
+            FieldKind::CoroutineTurn => put_text(CATEGORY, COROUTINE, bytes),
             FieldKind::FlowOut => put_varints([FLOW_OUT], bytes),
             FieldKind::FlowIn => put_varints([FLOW_IN], bytes),
             FieldKind::SharedFlowIn => put_nested(LEGACY, [FLOW_DIRECTION, INWARDS, BIND_ID], width, bytes),
@@ -261,6 +265,11 @@ impl FactDecoder {
                 TYPE => event.kind = varint(bytes)? as u32,
                 CATEGORY_ID => event.ids.category = varint(bytes)? as u32,
                 NAME_ID => event.ids.name = varint(bytes)? as u32,
+                CATEGORY => {
+                    if delimited(bytes)? == COROUTINE.as_bytes() {
+                        facts.add(Fact::CoroutineTurn);
+                    }
+                }
                 TRACK => event.track = varint(bytes)?,
                 COUNTER_VALUE => event.counter_value = Some(f64::from_bits(fixed64(bytes)?)),
                 ANNOTATION => self.decode_annotation(delimited(bytes)?, facts, &mut event.ending)?,

@@ -127,6 +127,7 @@ impl LaneWriter {
                     self.arguments.field(key, value, interned)
                 }
                 Fact::Resumed => Field::new(FieldKind::Resumed, 0),
+                Fact::CoroutineTurn => Field::new(FieldKind::CoroutineTurn, 0),
                 Fact::Omitted(_) => continue,
                 Fact::FlowOut(flow) => Field::new(FieldKind::FlowOut, flow),
                 Fact::FlowIn(flow) if is_begin => Field::new(std::mem::replace(&mut flow_in, FieldKind::FlowIn), flow),

@@ -28,7 +28,7 @@ fn add_facts(facts: &mut Facts<'_>, names: &[Name], random: &mut fastrand::Rng) 
         facts.add(Fact::Argument(key, values[random.usize(..values.len())]));
     }
     if random.u8(..50) == 0 {
-        facts.add(Fact::Resumed);
+        facts.add(if random.bool() { Fact::Resumed } else { Fact::CoroutineTurn });
     }
     // Now and then, more than a block has room for.
     let flows = if random.u16(..) < 3 { 10_000 } else { random.usize(..2) };

@@ -33,6 +33,8 @@ pub enum Fact {
     FlowIn(u64),
     /// On a begin: an earlier slice had to be ended, and this one continues it. It is not another call.
     Resumed,
+    /// Beside [`Self::Resumed`]: the earlier slice ended because the thread switched to another stack.
+    CoroutineTurn,
     /// On a begin: the slice only stands for [`crate::OmittedCalls`]. No timeline gets such a slice.
     Omitted(crate::OmittedFigure),
 }

@@ -68,7 +68,7 @@ impl Stream {
                         probe = without_doubtful_end(probe);
                     }
                     thread.stack.apply(probe, functions, edges);
-                    thread.mark_resumed_edges();
+                    thread.mark_resumed_edges(&[Fact::Resumed, Fact::CoroutineTurn]);
                     thread.stack.take_plain(unpacker, block, functions, edges);
                 }
             }
@@ -122,7 +122,7 @@ impl Stream {
         let (thread, edges) = (&mut self.thread, &mut space.edges);
         thread.stack.time = from.time;
         from.frames.iter().for_each(|frame| thread.stack.reopen(*frame, functions, edges));
-        thread.mark_resumed_edges();
+        thread.mark_resumed_edges(&[Fact::Resumed]);
         thread.send(edges, &mut ProcessAccess::new(&self.process), sink);
     }
 }
@@ -159,9 +159,10 @@ impl Thread {
     }
 
     #[inline(always)]
-    fn mark_resumed_edges(&mut self) {
+    fn mark_resumed_edges(&mut self, marks: &[Fact]) {
         for edge in self.stack.resumed_edges.drain(..) {
-            Facts::about(edge, &mut self.decoder.timeline.details).add(Fact::Resumed);
+            let mut facts = Facts::about(edge, &mut self.decoder.timeline.details);
+            marks.iter().for_each(|&mark| _ = facts.add(mark));
         }
     }
 

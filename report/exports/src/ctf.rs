@@ -176,6 +176,7 @@ fn add_arguments(turn: Turn, details: &[Detail], texts: &mut Spellings, bytes: &
     for detail in details {
         match detail.fact {
             Fact::Resumed => own(bytes, "resumed", 1),
+            Fact::CoroutineTurn => own(bytes, "coroutine", 1),
             Fact::Omitted(_) => own(bytes, "omitted", 1),
             Fact::FlowOut(flow) => own(bytes, "flow_out", flow),
             Fact::FlowIn(flow) => own(bytes, "flow_in", flow),

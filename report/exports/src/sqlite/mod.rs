@@ -122,7 +122,7 @@ impl Sqlite {
         for detail in details {
             match detail.fact {
                 Fact::Resumed => tables.add(TableId::Arguments, &[slice, Text("resumed"), Integer(1)]),
-                Fact::Omitted(_) => continue,
+                Fact::CoroutineTurn | Fact::Omitted(_) => continue,
                 Fact::FlowOut(flow) => tables.add(TableId::FlowEnds, &[number(flow), slice, Integer(1)]),
                 Fact::FlowIn(flow) => tables.add(TableId::FlowEnds, &[number(flow), slice, Integer(0)]),
                 Fact::Argument(key, value) => {
