@@ -31,7 +31,7 @@ fn check_counts(case: &Case, mode: Mode, trace: &Trace, excluded: &str, asks_per
     let profile = trace.profile("host");
     let mut on_timeline = BTreeMap::<&str, u64>::new();
     trace.for_each_edge(|name, turn| *on_timeline.entry(name).or_default() += u64::from(turn == Turn::Begin));
-    let resumed = trace.resumed_slices();
+    trace.resumed_slices().into_iter().for_each(|(name, turns)| *on_timeline.get_mut(name).unwrap() -= turns);
     let is_expected = |name: &String| !case.may_skip.contains(name) || !excluded.contains(&format!("[{name}]"));
     for (name, &expected) in case.calls.iter().filter(|(name, _)| is_expected(name)) {
         let (calls, is_throttled) = profile.get(name).map_or((0, false), |row| (row.calls, row.throttled));
@@ -41,7 +41,7 @@ fn check_counts(case: &Case, mode: Mode, trace: &Trace, excluded: &str, asks_per
             assert!(calls == expected || is_bound, "{name}: {calls} of {expected}");
         } else {
             assert_eq!(
-                (calls, on_timeline.get(&**name).unwrap_or(&0) - resumed.get(&**name).unwrap_or(&0), is_throttled),
+                (calls, *on_timeline.get(&**name).unwrap_or(&0), is_throttled),
                 (expected, expected, false),
                 "{name}"
             );
@@ -145,10 +145,9 @@ fn no_patch_covers_a_case_in_any_kind_of_table() {
     }
 }
 
-#[test]
-fn a_stack_in_a_local_array_ends_no_frames() {
-    let sandbox = Sandbox::with("local_stacks.c", "");
-    let (ran, trace) = sandbox.record("omnitrace-instrument -i 0 -- ./app");
+/// Runs `./app` with probes, and gives its calls as `caller(callee())`. A `!` marks one that did not return.
+fn call_tree(sandbox: &Sandbox) -> String {
+    let (ran, trace) = sandbox.record("omnitrace-instrument -i 0 -E unprobed -- ./app");
     ran.ok();
     let mut tree = String::new();
     trace.for_each_edge(|name, turn| match turn {
@@ -156,5 +155,19 @@ fn a_stack_in_a_local_array_ends_no_frames() {
         Turn::End => tree += ")",
         _ => tree += "!)",
     });
+    tree
+}
+
+#[test]
+fn a_stack_in_a_local_array_ends_no_frames() {
+    let tree = call_tree(&Sandbox::with("local_stacks.c", ""));
     assert_eq!(tree, "main(outer(inner(handler()after()))schedule(coroutine(!)after()coroutine()after()))");
+}
+
+#[test]
+fn code_without_probes_may_catch_from_under_a_large_frame() {
+    for flags in ["", "-D_FORTIFY_SOURCE=2"] {
+        let tree = call_tree(&Sandbox::with("distant_catches.cpp", flags));
+        assert_eq!(tree, "main(throws(!)after()jumps(!)after())", "{flags}");
+    }
 }

@@ -32,6 +32,8 @@ impl Tag {
     pub const WAIT_ID: u32 = 0;
     /// The thread's probes are off from here on, so the calls that it is in will report no exits.
     pub const PROBES_OFF: Self = Self::new(Self::WAIT_ID, Self::RESUME);
+    /// The thread is about to go on further up its stack, by a `catch` or a `longjmp`.
+    pub const FRAMES_LEFT: Self = Self::new(Self::WAIT_ID, Self::HOOK_EXIT);
 
     pub const fn new(id: u32, kind: u32) -> Self {
         Self(id << Self::KIND_BITS | kind)

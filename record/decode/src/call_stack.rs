@@ -65,6 +65,8 @@ pub struct CallStack {
     suspended: BTreeMap<u64, (Frame, Option<u64>)>,
     /// The indices of the edges that continue earlier calls, for whoever takes the edges to mark.
     pub resumed_edges: Vec<usize>,
+    /// The time of the latest [`Tag::FRAMES_LEFT`], which speaks only for the record after it.
+    frames_left_at: Option<Nanos>,
     /// The program has asked for its functions to be ignored.
     pub is_muted: bool,
     /// Of the latest record.
@@ -109,7 +111,13 @@ impl CallStack {
     }
 
     pub fn apply(&mut self, mut record: Probe, functions: &Functions, edges: &mut Edges) {
+        let has_left_frames = self.frames_left_at.take() == Some(self.time);
+        let reach = if has_left_frames { SAME_STACK_BYTES } else { SAME_CALLER_BYTES };
         self.time = self.time.max(record.time);
+        if record.tag == Tag::FRAMES_LEFT {
+            self.frames_left_at = Some(self.time);
+            return;
+        }
         // Only a damaged log has a stack pointer that no processor has.
         record.stack = record.stack.min(ABOVE_EVERY_STACK);
         if !self.tail_calls.is_empty() {
@@ -119,7 +127,7 @@ impl CallStack {
             Tag::TAIL_CALL => self.begin_tail_call(record.stack, edges),
             Tag::ENTRY => {
                 if self.frames.last().is_some_and(|top| top.stack <= record.stack) {
-                    self.unwind_below(record.stack + 1, SAME_CALLER_BYTES, edges);
+                    self.unwind_below(record.stack + 1, reach, edges);
                 }
                 self.begin(record.stack, record.tag.id(), functions, edges);
             }

@@ -1,5 +1,6 @@
 //! The in-process half of each traced API. A hook sends numbers and bytes, which its decoder in `apis/` interprets.
 
+mod catches;
 mod collectives;
 mod cuda;
 mod exits;
@@ -51,6 +52,8 @@ const LIBRARIES: &[Library] = &[
     Library { title: "signal", marker: c"__pthread_get_minstack", bind: signals::bind },
     Library { title: "signal", marker: c"gnu_get_libc_version", bind: signals::bind },
     Library { title: "seccomp", marker: c"gnu_get_libc_version", bind: confinement::bind },
+    Library { title: "longjmp", marker: c"gnu_get_libc_version", bind: catches::bind },
+    Library { title: "catch", marker: c"__cxa_begin_catch", bind: catches::bind },
     Library { title: "exec", marker: c"gnu_get_libc_version", bind: exec::bind },
     Library { title: "OpenMP", marker: c"GOMP_barrier", bind: openmp::bind_gomp },
     Library { title: "OpenMP", marker: c"__kmpc_fork_call", bind: openmp::bind_ompt },
