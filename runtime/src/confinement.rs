@@ -1,6 +1,7 @@
-//! Leaves a process that is about to forbid itself our system calls, as a sandbox does with seccomp.
+//! Leaves a process that is about to make probes unsafe.
 //!
-//! The filter is read before it is installed. If it allows all that we need, nothing changes.
+//! A sandbox does that with a seccomp filter that forbids our system calls. The filter is read before it is installed, and
+//! if it allows all that we need, nothing changes. A `clone` does it by running two tasks on one thread's state.
 
 use crate::binding::{Around, Call, interpose};
 use crate::loader::LinkMap;
@@ -15,7 +16,20 @@ use omnitrace_events::seccomp::{Instruction, Verdict, worst_verdict};
 const PR_SET_SECCOMP: i32 = 22;
 
 pub fn bind(libc: &'static LinkMap) -> Option<()> {
-    interpose(libc, [(c"prctl", before_prctl as Around, 0), (c"syscall", before_system_call, 0)])
+    let hooks = [(c"prctl", before_prctl as Around), (c"syscall", before_system_call), (c"clone", before_clone)];
+    interpose(libc, hooks.map(|(name, hook)| (name, hook, 0)))
+}
+
+fn before_clone(call: &Call) -> usize {
+    const SHARES_MEMORY: usize = 0x100;
+    const SUSPENDS_PARENT: usize = 0x4000;
+    const HAS_OWN_THREAD_STATE: usize = 0x80000;
+    let [_, _, flags, ..] = call.arguments();
+    if flags & (SHARES_MEMORY | SUSPENDS_PARENT | HAS_OWN_THREAD_STATE) == SHARES_MEMORY && is_own_recording() {
+        take_out_probes("cloned a task that shares its thread-local storage");
+        process::turn_off();
+    }
+    call.continue_in_function()
 }
 
 fn before_prctl(call: &Call) -> usize {
@@ -60,18 +74,25 @@ fn consider(program: usize) {
     }
 }
 
-fn leave() {
-    // A `vfork` child shares our state with its parent, which stays free. The child can only go on to `exec`.
-    if !process::is_recording() || process::current_pid() != PROCESS.pid.load(Relaxed) {
-        return;
-    }
+/// A `vfork` child shares our state with its parent, which stays free. The child can only go on to `exec`.
+fn is_own_recording() -> bool {
+    process::is_recording() && process::current_pid() == PROCESS.pid.load(Relaxed)
+}
+
+fn take_out_probes(cause: &str) {
     hooks::note(
         NoteKind::Skipped,
-        format_args!("the calls that a process made once it had confined itself with seccomp, which forbids probes."),
+        format_args!("the calls that a process made once it had {cause}, which forbids probes."),
     );
     buffer::write(|| Record { ticks: buffer::now(), stack: 0, tag: Tag::PROBES_OFF }.words());
     timers::give_up();
-    signals::actions::uninstall_all();
     modules::take_out_all();
-    process::confine();
+}
+
+fn leave() {
+    if is_own_recording() {
+        take_out_probes("confined itself with seccomp");
+        signals::actions::uninstall_all();
+        process::confine();
+    }
 }

@@ -23,6 +23,15 @@ fn a_program_may_change_copy_or_confine_itself() {
 }
 
 #[test]
+fn tasks_that_share_one_threads_state_get_no_wrong_counts() {
+    let sandbox = Sandbox::with("shared_thread_state.c", "");
+    let (ran, trace) = sandbox.record(&format!("{INSTRUMENT} ./app"));
+    assert_eq!(ran.ok().stdout, "1000000 1000000 0\n");
+    assert_eq!(Vec::from_iter(trace.calls().into_keys()), ["before", "main"]);
+    assert!(trace.notes().contains("shares its thread-local storage"), "{}", trace.notes());
+}
+
+#[test]
 fn a_library_may_be_unloaded_while_another_thread_is_in_the_compilers_hooks() {
     let sandbox = Sandbox::with("odd_habits.c", "-finstrument-functions -lseccomp");
     sandbox.run("gcc -O2 -finstrument-functions -shared -fPIC $TESTS/programs/hot_work.c -o library.so").ok();
