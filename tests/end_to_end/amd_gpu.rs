@@ -127,6 +127,18 @@ fn a_kernel_keeps_its_arrow_through_any_number_of_other_calls() {
 }
 
 #[test]
+fn a_kernel_never_has_the_grid_of_another_branch() {
+    for rocm in Rocm::all() {
+        let sandbox = rocm.hip_program("gpu_scenes.hip", "");
+        let trace = record(&sandbox, "omnitrace-run -- ./app branches").1;
+        let columns =
+            "work.name, ifnull((extract_arg(work.arg_set_id,'debug.grid_x') = 50) = (work.dur > 2e6),1), count(*)";
+        let [work] = trace.sql([&launched_work(columns, "and work.name = 'numbered<0>' group by 1, 2")]);
+        assert_eq!(work, ["numbered<0>|1|10"], "{}", rocm.version);
+    }
+}
+
+#[test]
 fn a_graphs_copies_and_fills_are_no_kernels() {
     for rocm in Rocm::all() {
         let sandbox = rocm.hip_program("gpu_scenes.hip", "");

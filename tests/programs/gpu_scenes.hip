@@ -128,6 +128,30 @@ static void move_in_a_graph() {
     CHECK(hipGraphLaunch(runnable, stream));
 }
 
+// Each branch launches the same kernel, which takes 100 µs for each of its workgroups.
+static void branch_in_a_graph() {
+    hipStream_t streams[2];
+    hipEvent_t forked, joined;
+    hipGraph_t graph;
+    hipGraphExec_t runnable;
+    CHECK(hipStreamCreate(&streams[0]));
+    CHECK(hipStreamCreate(&streams[1]));
+    CHECK(hipEventCreate(&forked));
+    CHECK(hipEventCreate(&joined));
+    CHECK(hipStreamBeginCapture(streams[0], hipStreamCaptureModeGlobal));
+    launch<1>(streams[0]);
+    CHECK(hipEventRecord(forked, streams[0]));
+    CHECK(hipStreamWaitEvent(streams[1], forked, 0));
+    numbered<0><<<50, 1, 0, streams[0]>>>(lasting(5000000));
+    numbered<0><<<1, 1, 0, streams[1]>>>(lasting(100000));
+    CHECK(hipEventRecord(joined, streams[1]));
+    CHECK(hipStreamWaitEvent(streams[0], joined, 0));
+    CHECK(hipStreamEndCapture(streams[0], &graph));
+    CHECK(hipGraphInstantiate(&runnable, graph, nullptr, nullptr, 0));
+    for (int count = 0; count < 5; count++)
+        CHECK(hipGraphLaunch(runnable, streams[0]));
+}
+
 int main(int argc, char **argv) {
     const std::string scene = argc > 1 ? argv[1] : "";
     if (scene == "many") {
@@ -172,6 +196,8 @@ int main(int argc, char **argv) {
         poll_behind_a_kernel();
     } else if (scene == "graph") {
         move_in_a_graph();
+    } else if (scene == "branches") {
+        branch_in_a_graph();
     } else if (scene == "pauses") {
         launch<0>();
         roctxProfilerPause(0);

@@ -199,7 +199,13 @@ impl Decoder for RocmDecoder {
             PACKET => {
                 let (caller, correlation) = self.thread(timeline).call.unwrap_or((0, value));
                 let (tid, time) = (timeline.task().tid, timeline.time());
-                let launch = Launch { packet: message.read()?, tid, time, is_from_hip: caller != DISPATCH };
+                let launch = Launch {
+                    packet: message.read()?,
+                    tid,
+                    time,
+                    is_from_hip: caller != DISPATCH,
+                    has_doubtful_sizes: false,
+                };
                 self.in_flight.add(correlation, launch, &self.loaded);
             }
             RECORD_NAME => self.thread(timeline).record_name = Some(timeline.kernel(Runtime::Hip, payload)),

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 struct Known {
     /// Among HSA's GPUs, which are those that `ROCR_VISIBLE_DEVICES` leaves.
     index: u32,
-    address: Option<PciAddress>,
+    address: PciAddress,
     processor: String,
     uuid: String,
 }
@@ -30,7 +30,7 @@ fn text(bytes: &[u8]) -> String {
 
 impl Devices {
     pub fn add(&mut self, index: u32, agent: Agent) {
-        let address = Some(PciAddress { domain: agent.domain, location: agent.location as u16 }.on_bus());
+        let address = PciAddress { domain: agent.domain, location: agent.location as u16 }.on_bus();
         self.known
             .insert(agent.node, Known { index, address, processor: text(&agent.processor), uuid: text(&agent.uuid) });
         self.described.clear();
@@ -65,11 +65,7 @@ impl Devices {
             return device;
         }
         let index = is_hip.then(|| self.hip_index(node)).flatten().or(self.known.get(&node).map(|it| it.index));
-        let address = self
-            .known
-            .get(&node)
-            .and_then(|it| it.address)
-            .map_or(format!("node {node}"), |address| address.to_string());
+        let address = self.known.get(&node).map_or(format!("node {node}"), |it| it.address.to_string());
         let device = Device { index: index.unwrap_or(node), pci_address: Name::new(category::TEXT, &address) };
         self.described.insert((node, is_hip), device);
         device
@@ -80,9 +76,15 @@ impl Devices {
 fn hip_counts_the_gpus_that_its_variable_names() {
     let mut devices = Devices::default();
     for (index, uuid) in (0..).zip(["GPU-aa11", "GPU-bb22", "GPU-cc33"]) {
-        devices
-            .known
-            .insert(10 + index, Known { index, address: None, processor: String::new(), uuid: uuid.to_owned() });
+        devices.known.insert(
+            10 + index,
+            Known {
+                index,
+                address: PciAddress { domain: 0, location: 0 },
+                processor: String::new(),
+                uuid: uuid.to_owned(),
+            },
+        );
     }
     for (list, expected) in [
         ("2,0", [Some(1), None, Some(0)]),

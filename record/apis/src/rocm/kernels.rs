@@ -47,11 +47,16 @@ pub struct Launch {
     pub tid: u32,
     pub time: Nanos,
     pub is_from_hip: bool,
+    /// Whether the packet may be that of another launch of the same kernel, whose sizes differ.
+    pub has_doubtful_sizes: bool,
 }
 
 impl Launch {
     pub fn resources(&self, kernel: Option<&Kernel>, processor: Option<&str>) -> Resources {
         let registers = kernel.zip(processor).and_then(|(kernel, processor)| kernel.descriptor.registers(processor));
+        if self.has_doubtful_sizes {
+            return registers.unwrap_or_default();
+        }
         Resources {
             grid: Some(self.packet.grid.map(u64::from)),
             workgroup: Some(self.packet.workgroup.map(u32::from)),
@@ -91,10 +96,45 @@ impl Descriptor {
     }
 }
 
+/// How the packets of one kernel differ within a call.
+struct Variation {
+    first: Packet,
+    in_queue: bool,
+    in_sizes: bool,
+}
+
+/// The launches of one call, of which a graph's has many.
+#[derive(Default)]
+struct Launches {
+    in_order: VecDeque<Launch>,
+    /// By kernel, from the second launch on. HIP's records name no packet, and a graph's branches report in any order.
+    variations: FxHashMap<u64, Variation>,
+}
+
+impl Launches {
+    fn add(&mut self, launch: Launch) {
+        let sizes = |it: Packet| (it.grid, it.workgroup, it.lds_bytes, it.scratch_bytes);
+        for packet in self.in_order.back().into_iter().flat_map(|previous| [previous.packet, launch.packet]) {
+            let first = Variation { first: packet, in_queue: false, in_sizes: false };
+            let variation = self.variations.entry(packet.kernel).or_insert(first);
+            variation.in_queue |= packet.queue != variation.first.queue;
+            variation.in_sizes |= sizes(packet) != sizes(variation.first);
+        }
+        self.in_order.reserve_exact(self.in_order.is_empty().into());
+        self.in_order.push_back(launch);
+    }
+
+    fn take(&mut self, is_meant: impl FnMut(&Launch) -> bool) -> Option<Launch> {
+        let launch = self.in_order.remove(self.in_order.iter().position(is_meant)?)?;
+        let variation = self.variations.get(&launch.packet.kernel);
+        Some(Launch { has_doubtful_sizes: variation.is_some_and(|it| it.in_queue && it.in_sizes), ..launch })
+    }
+}
+
 #[derive(Default)]
 pub struct InFlight {
-    /// By correlation, in the order of their launch.
-    launches: FxHashMap<u64, VecDeque<Launch>>,
+    /// By correlation.
+    launches: FxHashMap<u64, Launches>,
     forgotten: usize,
     /// Our names for kernels that HIP has demangled in its own way, as ROCm 7 does for those of graphs.
     respelt: FxHashMap<Name, Name>,
@@ -106,13 +146,13 @@ impl InFlight {
             self.forgotten = self.count(loaded);
             self.launches.clear();
         }
-        self.launches.entry(correlation).or_insert_with(|| VecDeque::with_capacity(1)).push_back(launch);
+        self.launches.entry(correlation).or_default().add(launch);
     }
 
     pub fn take(&mut self, correlation: u64, is_meant: impl FnMut(&Launch) -> bool) -> Option<Launch> {
         let launches = self.launches.get_mut(&correlation)?;
-        let launch = launches.iter().position(is_meant).and_then(|index| launches.remove(index));
-        if launches.is_empty() {
+        let launch = launches.take(is_meant);
+        if launches.in_order.is_empty() {
             self.launches.remove(&correlation);
         }
         launch
@@ -131,7 +171,7 @@ impl InFlight {
         if let Some(launch) = self.take(correlation, |launch| name_of(launch) == Some(ours)) {
             return Some((launch, ours));
         }
-        let names = Vec::from_iter(self.launches.get(&correlation)?.iter().filter_map(&mut name_of));
+        let names = Vec::from_iter(self.launches.get(&correlation)?.in_order.iter().filter_map(&mut name_of));
         let ours = names[closest_spelling(name.text(), names.iter().map(|name| name.text()))?];
         self.respelt.insert(name, ours);
         Some((self.take(correlation, |launch| name_of(launch) == Some(ours))?, ours))
@@ -144,7 +184,8 @@ impl InFlight {
 
     /// Of the program's kernels.
     pub fn count(&self, loaded: &Loaded) -> usize {
-        self.forgotten + self.launches.values().flatten().filter(|launch| is_programs(launch, loaded)).count()
+        self.forgotten
+            + self.launches.values().flat_map(|it| &it.in_order).filter(|launch| is_programs(launch, loaded)).count()
     }
 }
 

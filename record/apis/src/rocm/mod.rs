@@ -105,7 +105,8 @@ pub struct Packet {
     pub header: u16,
     pub setup: u16,
     pub workgroup: [u16; 3],
-    pub reserved: u16,
+    /// HSA reserves these bits. In a message about one of HIP's packets, they are the lowest of its queue's id.
+    pub queue: u16,
     pub grid: [u32; 3],
     pub scratch_bytes: u32,
     pub lds_bytes: u32,

@@ -9,6 +9,7 @@ use super::{hip, tell_of};
 use crate::binding::Call;
 use crate::hooks::pausing;
 use crate::x86_64::probe::thread_state;
+use omnitrace_apis::rocm::Packet;
 use omnitrace_apis::rocm::operation::PACKET;
 
 /// The thread's state has the queue's address, and below it the count of packets.
@@ -36,7 +37,7 @@ pub fn ring(call: &Call) -> usize {
                 unsafe { queue.packets.add(last.wrapping_sub(back) & (queue.size as usize - 1)).read_volatile() };
             // A busy GPU may have taken it already, and leaves all of it but its kind.
             if [WholePacket::KERNEL, WholePacket::INVALID].contains(&packet.kind()) && packet.start.kernel != 0 {
-                tell_of(PACKET, packet.reserved, &packet.start);
+                tell_of(PACKET, packet.reserved, &Packet { queue: queue.id as u16, ..packet.start });
             }
         }
     }

@@ -30,7 +30,8 @@ struct State {
     /// The signal for which HSA will call us, or zero. It is not used again until then.
     watched: u64,
     /// Of [`Flights::wait_for_room`], since a kernel last ended.
-    naps: u32,
+    naps: u64,
+    longest_kernel_ns: u64,
     agent: u64,
     node: u32,
     queue: u64,
@@ -56,9 +57,22 @@ impl Flights {
         let (ring, spare) = unsafe {
             (from_raw_parts_mut(memory, capacity), from_raw_parts_mut(memory.add(capacity).cast(), capacity + 1))
         };
-        let (oldest, count, spare_count, watched, naps, agent, node, queue, ticks_per_second) = Default::default();
-        let state =
-            State { ring, oldest, count, spare, spare_count, watched, naps, agent, node, queue, ticks_per_second };
+        let (oldest, count, spare_count, watched, naps, longest_kernel_ns) = Default::default();
+        let (agent, node, queue, ticks_per_second) = Default::default();
+        let state = State {
+            ring,
+            oldest,
+            count,
+            spare,
+            spare_count,
+            watched,
+            naps,
+            longest_kernel_ns,
+            agent,
+            node,
+            queue,
+            ticks_per_second,
+        };
         Self { is_locked: false.into(), has_any: false.into(), state: state.into() }
     }
 
@@ -102,15 +116,16 @@ impl Flights {
         }
     }
 
-    /// Waits until at most `most` are in flight. The GPU may be waiting for this very thread, so if none ends for a
-    /// second, nobody waits again until one does.
+    /// Waits until at most `most` are in flight. The GPU may be waiting for this very thread, so if none ends for
+    /// much longer than any has taken, nobody waits again until one does.
     pub fn wait_for_room(&self, most: usize) {
         const NAP: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000 };
-        const MOST_NAPS: u32 = 10_000;
+        const LEAST_PATIENCE_NS: u64 = 1_000_000_000;
         let must_wait = |state: &mut State| {
             state.collect();
-            let must_wait = state.count > most && state.naps < MOST_NAPS;
-            state.naps += u32::from(must_wait);
+            let patience_ns = LEAST_PATIENCE_NS.max(state.longest_kernel_ns.saturating_mul(4));
+            let must_wait = state.count > most && state.naps < patience_ns / NAP.tv_nsec as u64;
+            state.naps += u64::from(must_wait);
             must_wait
         };
         while self.locked(must_wait) {
@@ -209,6 +224,7 @@ impl State {
                 let mut ticks = [0; 2];
                 if hsa().dispatch_time(self.agent, signal, &mut ticks) == 0 {
                     let [begin_ns, end_ns] = ticks.map(|ticks| self.nanoseconds(ticks));
+                    self.longest_kernel_ns = self.longest_kernel_ns.max(end_ns.saturating_sub(begin_ns));
                     let (queue, node) = (self.queue, self.node);
                     let record = Record { begin_ns, end_ns, queue, subject: flight.kernel, node, kind: 0 };
                     tell_of(DISPATCH_RECORD, flight.correlation, &record);
