@@ -121,16 +121,28 @@ fn a_refusal_names_its_cause() {
 }
 
 #[test]
-fn a_blocked_write_is_given_time_to_finish() {
-    let sandbox = Sandbox::with("long_write.c", "");
-    // On a crowded machine that time may run out, which the user is told.
-    eventually(|| {
-        let mut program = sandbox.start("./app");
-        let ran = sandbox.run(&format!("omnitrace-instrument -p {} --duration 0.05", program.line())).ok();
-        let is_whole = program.finish().ok().stdout == "69632\n";
-        assert!(is_whole || ran.stderr.contains("short count"), "{ran:?}");
-        is_whole
-    });
+fn a_process_with_a_shadow_stack_is_left_alone() {
+    let sandbox = Sandbox::with("on_request.c", "");
+    // Few machines can give a process one, so the command is shown the status that the kernel would then report.
+    sandbox.write(
+        "attach.sh",
+        r#"coproc ./app
+        read -r pid <&"${COPROC[0]}"
+        (grep -v x86_Thread /proc/$pid/status; echo x86_Thread_features: shstk) > status
+        mount --bind status /proc/$pid/status && omnitrace-instrument -p $pid --duration 0.05"#,
+    );
+    sandbox.run("unshare -rm bash attach.sh").refused(&["shadow stack"]);
+}
+
+#[test]
+fn a_blocked_transfer_still_moves_all_of_its_bytes() {
+    let sandbox = Sandbox::with("long_transfers.c", "");
+    for call in ["write", "writev", "recv"] {
+        let mut program = sandbox.start(&format!("./app {call}"));
+        let pid = program.line();
+        (0..2).for_each(|_| _ = sandbox.run(&format!("omnitrace-instrument -p {pid} --duration 0.05")).ok());
+        assert_eq!(program.finish().ok().stdout, "3145728 0\n", "{call}");
+    }
 }
 
 #[test]

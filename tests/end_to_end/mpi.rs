@@ -200,6 +200,24 @@ fn polls_errors_and_another_tool_s_wrapper_leave_the_trace_right() {
 }
 
 #[test]
+fn messages_from_callbacks_have_their_own_arrows() {
+    for mpi in Mpi::BOTH {
+        let sandbox = mpi.sandbox("mpi_callbacks.c", "-O2");
+        let (ran, trace) = sandbox.record(&format!("{ALONE} omnitrace-run -- ./app"));
+        ran.ok();
+        let answers = trace.sql_unchecked(&[
+            CALLS,
+            ENDS,
+            "select a.bytes, b.bytes from arrow join call a on a.id = sender join call b on b.id = receiver order by a.ts",
+            "select around.name from call join call around on around.id = call.parent_id order by call.ts",
+        ]);
+        let [arrows, nested] = [2, 3].map(|index| answers[index].join(", "));
+        assert_eq!(arrows, "1|1, 6|6, 2|2, 2|2, 4|4", "{mpi:?}");
+        assert_eq!(nested, "MPI_Comm_dup, MPI_Comm_free, MPI_Comm_free", "{mpi:?}");
+    }
+}
+
+#[test]
 fn exact_keeps_every_poll_inside_its_caller_and_use_mpip_turns_all_off() {
     let sandbox = Mpi::Mpich.sandbox("mpi_troubles.c", "-fno-inline");
     let (_, trace) = sandbox.record(&format!("{ALONE} omnitrace-instrument --exact -- ./app 100"));

@@ -6,6 +6,10 @@ use bytemuck::{Pod, Zeroable};
 use core::ffi::CStr;
 
 pub const FUNCTION: &CStr = c"omnitrace_attach";
+/// A thread whose transfer a stop has cut short goes on here, to move the rest. It is no function: see its definition.
+pub const FINISH_TRANSFER: &CStr = c"omnitrace_finish_transfer";
+/// That routine is no longer than this.
+pub const FINISH_TRANSFER_BYTES: u64 = 48;
 
 /// Like [`RESTORE`], after an earlier recorder that may have been killed.
 pub const RECLAIM: u64 = 0;

@@ -18,6 +18,7 @@ mod session;
 mod setup;
 mod sinks;
 mod summary;
+mod transfers;
 
 pub use attach::attach;
 pub use control::{Order, send_order};

@@ -166,9 +166,14 @@ impl Stopped {
         Ok(self.run_to_system_call(rip, rsp)?.rax as i64)
     }
 
+    /// The address below which its stack holds nothing.
+    pub fn free_stack(&self) -> u64 {
+        self.registers.rsp - RED_ZONE
+    }
+
     /// Where `bytes` of arguments can go.
     pub fn scratch(&self, bytes: usize) -> u64 {
-        (self.registers.rsp - RED_ZONE - bytes as u64) & !15
+        (self.free_stack() - bytes as u64) & !15
     }
 
     /// Calls `function` with its stack below `stack`. The word under that must be the address of a [`SYSTEM_CALL`],

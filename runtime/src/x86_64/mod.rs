@@ -7,6 +7,7 @@ pub mod probe;
 pub mod sampling;
 pub mod system_calls;
 pub mod thunks;
+mod transfers;
 
 pub use system_calls::{peer_pid, with_signals_blocked};
 
@@ -80,4 +81,13 @@ pub unsafe fn replace_live_code(at: *mut u8, bytes: &[u8]) -> bool {
         asm!("mov [{}], {}", in(reg) word_at, in(reg) u64::from_le_bytes(word), options(nostack, preserves_flags));
     }
     true
+}
+
+/// Whether the instruction before `return_address` is a `call` of a fixed address, or through the global offset table.
+///
+/// # Safety
+/// The six bytes before the address can be read.
+pub unsafe fn follows_call_by_name(return_address: usize) -> bool {
+    // SAFETY: by the caller's word.
+    matches!(unsafe { *((return_address - 6) as *const [u8; 2]) }, [_, 0xe8] | [0xff, 0x15])
 }

@@ -6,9 +6,9 @@
 use super::interpreter::{Call, Interpreter};
 use super::message::MpiMessage;
 use super::tally::Effect;
-use super::{EFFECTS, FUNCTIONS, Function, LARGE, Outcome, POLL_SPACING_NS};
+use super::{CALLBACK, EFFECTS, FUNCTIONS, Function, LARGE, Outcome, POLL_SPACING_NS};
 use crate::{Decoder, Target, Timeline};
-use omnitrace_events::message::Message;
+use omnitrace_events::message::{Message, Phase};
 use omnitrace_events::{Name, Nanos, key};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -46,6 +46,15 @@ impl Kept {
 enum Queued {
     Call(u32, Kept, Target),
     Effects(Vec<Effect>),
+    Callback(u32, Phase),
+}
+
+/// Sets the state of a call aside at the begin of a callback within it, and brings that back at the end.
+fn switch<T: Default>(current: &mut T, interrupted: &mut Vec<T>, phase: Phase) {
+    match phase {
+        Phase::Begin => interrupted.push(std::mem::take(current)),
+        _ => *current = interrupted.pop().unwrap_or_default(),
+    }
 }
 
 #[derive(Default)]
@@ -58,6 +67,9 @@ struct Thread {
     shown_poll: Nanos,
     /// The call that it is in, as far as the interpreter has got.
     call: Option<Call>,
+    /// Those fields, for the calls that callbacks have interrupted.
+    interrupted_polls: Vec<Option<Kept>>,
+    interrupted_calls: Vec<Option<Call>>,
 }
 
 /// The threads that use MPI. Most processes have only one, which needs no look-up.
@@ -123,6 +135,18 @@ impl MpiDecoder {
         self.queue.push((message.time, Queued::Call(timeline.task().tid, Kept::new(message), target)));
     }
 
+    #[cold]
+    fn take_callback(&mut self, Message { phase, time, .. }: Message<'_>, tid: u32) {
+        let is_alone = self.threads.all.len() == 1;
+        let thread = self.threads.get(tid);
+        thread.is_in_call = phase != Phase::Begin;
+        switch(&mut thread.poll, &mut thread.interrupted_polls, phase);
+        match is_alone {
+            true => switch(&mut thread.call, &mut thread.interrupted_calls, phase),
+            false => self.queue.push((time, Queued::Callback(tid, phase))),
+        }
+    }
+
     #[inline(never)]
     fn take_effects(&mut self, message: Message<'_>, timeline: &mut Timeline) -> Option<()> {
         let effects: Vec<Effect> = postcard::from_bytes(message.payload).ok()?;
@@ -148,6 +172,9 @@ impl Decoder for MpiDecoder {
     fn decode(&mut self, message: Message<'_>, timeline: &mut Timeline) -> Option<()> {
         if message.operation == EFFECTS {
             return self.take_effects(message, timeline);
+        } else if message.operation == CALLBACK {
+            self.take_callback(message, timeline.task().tid);
+            return Some(());
         }
         let (call, name) = (MpiMessage::new(&message)?, name(message.operation)?);
         let thread = self.threads.get(timeline.task().tid);
@@ -198,10 +225,15 @@ impl Decoder for MpiDecoder {
                 Queued::Call(tid, kept, target) => {
                     self.interpreter.interpret(&mut self.threads.get(tid).call, &kept.message(), target, timeline)
                 }
+                Queued::Callback(tid, phase) => {
+                    let thread = self.threads.get(tid);
+                    switch(&mut thread.call, &mut thread.interrupted_calls, phase);
+                }
                 Queued::Effects(effects) => self.interpreter.apply(&effects, time, timeline),
             }
         }
-        self.interpreter.settle(self.threads.all.iter().filter_map(|(_, thread)| thread.call.as_ref()), timeline);
+        let calls = self.threads.all.iter().flat_map(|(_, it)| it.interrupted_calls.iter().chain([&it.call]));
+        self.interpreter.settle(calls.flatten(), timeline);
     }
 
     fn end_thread(&mut self, tid: u32, _: &mut Timeline) {

@@ -41,6 +41,8 @@ pub const LARGE: u16 = 1 << 12;
 pub const PREFACE: u16 = u16::MAX;
 /// Nor this: capture tells what the calls that it has left out did.
 pub const EFFECTS: u16 = PREFACE - 1;
+/// Its begin and its end surround a call that one of the program's callbacks makes within another call.
+pub const CALLBACK: u16 = PREFACE - 2;
 
 /// While polls find nothing, the timeline shows one of them this often.
 pub const POLL_SPACING_NS: u64 = 10_000_000;

@@ -2,7 +2,7 @@
 
 use super::tree::{CallKey, NodeId, Tree};
 use super::{Allowance, LONG_CALL_NS, ProcessSummary};
-use crate::mpi::{MpiMessage, Tally};
+use crate::mpi::{CALLBACK, MpiMessage, Tally};
 use crate::{Api, openmp};
 use omnitrace_events::Nanos;
 use omnitrace_events::message::{Message, Phase};
@@ -136,6 +136,11 @@ impl Calls {
 
     #[inline(always)]
     pub fn accept_mpi(&mut self, message: &Message<'_>, write: &mut impl FnMut(&Message<'_>)) -> Option<()> {
+        if message.operation == CALLBACK {
+            self.write_all(write);
+            write(message);
+            return Some(());
+        }
         let call = MpiMessage::new(message)?;
         if call.is_begin {
             // What becomes of a poll depends on whether it finds anything.

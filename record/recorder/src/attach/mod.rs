@@ -3,7 +3,6 @@
 mod refusal;
 mod signal_frames;
 mod target;
-mod transfers;
 
 use crate::launch::Inbox;
 use crate::plans::{PlanSource, Service};

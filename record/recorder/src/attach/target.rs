@@ -2,9 +2,9 @@
 
 use super::refusal::explain;
 use super::signal_frames::saved_places;
-use super::transfers::Transfers;
 use crate::ptrace::{SYSTEM_CALL, Stopped, is_gone};
 use crate::setup::Runtime;
+use crate::transfers::Remainder;
 use anyhow::{Context, Result, bail, ensure};
 use memchr::memmem;
 use omnitrace_capture::status_field;
@@ -13,6 +13,7 @@ use omnitrace_events::LoadedAddress;
 use omnitrace_events::attach::{self, Thread};
 use omnitrace_sampling::{Mapping, memory_maps, threads_of};
 use rustc_hash::FxHashMap;
+use std::ffi::CStr;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -106,8 +107,24 @@ impl<'a> Target<'a> {
             {
                 Ok(None)
             }
-            stopped => stopped.map(Some).map_err(|error| explain(self.pid, error)),
+            Err(error) => Err(explain(self.pid, error)),
+            Ok(mut thread) => self.mend_transfer(&mut thread).map(|()| Some(thread)),
         }
+    }
+
+    /// If the stop has cut a transfer short, the thread will move the rest. That needs the runtime to be loaded.
+    fn mend_transfer(&self, thread: &mut Stopped) -> Result<()> {
+        if let Some(rest) = Remainder::of(thread)
+            && let Some(routine) = self.in_runtime(attach::FINISH_TRANSFER)
+        {
+            rest.leave_to(routine, thread, |bytes, address| self.memory.write_all_at(bytes, address))?;
+        }
+        Ok(())
+    }
+
+    fn is_finishing_transfer(&self, thread: &Stopped) -> bool {
+        self.in_runtime(attach::FINISH_TRANSFER)
+            .is_some_and(|start| (start..start + attach::FINISH_TRANSFER_BYTES).contains(&thread.registers.rip))
     }
 
     fn threads(&self) -> Result<Vec<u32>> {
@@ -129,10 +146,10 @@ impl<'a> Target<'a> {
 
     /// Stops a thread that holds no lock of the C library, and so can call into it.
     fn stop_one_outside_locks(&self) -> Result<Stopped> {
-        let (mut has_locks, mut transfers) = (FxHashMap::default(), Transfers::new(self.pid));
+        let mut has_locks = FxHashMap::default();
         persist("a thread was outside malloc and the dynamic loader", || {
             let maps = memory_maps(self.pid)?;
-            for tid in self.threads()?.into_iter().filter(|&tid| !transfers.spares(tid)) {
+            for tid in self.threads()? {
                 let Some(thread) = self.stop(tid)? else { continue };
                 let Some(code) =
                     maps.iter().find(|mapping| mapping.addresses.contains(&LoadedAddress(thread.registers.rip)))
@@ -143,7 +160,8 @@ impl<'a> Target<'a> {
                     .entry(code.path.clone())
                     .or_insert_with(|| is_named(code, &["libpthread"]) || exported(self.pid, code, "malloc").is_some());
                 let is_safe = thread.system_call().map_or(!is_in_library, |number| !CALLS_UNDER_LOCK.contains(&number));
-                if is_safe && !is_named(code, &["ld-", "libomnitrace"]) {
+                let is_in_ours = is_named(code, &["libomnitrace"]) && !self.is_finishing_transfer(&thread);
+                if is_safe && !is_named(code, &["ld-"]) && !is_in_ours {
                     return Ok(Some(thread));
                 }
             }
@@ -170,15 +188,15 @@ impl<'a> Target<'a> {
     }
 
     /// `None` if the runtime is not loaded: not yet, or not since an `exec`.
-    fn attach_function(&self) -> Option<u64> {
+    fn in_runtime(&self, symbol: &CStr) -> Option<u64> {
         // The file may be gone, and its path then has a remark at its end.
         let name = &self.runtime_path_end;
         let is_it = |mapping: &Mapping| memmem::find(mapping.path.as_os_str().as_encoded_bytes(), name).is_some();
-        exported_by(self.runtime.preloaded, &self.first_mappings().ok()?.find(is_it)?, attach::FUNCTION.to_str().ok()?)
+        exported_by(self.runtime.preloaded, &self.first_mappings().ok()?.find(is_it)?, symbol.to_str().ok()?)
     }
 
     pub fn load_runtime(&self) -> Result<()> {
-        if self.attach_function().is_some() {
+        if self.in_runtime(attach::FUNCTION).is_some() {
             return self.step_with_all_stopped(attach::RECLAIM);
         }
         let libraries: Vec<_> =
@@ -189,19 +207,20 @@ impl<'a> Target<'a> {
             found.context("its C library is not glibc, or has been upgraded since it started; start it under omnitrace-instrument")
         };
         let (dlopen, errno_location) = (find(&["dlopen", "__libc_dlopen_mode"])?, find(&["__errno_location"])?);
-        let (unpacked, thread) = (self.runtime.unpack(None)?, self.stop_one_outside_locks()?);
+        let (unpacked, mut thread) = (self.runtime.unpack(None)?, self.stop_one_outside_locks()?);
         let (errno_at, mut errno) = (self.call(&thread, errno_location, &mut [], |_| [0; 3])?, [0; 4]);
         self.memory.read_exact_at(&mut errno, errno_at)?;
         let mut path = [unpacked.library.as_os_str().as_encoded_bytes(), &[0]].concat();
         let handle = self.call(&thread, dlopen, &mut path, |path| [path, libc::RTLD_NOW as u64, 0])?;
         self.memory.write_all_at(&errno, errno_at)?;
         if handle == 0 {
+            Remainder::of(&thread).map_or(Ok(()), |rest| rest.finish(&mut thread))?;
             bail!(
                 "it cannot load {}; attach as the user that it runs as, and in its container if it has one",
                 unpacked.library.display()
             );
         }
-        Ok(())
+        self.mend_transfer(&mut thread)
     }
 
     fn outcome(code: u64) -> Result<Option<()>> {
@@ -218,7 +237,7 @@ impl<'a> Target<'a> {
 
     /// Has the process fetch its plans from the recorder at `address`. Only one of its threads is held up meanwhile.
     pub fn prepare(&self, address: &str) -> Result<()> {
-        let function = self.attach_function().context("it has become another program")?;
+        let function = self.in_runtime(attach::FUNCTION).context("it has become another program")?;
         persist("it was not loading a library", || {
             let (thread, len) = (self.stop_one_outside_locks()?, address.len() as u64);
             Self::outcome(
@@ -229,15 +248,10 @@ impl<'a> Target<'a> {
 
     /// Does nothing if the runtime is gone.
     pub fn step_with_all_stopped(&self, step: u64) -> Result<()> {
-        let mut transfers = Transfers::new(self.pid);
         persist("it was not loading a library", || {
-            // Before any is stopped, as that one may be the other end.
-            if self.threads()?.into_iter().any(|tid| transfers.spares(tid)) {
-                return Ok(None);
-            }
             let mut stopped = self.stop_all()?;
             let (Some(function), Some(caller)) =
-                (self.attach_function(), stopped.iter().min_by_key(|thread| thread.tid))
+                (self.in_runtime(attach::FUNCTION), stopped.iter().min_by_key(|thread| thread.tid))
             else {
                 return Ok(Some(()));
             };

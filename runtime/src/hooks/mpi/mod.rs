@@ -6,8 +6,11 @@ mod arguments;
 mod job;
 mod library;
 mod lists;
+mod nesting;
 mod requests;
 mod volumes;
+
+pub use nesting::OuterCall;
 
 use super::{begin, end, is_on, note};
 use crate::binding::{Around, Call, find, interpose};
@@ -17,11 +20,10 @@ use crate::{buffer, process};
 use abi::{Abi, Mpich, OpenMpi, Status};
 use arguments::Arguments;
 use bytemuck::{Zeroable, bytes_of};
-use core::cell::Cell;
 use core::ffi::CStr;
 use core::sync::atomic::Ordering::Relaxed;
 use lists::List;
-use omnitrace_apis::mpi::{Address, Birth, FUNCTIONS, Function, Kind, LARGE, Lineage, Outcome, Volumes};
+use omnitrace_apis::mpi::{Address, Birth, CALLBACK, FUNCTIONS, Function, Kind, LARGE, Lineage, Outcome, Volumes};
 use omnitrace_apis::{Api, Switch};
 use omnitrace_events::NoteKind;
 
@@ -75,33 +77,6 @@ static NAMES: [[[u8; NAME_BYTES]; 2]; FUNCTIONS.len()] = {
     names
 };
 
-/// The traced call that a thread is in. What the library calls within that is its own business.
-///
-/// An error handler may leave the call by an exception or `longjmp`. So the mark holds only for calls that are further
-/// down the same stack, and while the return address is still in its place.
-pub struct OuterCall {
-    place: Cell<usize>,
-    return_address: Cell<usize>,
-}
-
-impl OuterCall {
-    #[inline(always)]
-    fn enter(&self, call: &Call) -> bool {
-        const SAME_STACK_BYTES: usize = 1 << 20;
-        let (outer, own) = (self.place.get(), call.return_address_place());
-        // SAFETY: both are on this thread's stack, above its pointer.
-        unsafe {
-            let is_below = (1..SAME_STACK_BYTES).contains(&outer.wrapping_sub(own.addr()));
-            if is_below && (outer as *const usize).read_volatile() == self.return_address.get() {
-                return false;
-            }
-            self.return_address.set(*own);
-        }
-        self.place.set(own.expose_provenance());
-        true
-    }
-}
-
 /// The calls that programs make millions of get copies of the hook, in which all that the table says is a constant.
 fn hook<A: Abi>(row: u16) -> Around {
     macro_rules! copies {
@@ -129,15 +104,31 @@ fn around<A: Abi>(call: &Call, row: u16) -> usize {
     let outer = &thread_state().hooks.mpi_call;
     // SAFETY: the call is one of this function, in a library with this ABI.
     let arguments = unsafe { Arguments::<A>::new(call, row) };
-    if !process::is_recording() || !outer.enter(call) {
+    if !process::is_recording() {
         return arguments.forward();
+    } else if !outer.enter(call) {
+        return within_call::<A>(call, row);
     }
     let result = match arguments.function.kind {
         Kind::Complete => requests::complete(arguments),
         Kind::Start | Kind::Cancel | Kind::FreeRequest => requests::change(arguments),
         _ => trace(arguments),
     };
-    outer.place.set(0);
+    outer.leave();
+    result
+}
+
+#[cold]
+#[inline(never)]
+fn within_call<A: Abi>(call: &Call, row: u16) -> usize {
+    // SAFETY: the call is one of this function, in a library with this ABI.
+    let arguments = unsafe { Arguments::<A>::new(call, row) };
+    if !nesting::is_from_callback(call, arguments.function.kind, A::library().file.load(Relaxed)) {
+        return arguments.forward();
+    }
+    begin(Api::Mpi, CALLBACK, 0, &[]);
+    let result = thread_state().hooks.mpi_call.set_aside(|| around::<A>(call, row));
+    end(Api::Mpi, CALLBACK, 0, &[]);
     result
 }
 

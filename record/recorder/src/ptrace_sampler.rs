@@ -2,9 +2,8 @@
 //!
 //! Static and musl programs cannot load the runtime, and Go's scheduler has taken the signal that its timers use.
 
-mod writes;
-
 use crate::ptrace::Stopped;
+use crate::transfers::Remainder;
 use memchr::memmem;
 use omnitrace_capture::{CaptureHandle, program_head};
 use omnitrace_events::Task;
@@ -59,7 +58,7 @@ impl Thread {
             stack_bytes: stack.len() as u32,
         };
         self.sampled_ns += periods * period_ns;
-        writes::finish(&mut stopped).ok().map(|()| (sample, stack))
+        Remainder::of(&stopped).map_or(Ok(()), |rest| rest.finish(&mut stopped)).ok().map(|()| (sample, stack))
     }
 }
 
