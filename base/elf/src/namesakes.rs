@@ -7,13 +7,16 @@ use crate::Image;
 use crate::symbols::is_function;
 use object::read::elf::Sym;
 use object::{LittleEndian as Le, elf};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::hash::BuildHasher;
 use std::sync::{LazyLock, Mutex};
 
 /// A source file, by its place in the table and its name, and the number that link-time optimisation gave a function.
 type Origin<'a> = (usize, &'a [u8], &'a [u8]);
 
 struct Definition<'a> {
+    /// The hash comes first, as that sorts faster.
+    name: (u64, &'a [u8]),
     address: u64,
     /// `None` for a function that all source files share.
     origin: Option<Origin<'a>>,
@@ -40,7 +43,7 @@ impl Namesakes {
     pub fn find<'a>(image: &Image<'a>, debug: Option<&Image<'a>>) -> Self {
         let tables = [Some(image), debug].into_iter().flatten().map(|image| image.elf.elf_symbol_table());
         let Some(table) = tables.into_iter().find(|table| !table.is_empty()) else { return Self::default() };
-        let (mut by_name, mut source) = (FxHashMap::<&[u8], Vec<Definition<'_>>>::default(), (0, &[][..]));
+        let (mut all, mut source) = (Vec::with_capacity(table.len()), (0, &[][..]));
         for (index, entry) in
             table.iter().enumerate().filter(|(_, it)| it.st_type() == elf::STT_FILE || is_function(it))
         {
@@ -58,10 +61,16 @@ impl Namesakes {
             let origin =
                 is_local.then_some(if number.is_empty() { (source.0, source.1, number) } else { (0, &[][..], number) });
             if !name.is_empty() && !has_external_linkage(name) {
-                by_name.entry(name).or_default().push(Definition { address: entry.st_value(Le), origin, is_derived });
+                all.push(Definition {
+                    name: (FxBuildHasher.hash_one(name), name),
+                    address: entry.st_value(Le),
+                    origin,
+                    is_derived,
+                });
             }
         }
-        Self(by_name.values().filter(|definitions| definitions.len() > 1).flat_map(|it| qualifiers(it)).collect())
+        all.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        Self(all.chunk_by(|a, b| a.name == b.name).filter(|same| same.len() > 1).flat_map(qualifiers).collect())
     }
 
     pub fn qualifier(&self, address: u64) -> Option<&str> {

@@ -17,6 +17,10 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 /// The bits of the APIs whose messages need nothing but their own thread.
 const OWN_APIS: u32 = 1 << Api::OpenMp as u32 | 1 << Api::Omitted as u32;
 
+/// Blocks wait for those of later rounds for at most this much of the run. The shards draw on one budget of slices, so none
+/// may get far ahead.
+const LONGEST_DEFERRAL_NS: u64 = 600_000_000;
+
 #[derive(Default)]
 struct Process {
     /// It gets them with its first block.
@@ -41,6 +45,19 @@ pub struct Decoder<O> {
     /// How many cores it may use, and whether the program has none to spare, so that each must take its share.
     pub cores: usize,
     pub is_pinned: bool,
+    /// Whether nothing is asked of the outputs before [`Self::finish`]. Several rounds are then decoded in one go where
+    /// that changes nothing, so that the cores wait for each other less often.
+    pub may_defer: bool,
+    /// The time of the oldest round whose blocks are still waiting in the shards.
+    deferred_since: Option<Nanos>,
+}
+
+/// Whether the record means the same before and after the blocks around it are decoded.
+fn may_overtake_blocks(record: &Record) -> bool {
+    match record {
+        Record::Block(block) => block.apis & !OWN_APIS == 0,
+        other => !other.is_lasting(),
+    }
 }
 
 impl<O: Output> Decoder<O> {
@@ -59,6 +76,8 @@ impl<O: Output> Decoder<O> {
             damaged_records: 0,
             cores: usize::MAX,
             is_pinned: false,
+            may_defer: false,
+            deferred_since: None,
         }
     }
 
@@ -73,6 +92,12 @@ impl<O: Output> Decoder<O> {
     }
 
     pub fn decode(&mut self, round: &Round) {
+        let defers = self.may_defer
+            && round.records.iter().all(may_overtake_blocks)
+            && self.processes.values().all(|process| process.executed.is_none());
+        if !defers || self.deferred_since.is_some_and(|since| round.time.since(since) > LONGEST_DEFERRAL_NS) {
+            self.decode_deferred();
+        }
         self.time = self.time.max(round.time);
         self.samples.round += 1;
         let mut has_blocks = false;
@@ -80,7 +105,9 @@ impl<O: Output> Decoder<O> {
             for record in records {
                 self.damaged_records += u64::from(self.take(record).is_none());
             }
-            if matches!(records[0], Record::Block(_)) {
+            if defers {
+                self.deferred_since.get_or_insert(round.time);
+            } else if matches!(records[0], Record::Block(_)) {
                 has_blocks = true;
                 self.shards.decode_blocks(&self.functions, self.cores, self.is_pinned);
                 self.settle();
@@ -88,6 +115,12 @@ impl<O: Output> Decoder<O> {
         }
         if !has_blocks {
             self.settle();
+        }
+    }
+
+    fn decode_deferred(&mut self) {
+        if self.deferred_since.take().is_some() {
+            self.shards.decode_blocks(&self.functions, self.cores, self.is_pinned);
         }
     }
 
@@ -286,6 +319,7 @@ impl<O: Output> Decoder<O> {
 
     /// Ends whatever the log has left open, as one that is cut off does. Returns the outputs, the trunk first.
     pub fn finish(mut self) -> impl Iterator<Item = O> {
+        self.decode_deferred();
         let time = self.time;
         self.shards.tasks().into_iter().for_each(|task| _ = self.end_thread(task, time));
         Vec::from_iter(self.processes.keys().copied()).into_iter().for_each(|pid| _ = self.end_process(pid, time));

@@ -72,8 +72,14 @@ impl Decoded {
         decoded
     }
 
+    /// Half way, the decoder is allowed to defer blocks, as it is when the program ends.
     fn of(rounds: &[Round]) -> Self {
-        Self::by(|decoder| rounds.iter().for_each(|round| decoder.decode(round)))
+        Self::by(|decoder| {
+            for (index, round) in rounds.iter().enumerate() {
+                decoder.may_defer = 2 * index >= rounds.len();
+                decoder.decode(round);
+            }
+        })
     }
 
     fn calls(&self, task: Task) -> Vec<(u64, Name, Turn)> {

@@ -62,6 +62,7 @@ pub fn run(mut decoder: Decoder<Sinks>, backlog: &Backlog, logging: &Logging) ->
         }
         decoder.cores = if is_free || is_overdue || spare_cores == 0 { usize::MAX } else { spare_cores };
         decoder.is_pinned = !is_free && spare_cores == 0;
+        decoder.may_defer = is_closed;
         decoder.decode(&round);
         has_decoded = true;
     }
