@@ -43,14 +43,20 @@ pub fn children_cpu_time_ns() -> u64 {
         .sum()
 }
 
-/// What turns the times in perf's records, which are `CLOCK_MONOTONIC` outside any time namespace, into those of [`now`].
-pub(crate) fn perf_clock_offset_ns() -> i64 {
+/// Reads two clocks at one moment, as nearly as can be.
+pub fn read_together(first: impl Fn() -> u64, second: impl Fn() -> u64) -> (u64, u64) {
     let attempt = || {
-        let (before, monotonic, after) = (now(), read(libc::CLOCK_MONOTONIC).unwrap_or(0), now());
-        (after.since(before), before.0.midpoint(after.0) as i64 - monotonic as i64)
+        let (before, between, after) = (first(), second(), first());
+        (after.wrapping_sub(before), (before.midpoint(after), between))
     };
     // An interrupt between the readings spoils one attempt, but hardly all.
-    (0..4).map(|_| attempt()).min().expect("there are four").1 + namespace_offset_ns()
+    (0..4).map(|_| attempt()).min().expect("there are four").1
+}
+
+/// What turns the times in perf's records, which are `CLOCK_MONOTONIC` outside any time namespace, into those of [`now`].
+pub(crate) fn perf_clock_offset_ns() -> i64 {
+    let (ours, monotonic) = read_together(|| now().0, || read(libc::CLOCK_MONOTONIC).unwrap_or(0));
+    ours as i64 - monotonic as i64 + namespace_offset_ns()
 }
 
 /// What our time namespace adds to `CLOCK_MONOTONIC`.

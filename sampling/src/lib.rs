@@ -13,7 +13,7 @@ pub mod stacks;
 pub mod unwinding;
 mod x86_64;
 
-pub use clocks::{children_cpu_time_ns, cpu_time_ns, now, until_shared_tick};
+pub use clocks::{children_cpu_time_ns, cpu_time_ns, now, read_together, until_shared_tick};
 pub use limits::{raise_descriptor_limit, restore_descriptor_limit};
 pub use mappings::{Mapping, memory_maps, memory_maps_up_to};
 pub use procfs::threads_of;

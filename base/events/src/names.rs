@@ -5,6 +5,9 @@ use rustc_hash::FxHashMap;
 use std::hash::Hash;
 use std::sync::{LazyLock, Mutex};
 
+/// The frame in which a sample is while its thread runs a probe.
+pub const PROBE_FRAME: &str = "[omnitrace probe]";
+
 /// The categories that scripts filter by.
 pub mod category {
     /// Instrumented functions.

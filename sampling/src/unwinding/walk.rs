@@ -6,7 +6,7 @@
 use super::address_space::AddressSpace;
 use crate::x86_64::{self, RuleCache, UNKNOWN_FRAME_POINTER};
 use framehop::FrameAddress;
-use omnitrace_events::{Frame, FrameInfo, LinkAddress, LoadedAddress, Name, category};
+use omnitrace_events::{Frame, FrameInfo, LinkAddress, LoadedAddress, Name, PROBE_FRAME, category};
 use omnitrace_log::{Registers, StackImage};
 
 /// Walking takes some 50 ns for each.
@@ -104,7 +104,7 @@ pub struct StackWalker {
 impl StackWalker {
     pub fn new(category: &'static str) -> Self {
         let [unknown, unfinished, probe] =
-            ["[unknown]", "[unfinished stack]", "[omnitrace probe]"].map(|name| marker(category, name));
+            ["[unknown]", "[unfinished stack]", PROBE_FRAME].map(|name| marker(category, name));
         Self {
             caches: std::iter::repeat_with(RuleCache::new).take(RULE_CACHES).collect(),
             category,

@@ -9,8 +9,8 @@ use std::sync::LazyLock;
 const CATEGORY: &str = "ompt";
 
 /// What GCC, clang, flang and Intel's compilers put after a function's name for the code that they outline from it.
-const OUTLINED: [&str; 7] =
-    [" [clone ", "._omp_fn.", ".omp_par", ".omp_outlined", ".omp_task_entry", ".DIR.OMP.", "__omp_offloading_"];
+const OUTLINED: [&str; 6] =
+    ["._omp_fn.", ".omp_par", ".omp_outlined", ".omp_task_entry", ".DIR.OMP.", "__omp_offloading_"];
 const RUNTIMES: [&str; 3] = ["libomp", "libiomp", "libgomp"];
 
 fn role(construct: Construct) -> Role {

@@ -40,12 +40,8 @@ pub struct Clock {
 }
 
 fn fix(is_tsc: bool) -> Fix {
-    let attempt = || {
-        let (before, nanos, after) = (read_tsc(), now(), read_tsc());
-        (after.wrapping_sub(before), Fix { ticks: Ticks(if is_tsc { before.midpoint(after) } else { nanos.0 }), nanos })
-    };
-    // An interrupt between the readings spoils one attempt, but hardly all.
-    (0..4).map(|_| attempt()).min_by_key(|(spread, _)| *spread).expect("there are four").1
+    let (tsc, nanos) = omnitrace_sampling::read_together(read_tsc, || now().0);
+    Fix { ticks: Ticks(if is_tsc { tsc } else { nanos }), nanos: Nanos(nanos) }
 }
 
 impl Clock {

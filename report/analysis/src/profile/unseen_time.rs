@@ -2,11 +2,9 @@
 //!
 //! The probes have counted that time as their callers' own, so it is moved from there.
 
+use omnitrace_events::PROBE_FRAME;
 use omnitrace_events::{CallPath, Name, Sums, Total, category};
 use rustc_hash::{FxHashMap, FxHashSet};
-
-/// The frame that samples have inside a probe, whose time is not the program's.
-const PROBE_FRAME: &str = "[omnitrace probe]";
 
 /// The sampled time of each stack, by its innermost frame and the path to that.
 #[derive(Default)]
