@@ -32,7 +32,9 @@ fn main() {
         let library = out.join("runtime").join(&target).join(format!("preload/libomnitrace_{name}.so"));
         fs::copy(library, out.join(format!("libomnitrace-{name}.so"))).unwrap();
     }
-    for input in ["runtime", "gpu/rocprofiler", "record/apis", "base/events", "Cargo.toml", "Cargo.lock"] {
+    for input in
+        ["runtime", "gpu/rocprofiler", "record/apis", "base/events", "base/cpython", "Cargo.toml", "Cargo.lock"]
+    {
         println!("cargo::rerun-if-changed={input}");
     }
 }

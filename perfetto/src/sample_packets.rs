@@ -25,6 +25,11 @@ fn id(index: usize) -> u64 {
     index as u64 + 1
 }
 
+/// Perfetto puts a slash before each part of a path.
+fn without_root(module: Name) -> &'static str {
+    module.text().strip_prefix('/').unwrap_or(module.text())
+}
+
 impl SampleEncoder {
     /// Adds whatever the sample is the first to use to `interned`.
     pub fn encode(&mut self, sample: &Sample<'_>, interned: &mut InternedData) -> PerfSample {
@@ -43,7 +48,8 @@ impl SampleEncoder {
 
     /// They must come after the samples whose frames they describe.
     pub fn take_symbols(&mut self) -> impl Iterator<Item = ModuleSymbols> {
-        self.symbols.drain().map(|(module, addresses)| ModuleSymbols { path: module.text().to_owned(), addresses })
+        let path = |module: Name| format!("/{}", without_root(module));
+        self.symbols.drain().map(move |(module, addresses)| ModuleSymbols { path: path(module), addresses })
     }
 
     fn intern_stack(&mut self, stack: &[Frame], interned: &mut InternedData) -> u64 {
@@ -74,8 +80,7 @@ impl SampleEncoder {
                 interned.function_names.push(InternedText { id: function_name_id, text: function.text().to_owned() });
             }
             if !std::mem::replace(self.is_name_written.entry(module), true) {
-                // Perfetto puts a slash before each part of a path.
-                let text = module.text().strip_prefix('/').unwrap_or(module.text()).to_owned();
+                let text = without_root(module).to_owned();
                 interned.mapping_paths.push(InternedText { id: mapping_id, text });
                 interned.mappings.push(Mapping { id: mapping_id, path_id: mapping_id });
             }

@@ -4,7 +4,7 @@ use crate::process::{self, PROCESS};
 use crate::x86_64::probe::{reserve, thread_state};
 use crate::x86_64::system_calls::current_cpu;
 use crate::x86_64::{read_tsc, stack_pointer, with_signals_blocked};
-use crate::{hooks, modules, region_metrics, shared_memory, signals, timers, unwinding};
+use crate::{hooks, modules, python, region_metrics, shared_memory, signals, timers, unwinding};
 use core::cell::Cell;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicU64};
@@ -27,6 +27,7 @@ pub struct ThreadState {
     tid: AtomicU32,
     pub unwind_record: Cell<unwinding::Record>,
     pub timer: timers::ThreadTimer,
+    pub python: python::PythonThread,
     pub signals: signals::ThreadSignals,
     /// Of the peak and of the resident size.
     pub memory_shares: [region_metrics::MemoryShare; 2],

@@ -26,6 +26,7 @@ mod loader;
 mod modules;
 mod patching;
 mod process;
+mod python;
 mod region_metrics;
 mod shared_memory;
 mod short_text;

@@ -5,11 +5,11 @@
 
 use crate::buffer::nanoseconds;
 use crate::process::{self, PROCESS, current_tid};
-use crate::shared_memory;
 use crate::signals::{self, stacks};
 use crate::x86_64::probe::thread_state;
 use crate::x86_64::sampling::Context;
 use crate::x86_64::{read_tsc, system_calls};
+use crate::{python, shared_memory};
 use core::cell::Cell;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -45,6 +45,8 @@ pub struct ThreadTimer {
     slot: Cell<usize>,
     /// The thread's whole CPU time and its user time at the latest tick, as the ticks have added them up.
     seen_ns: Cell<[u64; 2]>,
+    /// Its exact CPU time at the latest tick, if it is in a process with Python.
+    exact_ns: Cell<u64>,
     /// The time that is to be sampled and that no sample stands for yet.
     owed_ns: Cell<u64>,
     is_past_first_period: Cell<bool>,
@@ -122,6 +124,7 @@ pub fn start_in_thread() -> Option<()> {
     // With a random start, a thread that lives for part of a period gets a sample with just that probability.
     timer.owed_ns.set((read_tsc().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 16).checked_rem(period_ns)?);
     timer.is_past_first_period.set(false);
+    timer.exact_ns.set(0);
     signals::masks::let_timer_signal_in();
     system_calls::fire_at_every_tick(id);
     Some(())
@@ -151,14 +154,23 @@ pub extern "C" fn on_tick(_: i32, info: &SignalInfo, context: &mut Context) {
         && !timer.is_past_first_period.get()
         && nanoseconds(ClockId::ThreadCPUTime) < period_ns;
     timer.is_past_first_period.set(!is_in_first_period);
-    if is_in_first_period || coverage & if is_in_kernel { KERNEL_TIME } else { USER_TIME } != 0 {
-        let owed_ns = timer.owed_ns.get() + all_ns.saturating_sub(all_before_ns);
+    // perf's samples cannot have Python's frames.
+    let exact_ns = python::interpreter().map(|_| nanoseconds(ClockId::ThreadCPUTime));
+    let runs_python = exact_ns.is_some() && python::look_for_thread(current_tid());
+    let elapsed_ns = match (exact_ns, timer.exact_ns.replace(exact_ns.unwrap_or(0))) {
+        // On a crowded CPU a thread may run between ticks, and nothing else would sample that time.
+        (Some(now_ns), before_ns @ 1..) if runs_python => now_ns.saturating_sub(before_ns),
+        _ => all_ns.saturating_sub(all_before_ns),
+    };
+    if is_in_first_period || runs_python || coverage & if is_in_kernel { KERNEL_TIME } else { USER_TIME } != 0 {
+        let owed_ns = timer.owed_ns.get() + elapsed_ns;
         timer.owed_ns.set(owed_ns % period_ns);
         if owed_ns >= period_ns {
             send_sample(arena, context, (owed_ns / period_ns) as u32, period_ns, is_in_kernel);
         }
     }
-    if coverage == FIRST_PERIOD && !is_in_first_period || arena.header.recorder_is_gone() {
+    let is_done = coverage == FIRST_PERIOD && !is_in_first_period && python::interpreter().is_none();
+    if is_done || arena.header.recorder_is_gone() {
         stop(slot);
         timer.slot.set(0);
         signals::masks::restore_on_return(context);
@@ -173,8 +185,10 @@ fn send_sample(arena: Arena<'static>, context: &Context, periods: u32, period_ns
         return;
     };
     let sample = chunk.as_ptr().cast_mut().cast::<TimerSample>();
-    // SAFETY: the chunk is ours until it is announced, and has room for the sample and the stack.
+    // SAFETY: the chunk is ours until it is announced, and has room for the sample and both stacks.
     unsafe {
+        let stacks = sample.add(1).cast::<u8>();
+        let python_bytes = python::write_stack(tid, core::slice::from_raw_parts_mut(stacks, timer::PYTHON_BYTES));
         sample.write(TimerSample {
             time: nanoseconds(ClockId::Boottime),
             instruction_pointer: context.instruction_pointer,
@@ -188,9 +202,10 @@ fn send_sample(arena: Arena<'static>, context: &Context, periods: u32, period_ns
             stack_bytes: system_calls::copy_readable(
                 tid,
                 context.stack_pointer as usize,
-                sample.add(1).cast(),
-                timer::STACK_BYTES,
-            ) as u32,
+                stacks.add(python_bytes),
+                timer::stack_room(python_bytes),
+            ) as u16,
+            python_bytes: python_bytes as u16,
         });
     }
     taken.label().stream.store(timer::STREAM, Relaxed);

@@ -7,10 +7,15 @@ const FIRST_PIECE: usize = 16 << 10;
 
 /// Fills `bytes` as far as the process has memory there. A process whose main thread has ended needs a thread's id.
 pub fn fetch(pid: u32, address: u64, bytes: &mut [u8]) -> usize {
+    fetch_pieces(pid, &[[address, bytes.len() as u64]], bytes)
+}
+
+/// The same for several pieces, each an address and a length.
+pub fn fetch_pieces(pid: u32, pieces: &[[u64; 2]], bytes: &mut [u8]) -> usize {
     let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
-    let remote = libc::iovec { iov_base: address as *mut _, ..local };
-    // SAFETY: the kernel writes only to `bytes`.
-    unsafe { libc::process_vm_readv(pid as i32, &local, 1, &remote, 1, 0) }.max(0) as usize
+    // SAFETY: a piece has the layout of an `iovec`, and the kernel writes only to `bytes`.
+    unsafe { libc::process_vm_readv(pid as i32, &local, 1, pieces.as_ptr().cast(), pieces.len() as u64, 0) }.max(0)
+        as usize
 }
 
 /// How much of `copy`, which starts at `address`, is stack, if the stack ends within it. The C library keeps a thread's

@@ -47,6 +47,20 @@ pub fn by_frame_pointer(registers: Registers, mut read: impl FnMut(u64) -> Resul
     Ok(Registers { ip: read(frame + 8)?, sp: frame + 16, bp: read(frame)? })
 }
 
+/// The caller's registers, for one of CPython's trampolines. It pushes one word and makes a call. From 3.13 on, that word may
+/// be the frame pointer.
+pub fn after_trampoline(
+    mut registers: Registers,
+    is_in_call: bool,
+    mut read: impl FnMut(u64) -> Result<u64, ()>,
+) -> Result<Registers, ()> {
+    if is_in_call || registers.sp.is_multiple_of(16) {
+        registers.bp = if registers.bp == registers.sp { read(registers.sp)? } else { registers.bp };
+        registers.sp = registers.sp.wrapping_add(8);
+    }
+    after_return(registers, read)
+}
+
 /// Where in `bytes`, which start at `address`, glibc's control block of a thread is. It is aligned to a cache line, and
 /// starts with its own address, that of a table and its own again. Its sixth word is the stack protector's canary, whose
 /// first byte is zero.

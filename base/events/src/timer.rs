@@ -1,11 +1,14 @@
 //! Samples that a thread takes of itself, for the time that perf does not see. Each fills the start of one chunk.
 
+use crate::arena::Chunk;
 use bytemuck::{Pod, Zeroable};
 
 /// The stream in the label of such a chunk, which no thread has.
 pub const STREAM: u32 = 0;
 /// The most stack that follows a [`TimerSample`].
 pub const STACK_BYTES: usize = 24 << 10;
+/// The most that the entries of a Python stack take, which come before that.
+pub const PYTHON_BYTES: usize = 24 << 10;
 
 // These bits say which of a thread's CPU time it is to sample.
 /// The first period of its life. Perf takes its first sample only when that has passed.
@@ -29,5 +32,12 @@ pub struct TimerSample {
     /// Non-zero if the tick found the thread in the kernel.
     pub is_in_kernel: u16,
     pub cpu: u16,
-    pub stack_bytes: u32,
+    pub stack_bytes: u16,
+    /// Not zero in a thread that has run Python. Such a thread samples all of its time itself.
+    pub python_bytes: u16,
+}
+
+/// How much of the stack fits after that many bytes of Python's.
+pub fn stack_room(python_bytes: usize) -> usize {
+    STACK_BYTES.min((size_of::<Chunk>() - size_of::<TimerSample>()).saturating_sub(python_bytes))
 }

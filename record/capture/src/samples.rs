@@ -2,14 +2,16 @@
 //!
 //! Each round empties them. A guard thread does so too whenever one fills up sooner, or the round is late.
 
-use omnitrace_events::timer::TimerSample;
+use crate::python::{RemoteStacks, may_be_interpreter};
+use omnitrace_events::timer::{TimerSample, stack_room};
 use omnitrace_events::{Nanos, Task};
-use omnitrace_log::{Registers, SampleCause, StackImage, StackSample};
+use omnitrace_log::{PythonStack, Registers, SampleCause, StackImage, StackSample};
 use omnitrace_sampling::perf::{Record, Rings, SampleBudget};
 use omnitrace_sampling::stacks::stack_len;
 use omnitrace_sampling::{Mapping, now};
 use rustc_hash::FxHashMap;
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 use std::io;
 use std::sync::{Arc, Mutex, Weak};
 
@@ -21,6 +23,12 @@ const RATE_WINDOW_NS: u64 = 250_000_000;
 const WINDOWS_BEFORE_FASTER: u32 = 20;
 /// A program whose API calls fill a slot this often makes some 40,000 of them a second.
 const LOCK_STEP_NS_PER_SLOT: u64 = 5000;
+/// perf's samples of a thread count again once its timer has given none for this much of its CPU time.
+const TIMER_PATIENCE_NS: u64 = 500_000_000;
+/// A new thread's timer gives its first sample within this time, which stands for what perf has sampled meanwhile too.
+const FIRST_TIMER_DELAY_NS: u64 = 30_000_000;
+/// A sample that is older than this by the time that it is read gets no Python frames.
+const LONGEST_PYTHON_DELAY_NS: u64 = 10_000_000;
 
 pub struct SamplingOptions {
     /// `None` where perf cannot be used. There is then no news of threads either.
@@ -62,6 +70,10 @@ struct Reader {
     images: FxHashMap<Task, [StackImage; 2]>,
     waiting: Vec<(Nanos, News)>,
     waiting_bytes: usize,
+    /// The threads that sample themselves because they run Python: since when, and for how much more of their time that is
+    /// taken for granted.
+    self_sampling: FxHashMap<Task, (Nanos, u64)>,
+    python: RemoteStacks,
 }
 
 /// `stack` starts at the stack pointer, and `is_full` if it is as long as a copy can be.
@@ -71,23 +83,48 @@ fn pack(image: &mut StackImage, address: u64, stack: &[u8], is_full: bool) -> (o
 }
 
 impl Reader {
-    fn drain(&mut self) {
+    /// With `may_move`, the calling thread goes to the CPU of each Python thread that it has to read. It then takes turns
+    /// with that thread, whose frames hold still, and is woken there the moment that the next sample is taken.
+    fn drain(&mut self, may_move: bool) {
         let (Some(rings), own_pid) = (&mut self.rings, std::process::id()) else { return };
+        let reads_python = rings.wakes_at_each_sample;
         rings.drain(now(), |time, cpu, record| {
             let news = match record {
                 // Switching a clock on does so for our own threads too.
                 Record::Sample { task, .. } if task.pid == own_pid => return,
+                Record::Sample { task, cause: SampleCause::Clock { period_ns }, .. }
+                    if let Some((since, left_ns @ 1..)) = self.self_sampling.get_mut(&task)
+                        && time >= *since =>
+                {
+                    return *left_ns = left_ns.saturating_sub(period_ns);
+                }
                 Record::Sample { task, cause, registers, stack, is_in_kernel, is_full } => {
+                    let mut python = PythonStack::default();
+                    if reads_python && now().since(time) < LONGEST_PYTHON_DELAY_NS {
+                        if may_move && self.python.is_reading(task) {
+                            move_to(cpu);
+                        }
+                        python = self.python.read_after_sample(task, registers.sp, stack);
+                    }
                     let (copy, is_deep) =
                         pack(&mut self.images.entry(task).or_default()[0], registers.sp, stack, is_full);
                     self.waiting_bytes += copy.changes.len();
                     News::Sample {
-                        sample: StackSample { task, time, cause, registers, is_in_kernel, cpu, copy },
+                        sample: StackSample { task, time, cause, registers, is_in_kernel, cpu, copy, python },
                         is_deep,
                     }
                 }
-                Record::Mapped { pid, mapping } => News::Mapped { pid, mapping },
+                Record::Mapped { pid, mapping } => {
+                    if may_be_interpreter(&mapping) {
+                        self.python.forget_process(pid);
+                    }
+                    News::Mapped { pid, mapping }
+                }
                 Record::Named { task, name, by_exec } => {
+                    if by_exec {
+                        self.self_sampling.remove(&task);
+                        self.python.forget_process(task.pid);
+                    }
                     News::Named { task, name: String::from_utf8_lossy(name).into_owned(), by_exec }
                 }
                 Record::Started { task, parent } => News::Started { task, parent },
@@ -103,7 +140,16 @@ impl Reader {
     }
 }
 
+fn move_to(cpu: u32) {
+    if sched_getcpu() != cpu as usize && (cpu as usize) < CpuSet::MAX_CPU {
+        let mut only = CpuSet::new();
+        only.set(cpu as usize);
+        let _ = sched_setaffinity(None, &only);
+    }
+}
+
 fn guard(alarms: &[std::os::fd::OwnedFd], reader: &Weak<Mutex<Reader>>) {
+    omnitrace_log::ask_for_short_slice();
     let mut awaited: Vec<_> = alarms.iter().map(|alarm| PollFd::new(alarm, PollFlags::IN)).collect();
     while !awaited.is_empty() && rustix::io::retry_on_intr(|| poll(&mut awaited, None)).is_ok() {
         // An event whose threads have all ended stays ready for good.
@@ -111,8 +157,9 @@ fn guard(alarms: &[std::os::fd::OwnedFd], reader: &Weak<Mutex<Reader>>) {
         let Some(reader) = reader.upgrade() else { return };
         let mut reader = reader.lock().unwrap();
         // The next alarm comes only after another watermark's worth, for which the ring must have room.
-        if reader.waiting_bytes < MOST_WAITING_BYTES && reader.rings.as_ref().is_some_and(Rings::is_any_filling) {
-            reader.drain();
+        let is_due = |rings: &Rings| rings.wakes_at_each_sample || rings.is_any_filling();
+        if reader.waiting_bytes < MOST_WAITING_BYTES && reader.rings.as_ref().is_some_and(is_due) {
+            reader.drain(true);
         }
     }
 }
@@ -158,17 +205,27 @@ impl Samples {
         ends_segment: bool,
     ) -> Vec<(Nanos, News)> {
         let reader = &mut *self.reader.lock().unwrap();
-        reader.drain();
-        for (task, timer, stack) in timer_samples {
+        for (task, timer, _) in timer_samples.iter().filter(|(_, timer, _)| timer.python_bytes > 0) {
+            let patience_ns = TIMER_PATIENCE_NS.max(timer.period_ns.saturating_mul(4));
+            let since = Nanos(timer.time.saturating_sub(FIRST_TIMER_DELAY_NS));
+            reader.self_sampling.entry(*task).or_insert((since, 0)).1 = patience_ns;
+        }
+        reader.drain(false);
+        for (task, timer, stacks) in timer_samples {
+            let (entries, stack) = stacks.split_at(stacks.len().min(timer.python_bytes.into()));
+            let python = PythonStack { entries: bytes::Bytes::copy_from_slice(entries), is_late: false };
             let registers =
                 Registers { ip: timer.instruction_pointer, sp: timer.stack_pointer, bp: timer.frame_pointer };
-            let is_full = stack.len() == omnitrace_events::timer::STACK_BYTES;
-            let (copy, is_deep) = pack(&mut reader.images.entry(task).or_default()[1], registers.sp, &stack, is_full);
+            let is_full = stack.len() == stack_room(entries.len());
+            let (copy, is_deep) = pack(&mut reader.images.entry(task).or_default()[1], registers.sp, stack, is_full);
             let cause = SampleCause::Timer { periods: timer.periods, period_ns: timer.period_ns };
             let (time, is_in_kernel, cpu) = (Nanos(timer.time), timer.is_in_kernel != 0, timer.cpu.into());
             reader.waiting.push((
                 time,
-                News::Sample { sample: StackSample { task, time, cause, registers, is_in_kernel, cpu, copy }, is_deep },
+                News::Sample {
+                    sample: StackSample { task, time, cause, registers, is_in_kernel, cpu, copy, python },
+                    is_deep,
+                },
             ));
         }
         reader.waiting.sort_by_key(|&(time, _)| time);
@@ -200,14 +257,26 @@ impl Samples {
     }
 
     pub fn end_thread(&mut self, task: Task) {
-        self.reader.lock().unwrap().images.remove(&task);
+        let reader = &mut *self.reader.lock().unwrap();
+        reader.images.remove(&task);
+        reader.self_sampling.remove(&task);
+        reader.python.forget_thread(task);
+    }
+
+    pub fn with_python<T>(&self, work: impl FnOnce(&mut RemoteStacks) -> T) -> T {
+        work(&mut self.reader.lock().unwrap().python)
     }
 
     /// For a sample of a thread that started at `start`.
     pub fn count(&mut self, sample: &StackSample, start: Nanos) {
-        if let SampleCause::Clock { period_ns } = sample.cause
-            && self.periods_ns.len() > 1
-        {
+        let period_ns = match sample.cause {
+            SampleCause::Clock { period_ns } => period_ns,
+            SampleCause::Timer { periods, period_ns } if !sample.python.entries.is_empty() => {
+                period_ns.saturating_mul(periods.into()).min(TIMER_PATIENCE_NS)
+            }
+            _ => return,
+        };
+        if self.periods_ns.len() > 1 {
             let load = self.loads.entry(sample.task.pid).or_default();
             load.all_ns += period_ns;
             if sample.time.since(start) >= RATE_WINDOW_NS {

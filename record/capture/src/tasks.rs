@@ -3,6 +3,7 @@
 //! Probes and perf both tell of them, in no fixed order.
 
 use crate::polling::{GeneratedSymbols, ThreadStack};
+use crate::python::FrameIds;
 use crate::unjoined;
 use omnitrace_events::{Nanos, Task};
 use omnitrace_log::Record;
@@ -37,6 +38,8 @@ pub struct Process {
     pub mappings_due: Nanos,
     /// How often its code that is in no file has been compared with its files.
     pub searches_for_copies: u32,
+    /// Those that the log has.
+    pub python_frames: FrameIds,
 }
 
 #[derive(Default)]

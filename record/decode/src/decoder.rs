@@ -56,6 +56,7 @@ pub struct Decoder<O> {
 fn may_overtake_blocks(record: &Record) -> bool {
     match record {
         Record::Block(block) => block.apis & !OWN_APIS == 0,
+        Record::PythonFrame { .. } => true,
         other => !other.is_lasting(),
     }
 }
@@ -164,6 +165,7 @@ impl<O: Output> Decoder<O> {
             Record::Mapped { pid, ref mapping } => code().map(pid, mapping),
             Record::Remapped { pid, ref mappings } => code().remap(pid, mappings),
             Record::GeneratedSymbols { pid, ref lines } => code().space(pid).add_generated_symbols(lines),
+            Record::PythonFrame { pid, ref frame } => code().define_python_frame(pid, frame),
             Record::Function(ref function) => Arc::make_mut(&mut self.functions).define(function),
             Record::Block(ref block) => self.queue(block)?,
             Record::Definitions(_) => {}

@@ -153,12 +153,12 @@ impl Samples {
         space: &AddressSpace,
         sink: &mut dyn Sink,
     ) -> Option<()> {
-        let &StackSample { task, time, ref cause, registers, is_in_kernel, cpu, ref copy } = sample;
+        let &StackSample { task, time, ref cause, registers, is_in_kernel, cpu, ref copy, ref python } = sample;
         let thread = thread(&mut self.threads, task, time);
         let copied = &mut thread.copied[usize::from(matches!(cause, SampleCause::Timer { .. }))];
         copied.unpack(copy)?;
         let later = (thread.read_in == Some(self.round)).then_some(&thread.read);
-        let mut stack = self.walker.sampled(space, registers, copied, later, &mut thread.history);
+        let mut stack = self.walker.sampled(space, (registers, python), copied, later, &mut thread.history);
         if let &SampleCause::Counter { ref name, amount, .. } = cause {
             let metric = Name::new(category::METRIC, name);
             let count = thread.counts.entry(metric).or_default();
@@ -217,11 +217,13 @@ impl Samples {
         unsampled.note_schedule(time, schedule);
         match *state {
             ThreadState::Running => return Some(()),
-            ThreadState::Blocked { system_call, instruction_pointer, ref copy } => {
+            ThreadState::Blocked { system_call, instruction_pointer, ref copy, ref python } => {
                 *read_in = None;
                 read.unpack(copy)?;
-                let stack = unsampled.blocked_at.insert(self.walker.blocked(space, instruction_pointer, read));
-                stack.frames.push(waiting(system_call));
+                let stack = unsampled.blocked_at.insert(self.walker.blocked(space, instruction_pointer, read, python));
+                if !self.walker.explains_wait(stack) {
+                    stack.frames.push(waiting(system_call));
+                }
             }
             ThreadState::Hidden if unsampled.blocked_at.is_none() => {
                 let text = "Waiting threads have no stacks, because ptrace is denied (kernel.yama.ptrace_scope).";

@@ -81,6 +81,11 @@ pub enum Record {
         pid: u32,
         lines: Bytes,
     },
+    /// It comes before the first of the process's stacks that has its id.
+    PythonFrame {
+        pid: u32,
+        frame: PythonFrame,
+    },
     /// It comes before the first block in which its id fires.
     Function(Function),
     Block(Block),
@@ -138,9 +143,11 @@ impl Record {
         size_of::<Self>()
             + match self {
                 Self::Block(block) | Self::Definitions(block) => block.bytes.len(),
-                Self::Sample(StackSample { copy, .. })
-                | Self::DeepStack { copy, .. }
-                | Self::Scheduled { state: ThreadState::Blocked { copy, .. }, .. } => copy.changes.len(),
+                Self::Sample(StackSample { copy, python, .. })
+                | Self::Scheduled { state: ThreadState::Blocked { copy, python, .. }, .. } => {
+                    copy.changes.len() + python.entries.len()
+                }
+                Self::DeepStack { copy, .. } => copy.changes.len(),
                 Self::GeneratedSymbols { lines, .. } => lines.len(),
                 _ => 0,
             }
@@ -274,6 +281,26 @@ pub struct StackSample {
     pub cpu: u32,
     /// It starts at the stack pointer.
     pub copy: StackCopy,
+    pub python: PythonStack,
+}
+
+/// The Python frames of a thread.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct PythonStack {
+    /// As `omnitrace_cpython` writes them. There are none for a thread that does not run Python.
+    pub entries: Bytes,
+    /// They were read a moment after the native stack, and that had changed by then.
+    pub is_late: bool,
+}
+
+/// An `omnitrace_cpython::Definition`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PythonFrame {
+    pub id: u64,
+    pub line: u32,
+    pub first_line: Option<u32>,
+    pub function: Box<str>,
+    pub file: Box<str>,
 }
 
 /// A thread's `schedstat`.
@@ -308,6 +335,7 @@ pub enum ThreadState {
         system_call: Option<i64>,
         instruction_pointer: u64,
         copy: StackCopy,
+        python: PythonStack,
     },
 }
 

@@ -55,7 +55,8 @@ impl Thread {
             periods: periods as u32,
             is_in_kernel: stopped.system_call().is_some().into(),
             cpu,
-            stack_bytes: stack.len() as u32,
+            stack_bytes: stack.len() as u16,
+            python_bytes: 0,
         };
         self.sampled_ns += periods * period_ns;
         Remainder::of(&stopped).map_or(Ok(()), |rest| rest.finish(&mut stopped)).ok().map(|()| (sample, stack))

@@ -31,7 +31,7 @@ pub use user::is_muted;
 use crate::binding::{self, find};
 use crate::loader::LinkMap;
 use crate::x86_64::imports;
-use crate::{confinement, exec, shared_memory, signals};
+use crate::{confinement, exec, python, shared_memory, signals};
 use core::ffi::{CStr, c_char};
 use omnitrace_apis::{Switch, Switches};
 use omnitrace_events::NoteKind;
@@ -73,6 +73,7 @@ const LIBRARIES: &[Library] = &[
     Library { title: "ROCTx", marker: roctx::NEW_MARKER, bind: roctx::bind },
     Library { title: "CUPTI", marker: cuda::CUPTI_MARKER, bind: cuda::bind_rivals },
     Library { title: "CUDA runtime", marker: cuda::RUNTIME_MARKER, bind: cuda::bind_runtime },
+    Library { title: "Python", marker: omnitrace_cpython::MARKER, bind: python::bind },
     Library { title: "_exit", marker: c"gnu_get_libc_version", bind: exits::bind },
 ];
 

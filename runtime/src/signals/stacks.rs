@@ -30,6 +30,14 @@ pub fn give_to_thread(kept: &AtomicUsize) {
     }
 }
 
+/// Lends the timer's handler the far end of the thread's stack of ours. The handler itself may be on a small one of the
+/// program's.
+pub fn with_scratch<S: bytemuck::Pod, T>(work: impl FnOnce(&mut S) -> T) -> Option<T> {
+    const { assert!(size_of::<S>() <= BYTES / 8) };
+    // SAFETY: the memory is this thread's, any bytes are valid for `S`, and the handler does not interrupt itself.
+    unsafe { (thread_state().signals.own_stack.get() as *mut S).as_mut() }.map(work)
+}
+
 fn install() -> SignalStack {
     let start = thread_state().signals.own_stack.get();
     // SAFETY: the memory is never unmapped, and goes to another thread only when this one has died.

@@ -14,14 +14,19 @@ pub fn thread_state_offset() -> usize {
     offset
 }
 
+/// The address of the calling thread's control block, which is its `pthread_t` too.
+#[inline(always)]
+pub fn thread_pointer() -> *const u8 {
+    let pointer;
+    // SAFETY: the block starts with its own address.
+    unsafe { asm!("mov {}, fs:[0]", out(reg) pointer, options(nostack, pure, nomem)) };
+    pointer
+}
+
 /// The calling thread's state, which starts as zeroes.
 pub fn thread_state() -> &'static ThreadState {
-    let thread_pointer: *const u8;
     // SAFETY: the loader gives each thread this block; the type is not `Sync`, so the reference stays on the thread.
-    unsafe {
-        asm!("mov {}, fs:[0]", out(reg) thread_pointer, options(nostack, pure, nomem));
-        &*thread_pointer.wrapping_add(thread_state_offset()).cast()
-    }
+    unsafe { &*thread_pointer().wrapping_add(thread_state_offset()).cast() }
 }
 
 /// Reserves `count` slots in a row, unless the chunk has fewer or a signal handler comes between.

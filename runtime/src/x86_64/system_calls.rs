@@ -188,9 +188,16 @@ pub fn is_thread_alive(pid: u32, tid: u32) -> bool {
 /// # Safety
 /// `to` has room for them.
 pub unsafe fn copy_readable(tid: u32, from: usize, to: *mut u8, len: usize) -> usize {
-    let (mut local, mut remote) = ([to.expose_provenance(), len], [from, len]);
     // SAFETY: by the caller's word.
-    unsafe { call(PROCESS_VM_READV, [tid as usize, at(&mut local), 1, at(&mut remote), 1]).max(0) as usize }
+    copy_pieces(tid, &[[from as u64, len as u64]], unsafe { core::slice::from_raw_parts_mut(to, len) })
+}
+
+/// Copies the `pieces`, each an address and a length, up to the first that cannot be read. Returns how many bytes that was.
+pub fn copy_pieces(tid: u32, pieces: &[[u64; 2]], bytes: &mut [u8]) -> usize {
+    let (mut local, remote) =
+        ([bytes.as_mut_ptr().expose_provenance(), bytes.len()], pieces.as_ptr().expose_provenance());
+    // SAFETY: the kernel writes only to `bytes`.
+    unsafe { call(PROCESS_VM_READV, [tid as usize, at(&mut local), 1, remote, pieces.len()]).max(0) as usize }
 }
 
 /// Whether the aligned word at `address` can be written to.

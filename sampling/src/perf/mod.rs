@@ -56,6 +56,8 @@ pub struct Request {
     pub counters: Vec<CpuEvent>,
     /// How often each counter is put down to a stack.
     pub counter_hz: u64,
+    /// Whether somebody has to look at a thread the moment that it has been sampled.
+    pub wakes_at_each_sample: bool,
 }
 
 struct CpuRing {
@@ -91,6 +93,8 @@ pub struct Rings {
     offset_ns: i64,
     /// It takes privileges.
     pub includes_kernel: bool,
+    /// As requested.
+    pub wakes_at_each_sample: bool,
     /// Why some counter is not counted.
     pub notes: Vec<String>,
 }
@@ -169,6 +173,7 @@ impl Rings {
             scaled_at: Nanos(0),
             offset_ns: perf_clock_offset_ns(),
             includes_kernel,
+            wakes_at_each_sample: request.wakes_at_each_sample,
             notes,
         };
         opened.open_followers(0).map_err(explain)?;
@@ -202,6 +207,10 @@ impl Rings {
     /// calling thread (`tid` 0), and in any other thread now.
     fn open_on_each_cpu(&self, mut attributes: Attributes, tid: u32, are_on: bool) -> io::Result<Vec<Event>> {
         attributes.0.set_enable_on_exec((are_on && tid == 0).into());
+        if self.wakes_at_each_sample {
+            attributes.0.set_watermark(0);
+            attributes.0.wakeup_events = 1;
+        }
         let open = |CpuRing { cpu, ring, stack_bytes }: &CpuRing| {
             let event = attributes.open(tid, *cpu, *stack_bytes)?;
             event.write_to_ring_of(&ring.event)?;

@@ -2,6 +2,7 @@
 
 use super::jit::JitMap;
 use super::module::Module;
+use super::python::PythonFrames;
 use omnitrace_elf::MappedFile;
 use omnitrace_events::plan::Plan;
 use omnitrace_events::{Frame, FrameInfo, LinkAddress, LoadedAddress, Name, category};
@@ -54,14 +55,20 @@ pub struct Instruction<'a> {
     pub is_probe: bool,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct AddressSpace {
     /// By their start, with their end.
     mappings: BTreeMap<LoadedAddress, (LoadedAddress, Code)>,
     jit: JitMap,
+    /// A forked child does not inherit them.
+    pub(super) python: PythonFrames,
 }
 
 impl AddressSpace {
+    pub(super) fn for_child(&self) -> Self {
+        Self { mappings: self.mappings.clone(), jit: self.jit.clone(), python: PythonFrames::default() }
+    }
+
     pub(super) fn unmap_all(&mut self) {
         self.mappings.clear();
     }

@@ -3,10 +3,11 @@
 
 use super::address_space::{AddressSpace, Code, MappedCode};
 use super::module::{Module, Naming};
+use super::python::PythonNames;
 use super::truncation;
 use omnitrace_elf::{MappedFile, SharedBytes};
 use omnitrace_events::{FrameInfo, LoadedAddress};
-use omnitrace_log::{CodeFile, CodeMapping, CodeSource, FileIdentity};
+use omnitrace_log::{CodeFile, CodeMapping, CodeSource, FileIdentity, PythonFrame};
 use rustc_hash::FxHashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -25,6 +26,7 @@ struct Process {
 
 pub struct CodeMap {
     naming: Naming,
+    python_names: PythonNames,
     processes: FxHashMap<u32, Process>,
     modules: FxHashMap<(PathBuf, Option<FileIdentity>), Arc<Module>>,
 }
@@ -44,7 +46,12 @@ fn contents(path: &Path, identity: FileIdentity, opened: Option<Arc<MappedFile>>
 impl CodeMap {
     pub fn new(naming: Naming) -> Self {
         truncation::read_lost_pages_as_zeroes();
-        Self { naming, processes: FxHashMap::default(), modules: FxHashMap::default() }
+        Self {
+            naming,
+            python_names: PythonNames::new(naming.category),
+            processes: FxHashMap::default(),
+            modules: FxHashMap::default(),
+        }
     }
 
     pub fn space(&mut self, pid: u32) -> &mut AddressSpace {
@@ -52,13 +59,23 @@ impl CodeMap {
     }
 
     pub fn fork(&mut self, parent: u32, child: u32) {
-        let space = self.processes.get(&parent).map(|parent| parent.space.clone()).unwrap_or_default();
+        let space = self.processes.get(&parent).map(|parent| parent.space.for_child()).unwrap_or_default();
+        // Without perf, the news may come after the child's first samples.
+        let python = self.processes.remove(&child).map(|known| known.space.python).unwrap_or_default();
         self.processes.insert(child, Process { space, ..Process::default() });
+        self.space(child).python = python;
+    }
+
+    pub fn define_python_frame(&mut self, pid: u32, frame: &PythonFrame) {
+        let named = self.python_names.frame(frame);
+        self.space(pid).python.insert(frame.id, named);
     }
 
     pub fn execute(&mut self, pid: u32) {
         let process = self.processes.entry(pid).or_default();
         process.previous = std::mem::take(&mut process.space);
+        // Capture defines no id twice for a process.
+        process.space.python = std::mem::take(&mut process.previous.python);
     }
 
     pub fn end_process(&mut self, pid: u32) {

@@ -1,12 +1,13 @@
 //! From the copies of stacks in a log to frames with names.
 //!
 //! The `code_map` has each process's `address_space`, and each file's `module` once for all of them. A `walk` goes up a
-//! stack through those modules' tables. `unsampled` accounts for the time that gives no samples.
+//! stack through those modules' tables, and `python` weaves that language's frames in. `unsampled` accounts for the time that gives no samples.
 
 mod address_space;
 mod code_map;
 mod jit;
 mod module;
+mod python;
 mod truncation;
 mod unsampled;
 mod walk;

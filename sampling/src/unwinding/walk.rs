@@ -4,10 +4,11 @@
 //! moment later, or else from the thread's previous deep stack, if that fits the last frame in the copy. Either is *inferred*.
 
 use super::address_space::AddressSpace;
+use super::python::{Native, TRAMPOLINE, Weaver};
 use crate::x86_64::{self, RuleCache, UNKNOWN_FRAME_POINTER};
 use framehop::FrameAddress;
 use omnitrace_events::{Frame, FrameInfo, LinkAddress, LoadedAddress, Name, PROBE_FRAME, category};
-use omnitrace_log::{Registers, StackImage};
+use omnitrace_log::{PythonStack, Registers, StackImage};
 
 /// Walking takes some 50 ns for each.
 const MOST_STEPS: usize = 1 << 17;
@@ -99,6 +100,14 @@ pub struct StackWalker {
     /// The time that our probes take.
     probe: Frame,
     own_code: Frame,
+    weaver: Weaver,
+}
+
+/// A walk that has got as far as it can.
+struct Outcome {
+    walk: Walk,
+    is_whole: bool,
+    is_inferred: bool,
 }
 
 impl StackWalker {
@@ -112,18 +121,36 @@ impl StackWalker {
             unfinished,
             probe,
             own_code: own_code(category),
+            weaver: Weaver::new(category),
         }
+    }
+
+    /// Whether the stack says already what its thread is waiting for.
+    pub fn explains_wait(&self, stack: &Stack) -> bool {
+        stack.frames.last() == Some(&self.weaver.waiting_for_lock)
     }
 
     /// `copy` starts at the stack pointer, and `later` is the whole stack a moment later. The thread's `history` is kept up to date.
     pub fn sampled(
         &mut self,
         space: &AddressSpace,
-        registers: Registers,
+        (registers, python): (Registers, &PythonStack),
         copy: &StackImage,
         later: Option<&StackImage>,
         history: &mut History,
     ) -> Stack {
+        let outcome = self.walk_sampled(space, registers, copy, later, history);
+        self.finish(outcome, python, space)
+    }
+
+    fn walk_sampled(
+        &mut self,
+        space: &AddressSpace,
+        registers: Registers,
+        copy: &StackImage,
+        later: Option<&StackImage>,
+        history: &mut History,
+    ) -> Outcome {
         let (live, mut walk) = (|address| later?.word(address), Walk::starting_at(registers));
         let (earlier, mut is_cut_off) = (&mut history.deep, false);
         let from_copy = self.extend(space, &mut walk, |address| {
@@ -139,7 +166,7 @@ impl StackWalker {
             {
                 earlier.clone_from(&walk);
             }
-            return self.finish(walk, from_copy.is_some(), false);
+            return Outcome { walk, is_whole: from_copy.is_some(), is_inferred: false };
         }
         let (steps, edge) = (walk.steps.len(), walk.last());
         let has_not_returned =
@@ -156,27 +183,36 @@ impl StackWalker {
             && walk.steps.get(steps).is_none_or(|caller| edge.fits_under(caller, copy, space));
         if is_whole {
             earlier.clone_from(&walk);
-            return self.finish(walk, true, true);
+            return Outcome { walk, is_whole, is_inferred: true };
         }
         walk.back_to(steps);
-        let is_edge = |step: &&Step| (step.registers.sp, step.registers.ip) == (edge.registers.sp, edge.registers.ip);
-        let outer = earlier.steps.iter().find(is_edge);
+        let is_edge = |step: &Step| (step.registers.sp, step.registers.ip) == (edge.registers.sp, edge.registers.ip);
+        let outer = earlier.steps.iter().position(is_edge).map(|index| &earlier.steps[index..]);
         match outer {
-            Some(step) => walk.frames.extend(&earlier.frames[step.frames..]),
+            Some(steps) => {
+                let moved = |step: &Step| Step { frames: step.frames - steps[0].frames + edge.frames, ..*step };
+                walk.steps.extend(steps[1..].iter().map(moved));
+                walk.frames.extend(&earlier.frames[steps[0].frames..]);
+            }
             // This only adds the frame at the edge.
             None => _ = self.extend(space, &mut walk, |_| None),
         }
-        self.finish(walk, outer.is_some(), outer.is_some())
+        Outcome { walk, is_whole: outer.is_some(), is_inferred: outer.is_some() }
     }
 
-    /// For a thread that is blocked, so that its memory holds still. The kernel does not tell its frame pointer, so
-    /// where that is needed, it is looked for.
-    pub fn blocked(&mut self, space: &AddressSpace, ip: u64, copy: &StackImage) -> Stack {
+    /// For a thread that is blocked, so that its memory holds still.
+    pub fn blocked(&mut self, space: &AddressSpace, ip: u64, copy: &StackImage, python: &PythonStack) -> Stack {
+        let outcome = self.walk_blocked(space, ip, copy);
+        self.finish(outcome, python, space)
+    }
+
+    /// The kernel does not tell a blocked thread's frame pointer, so where that is needed, it is looked for.
+    fn walk_blocked(&mut self, space: &AddressSpace, ip: u64, copy: &StackImage) -> Outcome {
         let mut walk = Walk::starting_at(Registers { ip, sp: copy.addresses().start, bp: UNKNOWN_FRAME_POINTER });
         let is_whole = self.extend(space, &mut walk, |address| copy.word(address)).is_some();
         let (steps, stuck) = (walk.steps.len(), walk.last().registers);
         if is_whole || stuck.bp != UNKNOWN_FRAME_POINTER {
-            return self.finish(walk, is_whole, false);
+            return Outcome { walk, is_whole, is_inferred: false };
         }
         let unsolved = walk.clone();
         for candidate in (stuck.sp.checked_next_multiple_of(16).unwrap_or(u64::MAX)
@@ -188,15 +224,26 @@ impl StackWalker {
                 walk.back_to(steps);
                 walk.steps[steps - 1].registers.bp = candidate;
                 if self.extend(space, &mut walk, |address| copy.word(address)).is_some() {
-                    return self.finish(walk, true, true);
+                    return Outcome { walk, is_whole: true, is_inferred: true };
                 }
             }
         }
-        self.finish(unsolved, false, false)
+        Outcome { walk: unsolved, is_whole: false, is_inferred: false }
     }
 
-    fn finish(&self, walk: Walk, is_whole: bool, is_inferred: bool) -> Stack {
-        let mut frames = walk.frames;
+    fn finish(&mut self, outcome: Outcome, python: &PythonStack, space: &AddressSpace) -> Stack {
+        let Outcome { walk: Walk { mut frames, steps }, mut is_whole, mut is_inferred } = outcome;
+        if !python.entries.is_empty() {
+            let frame_at = |address: u64| {
+                let has_it = |[inner, outer]: &&[Step; 2]| (inner.registers.sp..outer.registers.sp).contains(&address);
+                let is_gone = address < steps[0].registers.sp;
+                steps.array_windows().find(has_it).map(|[inner, _]| inner.frames).or(is_gone.then_some(0))
+            };
+            let native = Native { frames: &frames, frame_at: &frame_at, is_whole };
+            let woven = self.weaver.weave(native, python, &space.python);
+            is_inferred |= python.is_late || woven.is_whole && !is_whole;
+            (frames, is_whole) = (woven.frames, woven.is_whole);
+        }
         // On top, our code is overhead. Further out it is a hook, which must not come between a caller and its callee.
         let on_top = frames.iter().take_while(|&&frame| frame == self.own_code || frame == self.probe).count();
         frames.splice(..on_top, (on_top > 0).then_some(self.probe));
@@ -254,7 +301,12 @@ impl StackWalker {
                 // Generated code has no unwind tables, but it keeps a frame pointer for the sake of profilers.
                 let generated = space.generated(address, self.category);
                 walk.frames.push(generated.flatten().unwrap_or(self.unknown));
-                registers = generated.and_then(|_| x86_64::by_frame_pointer(registers, &mut *read).ok())?;
+                registers = match generated? {
+                    Some(frame) if frame.function().text().starts_with(TRAMPOLINE) => {
+                        x86_64::after_trampoline(registers, is_return_address, &mut *read).ok()?
+                    }
+                    _ => x86_64::by_frame_pointer(registers, &mut *read).ok()?,
+                };
             }
             walk.steps.push(Step { registers, is_return_address: next_is_return_address, frames: walk.frames.len() });
         }

@@ -218,3 +218,9 @@ impl Sandbox {
         traces.pop().map(|file| Trace(file.into_path()))
     }
 }
+
+/// Each version of Python from conda-forge, and Debian's, which is stripped.
+pub fn interpreters() -> impl Iterator<Item = String> {
+    let of_conda = |minor| format!("{}/python-3.{minor}/bin/python", test_tools().display());
+    (9..=14).map(of_conda).chain(["/usr/bin/python3".to_owned()])
+}

@@ -64,7 +64,8 @@ pub fn take_timer_sample(chunk: &Chunk) -> (TimerSample, Vec<u8>) {
     unsafe {
         let start = chunk.as_ptr().cast_mut().cast::<TimerSample>();
         let sample = start.read_volatile();
-        let len = timer::STACK_BYTES.min(sample.stack_bytes as usize);
+        let len = timer::PYTHON_BYTES.min(sample.python_bytes.into());
+        let len = len + timer::stack_room(len).min(sample.stack_bytes.into());
         let stack = std::slice::from_raw_parts(start.add(1).cast::<u8>(), len).to_vec();
         start.cast::<u8>().write_bytes(0, size_of::<TimerSample>() + len);
         (sample, stack)

@@ -6,6 +6,8 @@ mod stacks;
 pub use generated_symbols::GeneratedSymbols;
 pub use stacks::{DeepStacks, ThreadStack};
 
+use crate::python::define_frames;
+use crate::samples::Samples;
 use crate::tasks::Tasks;
 use omnitrace_events::{Nanos, Task};
 use omnitrace_log::Record;
@@ -97,11 +99,20 @@ impl Polling {
         dues[0].min(dues[1])
     }
 
-    pub fn poll(&mut self, is_last: bool, tasks: &mut Tasks, records: &mut Vec<Record>) {
+    pub fn poll(&mut self, is_last: bool, samples: &Samples, tasks: &mut Tasks, records: &mut Vec<Record>) {
         let time = now();
         if self.blocked.is_due(time) {
+            let mut found = Vec::new();
             for (&task, thread) in tasks.threads_mut() {
-                records.extend(thread.stack.look_at_thread(task, &mut thread.metrics.schedule_file));
+                let read_python =
+                    |stack_pointer| samples.with_python(|python| python.read_blocked(task, stack_pointer));
+                found.extend(thread.stack.look_at_thread(task, &mut thread.metrics.schedule_file, read_python));
+            }
+            for (record, python) in found {
+                if let Record::Scheduled { task, .. } = record {
+                    define_frames(task.pid, &python, tasks, records);
+                }
+                records.push(record);
             }
             // Samples must not keep time, or a program that does would always be found at the same point.
             let wait_ns = self.blocked.wait_ns(tasks.live_threads() as u64 * BLOCKED_INTERVAL_PER_THREAD_NS);

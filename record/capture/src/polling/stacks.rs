@@ -1,7 +1,7 @@
 //! Stacks that are read from the process: those of blocked threads, and those that outgrow a sample's copy.
 
 use omnitrace_events::{Nanos, Task};
-use omnitrace_log::{Record, StackImage, ThreadState};
+use omnitrace_log::{PythonStack, Record, StackImage, ThreadState};
 use omnitrace_sampling::now;
 use omnitrace_sampling::procfs::{Blocked, Polled, schedule_of};
 use omnitrace_sampling::stacks::read_stack;
@@ -34,13 +34,21 @@ impl ThreadStack {
         stack
     }
 
-    /// Finds out whether and where the thread is blocked, without waking it.
-    pub fn look_at_thread(&mut self, task: Task, schedule_file: &mut Polled) -> Option<Record> {
+    /// Finds out whether and where the thread is blocked, without waking it. Also returns what `read_python` has made of its
+    /// stack pointer, as the frames that it defines count even if the thread has moved on.
+    pub fn look_at_thread(
+        &mut self,
+        task: Task,
+        schedule_file: &mut Polled,
+        read_python: impl FnOnce(u64) -> PythonStack,
+    ) -> Option<(Record, PythonStack)> {
+        let mut python = PythonStack::default();
         let (time, schedule) = (now(), schedule_of(task, schedule_file)?);
         let state = match Blocked::of(task) {
             Ok(Some(_)) if self.blocked_turns == Some(schedule.turns) => ThreadState::StillBlocked,
             Ok(Some(Blocked { system_call, stack_pointer, instruction_pointer })) => {
                 let stack = self.read(task.tid, stack_pointer);
+                python = read_python(stack_pointer);
                 // If it has run meanwhile, its stack changed under us.
                 if schedule_of(task, schedule_file).is_some_and(|after| after.turns == schedule.turns) {
                     self.blocked_turns = Some(schedule.turns);
@@ -48,6 +56,7 @@ impl ThreadStack {
                         system_call,
                         instruction_pointer,
                         copy: self.image.pack(stack_pointer, &stack),
+                        python: python.clone(),
                     }
                 } else {
                     ThreadState::Running
@@ -56,7 +65,7 @@ impl ThreadStack {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => ThreadState::Hidden,
             _ => ThreadState::Running,
         };
-        Some(Record::Scheduled { task, time, schedule, state })
+        Some((Record::Scheduled { task, time, schedule, state }, python))
     }
 }
 

@@ -39,6 +39,7 @@ impl Rounds {
             self.samples.end_thread(task);
             if self.tasks.end(task, end, &mut self.records) {
                 self.streams.end_process(task.pid);
+                self.samples.with_python(|python| python.forget_process(task.pid));
             }
         }
     }

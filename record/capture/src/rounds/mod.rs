@@ -337,7 +337,7 @@ impl Rounds {
         if !self.has_perf {
             self.look_around(is_flush);
         }
-        self.polling.poll(is_last, &mut self.tasks, &mut self.records);
+        self.polling.poll(is_last, &self.samples, &mut self.tasks, &mut self.records);
         // An `exec` may have given one of the ids to a live thread meanwhile.
         let ended: Vec<_> = self.ended.extract_if(.., |end| ended.contains(end)).collect();
         self.end_threads(ended, time);

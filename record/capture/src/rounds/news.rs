@@ -2,6 +2,7 @@
 
 use super::{Report, Rounds};
 use crate::polling::GeneratedSymbols;
+use crate::python::define_frames;
 use crate::samples::News;
 use omnitrace_analysis::count;
 use omnitrace_events::{Nanos, Note, Task};
@@ -41,6 +42,7 @@ impl Rounds {
             if let News::Sample { sample, .. } = &news {
                 let task = sample.task;
                 self.tasks.introduce(task, &mut self.records);
+                define_frames(task.pid, &sample.python, &mut self.tasks, &mut self.records);
                 if let Some(process) = self.tasks.process(task.pid).filter(|_| !sampled_pids.contains(&task.pid))
                     && let Some(symbols) = &mut process.generated_symbols
                 {
@@ -56,6 +58,7 @@ impl Rounds {
             }
             self.take_one(time, news);
         }
+        self.samples.with_python(|python| std::mem::take(&mut python.notes)).into_iter().for_each(|it| self.note(it));
         // The records that were lost may have told of mappings.
         if self.lost_samples > lost_before {
             Vec::from_iter(self.tasks.pids()).into_iter().for_each(|pid| self.read_mappings(pid));
@@ -107,6 +110,7 @@ impl Rounds {
         // If another thread made the call, the main one ended and that has its id now.
         self.ended.retain(|&(ended, _)| ended != Task::main_thread(pid));
         self.unwatched.remove(&pid);
+        self.samples.with_python(|python| python.forget_process(pid));
         self.streams.pool().forget_taker(Task::main_thread(pid));
         self.records.push(Record::Executed { pid, time });
     }

@@ -23,7 +23,7 @@ use omnitrace_events::{Nanos, Task};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 const HEADER: &str = "header";
 const CHECKPOINTS: &str = "checkpoints";
 

@@ -10,12 +10,12 @@ use crate::session::Session;
 use crate::setup::{Runtime, Sampling, Width, keep_sensor_locks_private};
 use crate::summary::say;
 use anyhow::{Context, Result, ensure};
-use omnitrace_capture::running_thread;
+use omnitrace_capture::{find_interpreter, running_thread};
 use omnitrace_elf::{Image, MappedFile};
 use omnitrace_events::{Note, attach};
 use omnitrace_sampling::now;
 use omnitrace_sampling::perf::{Rings, cpus_of};
-use omnitrace_sampling::procfs::running_threads;
+use omnitrace_sampling::procfs::{descendants_of, running_threads};
 use omnitrace_settings::Settings;
 use refusal::explain;
 use target::Target;
@@ -40,7 +40,10 @@ fn record(pid: u32, settings: &Settings, runtime: &Runtime, source: Option<PlanS
     let program = std::fs::read_link(format!("/proc/{live}/exe")).map_err(|error| explain(pid, error))?;
     ensure!(pid != std::process::id(), "that is this command itself");
     let (mut target, mut service) = (None, None);
-    let sampling = Sampling::new(settings, Width::Threads(running_threads(pid).min(cpus_of(live).len())))?;
+    let mut sampling = Sampling::new(settings, Width::Threads(running_threads(pid).min(cpus_of(live).len())))?;
+    // Its threads have no timers in which to read their own Python frames.
+    sampling.request.wakes_at_each_sample =
+        [live].into_iter().chain(descendants_of(pid)).any(|pid| find_interpreter(pid).is_some());
     if let Some(source) = &source {
         ensure!(live == pid, "its main thread has ended, so it cannot be given probes; `omnitrace-sample -p` works");
         omnitrace_instrument::check_supported(&Image::parse(&MappedFile::open(format!("/proc/{pid}/exe").as_ref())?)?)?;

@@ -93,7 +93,8 @@ impl Sampling {
                 "The job is wide, so each thread was sampled only {hz} times a second. -f sets the rate."
             ));
         }
-        let request = Request { trigger, counters, counter_hz: hz.round().max(1.0) as u64 };
+        let request =
+            Request { trigger, counters, counter_hz: hz.round().max(1.0) as u64, wakes_at_each_sample: false };
         Ok(Self { request, wishes, budget, region_metrics, notes })
     }
 
