@@ -1,6 +1,8 @@
 //! Fits the names of templates and kernels to a column, giving up first what says least.
 
 use crate::figures::printable;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::cmp::Reverse;
 use std::ops::Range;
 
 /// With `...` for what is inside `levels` pairs of brackets. An operator's bracket, or one that starts a path's
@@ -51,6 +53,51 @@ pub fn shortened(name: &str, width: usize) -> String {
         name.drain(namespace);
     }
     printable(&name, width)
+}
+
+/// The words of a name, without the paths that lead to them.
+fn words(name: &str) -> impl Iterator<Item = &str> {
+    let paths = name.split(|letter: char| !letter.is_alphanumeric() && !"_:".contains(letter));
+    paths.filter_map(|path| path.rsplit("::").next()).filter(|word| !word.is_empty())
+}
+
+/// Shortens each name to its width. Where different ones would then read the same, each gets a word of its own back.
+pub fn shortened_apart(names: &[(&str, usize)]) -> Vec<String> {
+    let short = Vec::from_iter(names.iter().map(|&(name, width)| shortened(name, width)));
+    let mut alike = FxHashMap::<&str, FxHashSet<&str>>::default();
+    names.iter().zip(&short).for_each(|((name, _), short)| _ = alike.entry(short).or_default().insert(name));
+    // For each short name, in how many of its full ones each word is.
+    let mut counts = FxHashMap::<(&str, &str), usize>::default();
+    for (&short, names) in alike.iter().filter(|(_, names)| names.len() > 1) {
+        let all = names.iter().flat_map(|name| FxHashSet::from_iter(words(name)));
+        all.for_each(|word| *counts.entry((short, word)).or_default() += 1);
+    }
+    let apart = |(&(name, width), short): (&(&str, usize), &String)| {
+        let group = alike[&**short].len();
+        // The rarest word tells most, and of those a functor's long name more than a number.
+        let rank = |word: &&str| Some((*counts.get(&(&**short, *word))?, Reverse(word.len())));
+        let word = words(name).filter(|word| rank(word).is_some_and(|(count, _)| count < group)).min_by_key(rank);
+        word.map_or(short.clone(), |word| {
+            let word = printable(word, width / 2);
+            format!("{} {word}", shortened(name, width.saturating_sub(word.chars().count() + 1)))
+        })
+    };
+    names.iter().zip(&short).map(apart).collect()
+}
+
+#[test]
+fn kernels_of_one_template_stay_apart() {
+    let kernel = |size, functor| {
+        format!(
+            "void at::native::vectorized_elementwise_kernel<{size}, at::native::{functor}<float>, std::array<char*, 3ul> >(int)"
+        )
+    };
+    let names = [kernel(4, "FillFunctor"), kernel(8, "CUDAFunctor_add"), kernel(4, "FillFunctor"), "gemm".into()];
+    let (fill, add) = (
+        "vectorized_elementwise_kernel<...>(...) FillFunctor",
+        "vectorized_elementwise_kernel<...>(...) CUDAFunctor_add",
+    );
+    assert_eq!(shortened_apart(&names.each_ref().map(|name| (&**name, 55))), [fill, add, fill, "gemm"]);
 }
 
 #[test]

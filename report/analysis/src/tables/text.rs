@@ -1,6 +1,6 @@
 //! Columns of figures, and a name that gets the rest of the line.
 
-use super::names::shortened;
+use super::names::shortened_apart;
 use crate::figures::count;
 use std::io::{self, Write};
 
@@ -78,13 +78,15 @@ impl Table {
         let room =
             if is_beside { layout.width.saturating_sub(used(gap) + 2) } else { layout.width }.max(NARROWEST_NAME);
         writeln!(output)?;
-        for Line { cells, depth, name } in lines {
+        let deepest = if layout.has_full_names { usize::MAX } else { (room - NARROWEST_NAME).min(room / 2) };
+        let indent =
+            |depth| if depth <= deepest { " ".repeat(depth) } else { format!("{:>deepest$}", format!("{depth}: ")) };
+        let room_at = |depth| if layout.has_full_names { usize::MAX } else { room - indent(depth).len() };
+        let names = shortened_apart(&Vec::from_iter(lines.iter().map(|line| (&*line.name, room_at(line.depth)))));
+        for (Line { cells, depth, .. }, name) in lines.iter().zip(names) {
             let figures: String =
                 cells.iter().zip(&widths).map(|(cell, width)| format!("{cell:>0$}", width + gap)).collect();
-            let deepest = if layout.has_full_names { usize::MAX } else { (room - NARROWEST_NAME).min(room / 2) };
-            let indent =
-                if depth <= deepest { " ".repeat(depth) } else { format!("{:>deepest$}", format!("{depth}: ")) };
-            let name = shortened(&name, if layout.has_full_names { usize::MAX } else { room - indent.len() });
+            let indent = indent(*depth);
             match is_beside {
                 true => writeln!(output, "{figures}  {indent}{name}")?,
                 false => writeln!(output, "{indent}{name}\n{figures}")?,
