@@ -65,6 +65,19 @@ fn the_python_package_is_traced() {
 }
 
 #[test]
+fn pytorchs_numbered_ranges_add_up_by_operator() {
+    let sandbox = Sandbox::new();
+    let script = "import nvtx\nfor n in range(3):\n  for name in f'aten::mm, seq = {n}, op_id = {n + 5}, sizes = [[2]]', \
+                  f'aten::add, op_id = {n}', 'mine, seq = one':\n    nvtx.push_range(name); nvtx.pop_range()\n";
+    sandbox.write("train.py", script);
+    let trace =
+        sandbox.record(&format!("PYTHONPATH={} omnitrace-run -- python3 train.py", nvidia::folder(13).display())).1;
+    let [ranges] = trace.sql(["select name, count(*), ifnull(sum(extract_arg(arg_set_id, 'debug.seq')), 0), \
+        ifnull(sum(extract_arg(arg_set_id, 'debug.op_id')), 0) from slice where category = 'nvtx' group by 1 order by 1"]);
+    assert_eq!(ranges, ["aten::add|3|0|3", "aten::mm|3|3|18", "mine, seq = one|3|0|0"]);
+}
+
+#[test]
 fn it_can_be_turned_off_and_another_tool_keeps_its_place() {
     let sandbox = annotated(13);
     let (ran, trace) = sandbox.record("omnitrace-run --use-nvtx off -- ./app");

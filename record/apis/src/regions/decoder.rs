@@ -2,7 +2,7 @@ use super::user::{Kind, annotation_type};
 use super::{Action, Source};
 use crate::timeline::Meant;
 use crate::{Decoder, Message, Timeline};
-use omnitrace_events::{Fact, Facts, Name, Note, NoteKind, Value, category};
+use omnitrace_events::{Fact, Facts, Name, Note, NoteKind, Value, category, key};
 use rustc_hash::FxHashMap;
 
 #[derive(Default)]
@@ -25,6 +25,19 @@ fn value(message: Message<'_>, timeline: &mut Timeline) -> Option<Value> {
         Kind::Real if len == 4 => Value::Real(f32::from_bits(bits as u32).into()),
         Kind::Real => Value::Real(f64::from_bits(bits)),
     })
+}
+
+/// PyTorch's `emit_nvtx` has names like `aten::mm, seq = 5, op_id = 17`, perhaps with shapes after that, so no two are
+/// equal. Returns the operator, and those two numbers.
+fn split_counters(name: &[u8]) -> (&[u8], [Option<u64>; 2]) {
+    let find = |label: &[u8]| {
+        let at = memchr::memmem::find(name, label)?;
+        let digits = name[at + label.len()..].split(|&byte| byte == b',').next()?;
+        Some((at, str::from_utf8(digits).ok()?.parse().ok()?))
+    };
+    let found = if name.contains(&b'=') { [&b", seq = "[..], b", op_id = "].map(find) } else { [None; 2] };
+    let end = found.iter().flatten().map(|&(at, _)| at).min().unwrap_or(name.len());
+    (&name[..end], found.map(|found| Some(found?.1)))
 }
 
 impl RegionDecoder {
@@ -55,8 +68,15 @@ impl Decoder for RegionDecoder {
         let (&(category, lane), tid) = (Source::LABELS.get(usize::from(source))?, timeline.task().tid);
         match *Action::ALL.get(usize::from(action))? {
             action @ (Action::Push | Action::Mark) => {
-                let name = timeline.name(category, message.payload);
-                self.add_arguments(tid, Some(&mut timeline.push_region(name, Some((source, message.value)))));
+                let is_pytorchs = [Source::Nvtx, Source::Roctx].map(|it| it as u8).contains(&source);
+                let (name, counters) =
+                    if is_pytorchs { split_counters(message.payload) } else { (message.payload, [None; 2]) };
+                let name = timeline.name(category, name);
+                let mut facts = timeline.push_region(name, Some((source, message.value)));
+                for (key, counter) in [key!("seq"), key!("op_id")].into_iter().zip(counters) {
+                    counter.into_iter().for_each(|counter| _ = facts.unsigned(key, counter));
+                }
+                self.add_arguments(tid, Some(&mut facts));
                 if action == Action::Mark {
                     timeline.pop_region(Meant::Named(name));
                 }
