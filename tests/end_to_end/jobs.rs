@@ -1,7 +1,7 @@
 //! Jobs of several ranks on one host.
 
 use crate::support::mpi::Mpi;
-use crate::support::{Ran, Sandbox, Trace, eventually, signal};
+use crate::support::{Ran, Sandbox, Trace, eventually, signal, test_tools};
 use omnitrace_events::{Event, Owner, Reading};
 
 /// The number of arrows between processes, and of those that arrive before they leave.
@@ -38,6 +38,24 @@ fn both_forms_leave_one_folder_and_one_summary() {
             assert_eq!([arrows, frequencies], [["8|0"], ["1|1"]], "{line}");
             assert_eq!([job.rank(1), job.merged(), job.whole()].map(|trace| trace.calls()["step"]), [2, 6, 6]);
         }
+    }
+}
+
+#[test]
+fn torchruns_workers_are_ranks() {
+    let (sandbox, tools) = (Sandbox::new(), test_tools().join("pytorch/bin"));
+    let launcher = "torchrun --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1";
+    let script = "$TESTS/programs/torch_ranks.py";
+    for (top, line) in [
+        ("inside", format!("{launcher} --no-python omnitrace-instrument --output-path inside -- python {script}")),
+        ("outside", format!("omnitrace-instrument --output-path outside -- {launcher} {script}")),
+    ] {
+        let ran = sandbox.run(&format!("PATH={}:$PATH GLOO_SOCKET_IFNAME=lo {line}", tools.display())).ok();
+        let job = sandbox.merged_job(top);
+        assert_eq!(summaries(&ran), 1, "{ran:#?}");
+        let [first, second] = [0, 1].map(|rank| job.rank(rank).profile("python")["prepare [torch_ranks.py]"].total_ns);
+        assert!(first >= 30_000_000 && second >= 300_000_000, "{first} {second}");
+        assert_eq!(job.whole().profile("python")["prepare [torch_ranks.py]"].calls, 6);
     }
 }
 

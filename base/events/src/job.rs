@@ -24,8 +24,17 @@ pub struct Launcher {
 pub const PMI_RANK: &str = "PMI_RANK";
 pub const SLURM_STEP: [&str; 2] = ["SLURM_JOB_ID", "SLURM_STEP_ID"];
 
-/// Slurm comes last, because `mpirun` uses it to start its daemons, whose variables the ranks inherit.
-const LAUNCHERS: [Launcher; 4] = [
+/// Many scripts set `RANK` themselves, so it counts only beside this variable of `torchrun`'s.
+const TORCH_RUN: &str = "TORCHELASTIC_RUN_ID";
+
+/// Slurm comes last, because `mpirun` uses it to start its daemons, whose variables the ranks inherit. Either may start
+/// `torchrun`.
+const LAUNCHERS: [Launcher; 5] = [
+    Launcher {
+        rank: "RANK",
+        count: "WORLD_SIZE",
+        job: &[TORCH_RUN, "MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RESTART_COUNT"],
+    },
     Launcher {
         rank: "OMPI_COMM_WORLD_RANK",
         count: "OMPI_COMM_WORLD_SIZE",
@@ -41,7 +50,7 @@ const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
 
 /// The programs that start a job, and those that they start on each host.
 const LAUNCHING_PROGRAMS: &str = "mpirun mpiexec orterun prterun prte prun srun orted prted hydra_pmi_proxy hydra_bstrap_proxy \
-                                  pmi_proxy";
+                                  pmi_proxy torchrun";
 
 /// Debian and Intel add the implementation's name after a dot.
 pub fn is_launching_program(path: &[u8]) -> bool {
@@ -64,7 +73,8 @@ pub struct Launch {
 impl Launch {
     pub fn find<'a>(variable: impl Fn(&str) -> Option<&'a [u8]>) -> Option<Self> {
         let number = |name: &str| core::str::from_utf8(variable(name)?).ok()?.parse::<u32>().ok();
-        let (launcher, rank) = LAUNCHERS.iter().find_map(|launcher| Some((launcher, number(launcher.rank)?)))?;
+        let mut launchers = LAUNCHERS.iter().filter(|it| it.job[0] != TORCH_RUN || variable(TORCH_RUN).is_some());
+        let (launcher, rank) = launchers.find_map(|launcher| Some((launcher, number(launcher.rank)?)))?;
         let is_outside_steps =
             launcher.job == SLURM_STEP && number(SLURM_STEP[1]).is_none_or(|step| step >= FIRST_SPECIAL_STEP);
         // A task's prolog and epilog get the task's variables.

@@ -3,7 +3,7 @@
 use omnitrace_capture::status_field;
 use omnitrace_events::job::{Launch, Launcher, PMI_RANK, SLURM_STEP};
 use omnitrace_events::{Name, Origin, Rank, category};
-use omnitrace_sampling::now;
+use omnitrace_sampling::{now, read_together};
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io::IsTerminal;
@@ -71,13 +71,9 @@ impl Place {
 }
 
 fn wall_offset_ns() -> i64 {
-    let attempt = || {
-        let (before, wall, after) = (now(), SystemTime::now(), now());
-        let wall = wall.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64;
-        (after.since(before), wall - before.0.midpoint(after.0) as i64)
-    };
-    // An interrupt between the readings spoils one attempt, but hardly all.
-    (0..4).map(|_| attempt()).min().expect("there are four").1
+    let wall = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
+    let (ours, wall) = read_together(|| now().0, wall);
+    wall as i64 - ours as i64
 }
 
 pub fn origin(rank: Option<Rank>) -> Origin {
