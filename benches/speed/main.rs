@@ -1,6 +1,6 @@
 //! Our commands beside their peers and the floor, in one run. docs/performance.md has the method and the figures.
 //!
-//!     cargo bench --bench speed -- [full-node] [recorder-time] [long-job [ten-minutes]] [probes] [regions] [start] [openmp] [mpi] [hip] [rewrite] [overhead] [scaling] [report] [merge] [job] [exports] [growth] [sampling [python3.11] [clang] [LAMMPS]]
+//!     cargo bench --bench speed -- [full-node] [recorder-time] [long-job [ten-minutes]] [probes] [regions] [start] [openmp] [mpi] [hip] [python] [rewrite] [overhead] [scaling] [report] [merge] [job] [exports] [growth] [sampling [python3.11] [clang] [LAMMPS]]
 
 mod exports;
 mod full_node;
@@ -11,6 +11,7 @@ mod mpi;
 mod openmp;
 mod probes;
 mod programs;
+mod python;
 mod regions;
 mod report;
 mod sampling;
@@ -35,6 +36,7 @@ fn main() {
         ("overhead", programs::overhead),
         ("scaling", scaling::scaling),
         ("sampling", sampling::sampling),
+        ("python", python::samples_and_calls),
         ("mpi", mpi::calls),
         ("merge", merge::merge),
         ("job", merge::lammps),

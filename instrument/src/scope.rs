@@ -100,9 +100,12 @@ pub fn only_for_vendors(files: &[impl Deref<Target = Links>]) -> Vec<usize> {
 impl Selection {
     pub const SYSTEM_LIBRARY: &str = "in a system library, which --module-include takes";
 
+    pub fn includes(&self, path: &Path) -> bool {
+        any_match(&self.modules.include, &path.to_string_lossy())
+    }
+
     fn asks_for(&self, path: &Path) -> bool {
-        let text = path.to_string_lossy();
-        any_match(&self.modules.include, &text) || any_match(&self.modules.restrict, &text)
+        self.includes(path) || any_match(&self.modules.restrict, &path.to_string_lossy())
     }
 
     /// Whether the user has named a library that is never taken.

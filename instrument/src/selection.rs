@@ -151,6 +151,15 @@ impl Selection {
         self.check_size(candidate).and_then(|()| wish(false))
     }
 
+    /// `None` for a Python function that is left out, and otherwise whether it has been asked for by name.
+    pub fn decide_on_python(&self, function: &str, file: &str) -> Option<bool> {
+        let admits = |patterns: &Patterns, text: &str| {
+            !any_match(&patterns.exclude, text) && (patterns.restrict.is_empty() || any_match(&patterns.restrict, text))
+        };
+        let is_named = !self.functions.restrict.is_empty() || any_match(&self.functions.include, function);
+        (admits(&self.functions, function) && admits(&self.modules, file)).then_some(is_named)
+    }
+
     fn check_size(&self, candidate: &Candidate<'_>) -> Result<(), Reason> {
         let has_loop = candidate.has(|survey| survey.has_loop);
         let own = if has_loop { self.loop_size } else { SizeLimit::default() };

@@ -8,7 +8,7 @@ use crate::binding::write_code;
 use crate::connection::{self, Connection};
 use crate::shared_memory;
 use crate::x86_64::{self, imports};
-use crate::{chained, handover, hooks, modules, process, signals};
+use crate::{chained, handover, hooks, modules, process, python, signals};
 use core::ffi::{CStr, c_char};
 use core::iter::successors;
 use core::sync::atomic::AtomicBool;
@@ -47,6 +47,7 @@ struct Namespace {
 const CONSISTENT: i32 = 0;
 
 pub static HOOKED: AtomicBool = AtomicBool::new(false);
+static IS_CONSTRUCTED: AtomicBool = AtomicBool::new(false);
 static STARTED: AtomicBool = AtomicBool::new(false);
 
 /// The loader's lists. They hold still while it is calling us.
@@ -112,7 +113,14 @@ pub extern "C" fn construct() {
     }
     if shared_memory::arena().is_some() {
         process::join_after_fork();
+        python::start_with_interpreter();
     }
+    IS_CONSTRUCTED.store(true, Relaxed);
+}
+
+/// If so, any file that is mapped now comes from `dlopen`.
+pub fn is_constructed() -> bool {
+    IS_CONSTRUCTED.load(Relaxed)
 }
 
 /// The loader calls this, under its lock, before and after it changes its lists.

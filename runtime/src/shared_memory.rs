@@ -3,11 +3,13 @@
 //! Chunks are mapped only as they come into use, so that `ulimit -v` and `mlockall` see little of us. That needs no
 //! descriptor: `mremap` makes another, longer view of a shared mapping.
 
+use core::ops::Range;
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicPtr, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use omnitrace_events::arena::{Arena, Chunk};
 use omnitrace_events::handshake::ArenaOffer;
+use omnitrace_events::python_functions::PythonFunctions;
 use omnitrace_events::record::Slot;
 use rustix::fd::OwnedFd;
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
@@ -18,6 +20,7 @@ const FIRST_SEGMENT_CHUNKS: usize = 8;
 static BASE: AtomicPtr<u8> = AtomicPtr::new(null_mut());
 static CHUNKS: AtomicU32 = AtomicU32::new(0);
 static SEGMENTS: [AtomicPtr<Chunk>; 32] = [const { AtomicPtr::new(null_mut()) }; _];
+static PYTHON_FUNCTIONS: AtomicPtr<PythonFunctions> = AtomicPtr::new(null_mut());
 
 /// The header and the labels. For the chunks, there is [`chunk`].
 pub fn arena() -> Option<Arena<'static>> {
@@ -36,6 +39,7 @@ pub fn map(file: OwnedFd, offer: ArenaOffer) -> rustix::io::Result<()> {
         base
     };
     SEGMENTS.iter().for_each(|segment| segment.store(null_mut(), Relaxed));
+    PYTHON_FUNCTIONS.store(null_mut(), Relaxed);
     CHUNKS.store(offer.chunks, Relaxed);
     BASE.store(base.cast(), Release);
     Ok(())
@@ -48,21 +52,40 @@ pub fn chunk(arena: Arena<'static>, index: u32) -> Option<&'static Chunk> {
     let first = if level == 0 { 0 } else { end / 2 };
     if SEGMENTS[level].load(Acquire).is_null() {
         let offset = |chunk: usize| Arena::first_chunk_at(arena.labels.len()) + chunk * size_of::<Chunk>();
-        // SAFETY: with an old size of zero the mapping stays as it is, and we unmap only parts of the new one.
-        unsafe {
-            let Ok(view) =
-                mm::mremap(core::ptr::from_ref(arena.header).cast_mut().cast(), 0, offset(end), MremapFlags::MAYMOVE)
-            else {
-                return None;
-            };
-            let is_first = SEGMENTS[level]
-                .compare_exchange(null_mut(), view.byte_add(offset(first)).cast(), AcqRel, Acquire)
-                .is_ok();
-            let _ = mm::munmap(view, offset(if is_first { first } else { end }));
-        }
+        map_part(arena, offset(first)..offset(end), &SEGMENTS[level])?;
     }
     // SAFETY: the segment holds the chunks from `first` to `end`, and is never unmapped.
     Some(unsafe { &*SEGMENTS[level].load(Acquire).add(index as usize - first) })
+}
+
+/// Maps those bytes of the arena and puts their address in `place`, unless another thread has been quicker.
+fn map_part<T>(arena: Arena<'static>, bytes: Range<usize>, place: &AtomicPtr<T>) -> Option<()> {
+    let start = core::ptr::from_ref(arena.header).cast_mut().cast();
+    // SAFETY: with an old size of zero the mapping stays as it is, and we unmap only parts of the new one.
+    unsafe {
+        let view = mm::mremap(start, 0, bytes.end, MremapFlags::MAYMOVE).ok()?;
+        let is_first = place.compare_exchange(null_mut(), view.byte_add(bytes.start).cast(), AcqRel, Acquire).is_ok();
+        let _ = mm::munmap(view, if is_first { bytes.start } else { bytes.end });
+    }
+    Some(())
+}
+
+/// `None` until [`map_python_functions`] has succeeded.
+#[inline(always)]
+pub fn python_functions() -> Option<&'static PythonFunctions> {
+    // SAFETY: it is null, or a mapping of them that is never unmapped.
+    unsafe { PYTHON_FUNCTIONS.load(Acquire).as_ref() }
+}
+
+/// It works for one arena only, as code objects keep the ids that they have been given.
+pub fn map_python_functions() -> Option<&'static PythonFunctions> {
+    static HAS_TRIED: AtomicBool = AtomicBool::new(false);
+    let arena = arena().filter(|arena| arena.header.has_python_functions.load(Relaxed) != 0)?;
+    if !HAS_TRIED.swap(true, Relaxed) {
+        let start = Arena::bytes_for(arena.labels.len());
+        map_part(arena, start..start + size_of::<PythonFunctions>(), &PYTHON_FUNCTIONS)?;
+    }
+    python_functions()
 }
 
 /// For a chunk that is likely to be filled.

@@ -34,6 +34,7 @@ mod nvtx;
 mod odd_programs;
 mod openmp;
 mod profile_files;
+mod python_calls;
 mod python_samples;
 mod real_programs;
 mod recording;

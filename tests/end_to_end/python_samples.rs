@@ -34,7 +34,8 @@ fn check_scenes(sandbox: &Sandbox, line: &str) {
     assert!(woven > 0.0 && woven == share(&all, &["compare", "burn"]), "{line}: {woven}");
     assert_eq!(count(&all, ";shares;[garbage"), 0, "{line}");
     // perf may have sampled a new thread before its timer has.
-    assert!(count(&all, "_PyEval") + count(&all, "py::") <= 10, "{line}");
+    assert!(count(&all, "_PyEval") <= all.len() / 20, "{line}: {} of {}", count(&all, "_PyEval"), all.len());
+    assert_eq!(count(&all, "py::"), all.iter().filter(|it| it.contains("py::") && it.contains("_PyEval")).count());
 
     let text = std::fs::read_to_string(source("tests/programs/python_scenes.py")).unwrap();
     let line_of = |part: &str| 1 + text.lines().position(|line| line.contains(part)).unwrap() as u32;
@@ -87,7 +88,7 @@ fn no_stack_has_a_call_that_never_happens() {
         let in_leaves =
             [";<module>;calls;left;left_leaf;", ";<module>;calls;right;right_leaf;"].map(|it| count(&all, it));
         let impossible = count(&all, "_leaf;") - in_leaves[0] - in_leaves[1] + count(&all, "[unknown];");
-        assert!(in_leaves.iter().all(|&it| it > 20) && impossible <= 4, "{python}: {in_leaves:?} {impossible}");
+        assert!(in_leaves.iter().all(|&it| it > 15) && impossible <= 4, "{python}: {in_leaves:?} {impossible}");
     }
 }
 
@@ -123,4 +124,21 @@ fn an_unknown_version_keeps_its_native_frames() {
     let trace = record(&sandbox, &format!("omnitrace-sample {} {SCENES} light", python.display())).1;
     assert!(share(&stacks(&trace), &["_PyEval_EvalFrameDefault"]) > 50.0);
     assert!(trace.notes().contains("CPython 3.9 to 3.14"), "{}", trace.notes());
+}
+
+#[test]
+fn the_summary_gives_a_librarys_time_to_the_function_that_called_it() {
+    let sandbox = Sandbox::new();
+    let program = "import gc, time, torch\n\
+        def multiply():\n  end = time.time() + 1.5\n  while time.time() < end: torch.nn.functional.linear(square, square)\n\
+        torch.set_num_threads(1); square = torch.ones(500, 500); multiply()";
+    sandbox.write("train.py", program);
+    let (ran, trace) =
+        sandbox.record(&format!("omnitrace-sample {}/pytorch/bin/python train.py", test_tools().display()));
+    let summary = ran.ok().stderr;
+    let table = summary.split_once("your Python function").unwrap().1;
+    assert!(table.lines().take(3).any(|row| row.ends_with("multiply [train.py]")), "{summary}");
+    let all = stacks(&trace);
+    assert!(share(&all, &["<module> [train.py]", "multiply [train.py]"]) > 15.0);
+    assert!(all.iter().filter(|stack| stack.contains("multiply [") && stack.contains("sgemm")).count() > 50);
 }

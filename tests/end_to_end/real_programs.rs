@@ -57,7 +57,8 @@ fn lua() {
 fn pythons_own_tests_pass_with_every_function_probed() {
     let tests = "test_dict test_exceptions test_generators test_float test_re test_struct test_sort test_set test_contextlib test_fork1";
     let sandbox = Sandbox::new();
-    let (ran, trace) = sandbox.record(&format!("omnitrace-instrument -i 0 -- python3.11 -m test {tests}"));
+    let (ran, trace) =
+        sandbox.record(&format!("omnitrace-instrument -i 0 --python-calls off -- python3.11 -m test {tests}"));
     assert!(ran.ok().stdout.contains("All 10 tests OK"));
     assert_nearly_all_probed(&trace, "python3.11");
 }

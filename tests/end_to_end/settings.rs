@@ -136,12 +136,7 @@ fn metrics_end_after_their_duration() {
 #[test]
 fn what_is_missing_says_so_and_runs_nothing() {
     let sandbox = Sandbox::new();
-    for line in [
-        "omnitrace-causal --",
-        "omnitrace-python --",
-        "OMNITRACE_MODE=causal omnitrace-run",
-        "omnitrace-sample -G SQ_WAVES --",
-    ] {
+    for line in ["omnitrace-causal --", "OMNITRACE_MODE=causal omnitrace-run", "omnitrace-sample -G SQ_WAVES --"] {
         let ran = sandbox.run(&format!("{line} echo ran"));
         assert!(ran.status != 0 && ran.stdout.is_empty() && ran.stderr.contains("not supported yet"), "{ran:?}");
     }

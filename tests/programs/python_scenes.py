@@ -108,7 +108,7 @@ def right():
 
 
 def calls():
-    end = time.thread_time() + 1
+    end = time.thread_time() + 2
     while time.thread_time() < end:
         for _ in range(1000):
             left()

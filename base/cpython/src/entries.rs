@@ -17,6 +17,22 @@ pub struct Definition<'a> {
     pub file: &'a str,
 }
 
+/// Whether a function belongs to Python, to an installed package or to code that those generate, and not to the user.
+pub fn is_library(function: &str, file: &str) -> bool {
+    const PLACES: [&str; 5] =
+        ["/lib/python3", "/lib64/python3", "/site-packages/", "/dist-packages/", "/torchinductor_"];
+    PLACES.iter().any(|place| file.contains(place))
+        || file.starts_with("<frozen ")
+        || file == "<string>" && function.starts_with("__create_fn__")
+}
+
+/// The definition of a function that the program has given a `label` of its own. It has no file.
+pub fn write_label(label: &str, bytes: &mut [u8]) -> usize {
+    let mut writer = Writer::new(bytes);
+    writer.definition(0, [0; 2], |writer| [label, ""].iter().try_for_each(|text| writer.text(text.chars().map(Some))));
+    writer.len
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Entry<'a> {
     /// The thread is collecting garbage.

@@ -16,7 +16,7 @@ mod tests;
 mod threads;
 mod walk;
 
-pub use entries::{Definition, Entry, entries};
+pub use entries::{Definition, Entry, entries, is_library, write_label};
 pub use interpreter::{Interpreter, MARKER, UnknownVersion};
 pub use memory::{Memory, Reader, Scratch};
 pub use threads::ThreadFinder;

@@ -46,7 +46,7 @@ fn rubbish(random: &mut fastrand::Rng) -> Rubbish {
 #[test]
 fn any_memory_gives_entries_that_define_their_frames_first() {
     let (mut random, mut scratch, mut frames) = (fastrand::Rng::with_seed(1), Box::new(Zeroable::zeroed()), 0);
-    for (layout, minor_version) in LAYOUTS.iter().zip(OLDEST..).cycle().take(300) {
+    for (layout, minor_version) in LAYOUTS.iter().zip(OLDEST..).cycle().take(900) {
         let interpreter = Interpreter { minor_version, layout, runtime: START, code_type: CODE_TYPE };
         let (memory, mut known, mut defined) = (rubbish(&mut random), HashSet::new(), HashSet::new());
         ThreadFinder::default().find(&interpreter, &mut Reader::new(&memory, &mut scratch), random.bool().then_some(1));

@@ -41,6 +41,28 @@ impl Code<'_> {
 }
 
 impl Interpreter {
+    /// The code object of a frame that the interpreter hands to its evaluator, before 3.12. `None` if the frame is only run to
+    /// make a generator, as 3.11 does.
+    ///
+    /// # Safety
+    /// The frame is alive, and in this process.
+    #[inline(always)]
+    pub unsafe fn code_to_run(&self, frame: usize) -> Option<usize> {
+        // These are the offsets of the frame's `owner` and of `co_flags`.
+        const OWNER: usize = 69;
+        const FLAGS: usize = 48;
+        const OWNED_BY_GENERATOR: u8 = 1;
+        const ANY_GENERATOR: u32 = 0x20 | 0x80 | 0x200;
+        // SAFETY: by the caller's word. A frame keeps its code alive.
+        unsafe {
+            let code = *((frame + self.layout.frame_code as usize) as *const usize);
+            let makes_generator = self.minor_version == 11
+                && *((code + FLAGS) as *const u32) & ANY_GENERATOR != 0
+                && *((frame + OWNER) as *const u8) != OWNED_BY_GENERATOR;
+            (!makes_generator).then_some(code)
+        }
+    }
+
     /// Writes the stack of the thread with that `state` to `bytes`, as far as they have room, and returns its length. Zero
     /// stands for a thread that has no state.
     pub fn write_stack(
@@ -57,6 +79,30 @@ impl Interpreter {
             writer.native_call(0);
         }
         writer.len
+    }
+
+    /// Writes the definition of the code object at `address`, with neither an id nor a line, and returns its length.
+    pub fn write_function(&self, reader: &mut Reader<'_, impl Memory>, address: u64, bytes: &mut [u8]) -> usize {
+        let (mut writer, mut fields) = (Writer::new(bytes), [0; CODE_BYTES]);
+        if reader.memory.read(&[[address, CODE_BYTES as u64]], &mut fields) == CODE_BYTES {
+            self.define(reader, &Code { address, bytes: &fields }, 0, 0, &mut writer);
+        }
+        writer.len
+    }
+
+    fn define(
+        &self,
+        reader: &mut Reader<'_, impl Memory>,
+        code: &Code<'_>,
+        id: u64,
+        line: u32,
+        writer: &mut Writer<'_>,
+    ) -> Option<()> {
+        let Layout { lines, code_first_line, code_name, code_file, .. } = *self.layout;
+        let has_class = matches!(lines, LineTable::Locations);
+        writer.definition(id, [line, if has_class { 0 } else { code.field(code_first_line) }], |writer| {
+            [code_name, code_file].into_iter().try_for_each(|it| self.write_string(reader, code.field(it), writer))
+        })
     }
 
     fn write_frames(
@@ -187,10 +233,7 @@ impl Interpreter {
             let len = reader.field::<u64>(lines, OBJECT_SIZE).filter(|&len| len <= LONGEST_LINE_TABLE)?;
             let table = (0..len).map_while(|index| reader.field(lines, BYTES_CONTENTS + index));
             let line = line_at(layout.lines, table, first_line, offset);
-            let has_class = matches!(layout.lines, LineTable::Locations);
-            writer.definition(id, [line, if has_class { 0 } else { first_line }], |writer| {
-                [name, file].into_iter().try_for_each(|string| self.write_string(reader, string, writer))
-            })?;
+            self.define(reader, &code, id, line, writer)?;
             known.add(id);
         }
         writer.frame(id)

@@ -5,7 +5,7 @@
 //! [`crate::taking`] covers a thread that is killed between the two stacks.
 //! Everything is atomic, so a process that scribbles here can spoil events but not the recorder's memory.
 
-use crate::record::Slot;
+use crate::record::{Slot, Tag};
 use crate::taking::Takers;
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
 
@@ -52,6 +52,10 @@ pub struct Header {
     /// Children forked into another pid namespace, which cannot record.
     pub lost_processes: AtomicU32,
     pub lost_records: AtomicU64,
+    /// How many ids of functions have been given out.
+    pub id_count: AtomicU32,
+    /// Non-zero if [`crate::python_functions`] follow the last chunk. A limit on file size may leave no room for them.
+    pub has_python_functions: AtomicU32,
     pub free: ChunkStack,
     pub announced: ChunkStack,
     pub takers: Takers,
@@ -62,6 +66,12 @@ pub struct Header {
 }
 
 impl Header {
+    /// Takes that many ids in a row, and gives the first.
+    pub fn reserve_ids(&self, count: u32) -> Option<u32> {
+        let more = |taken: u32| taken.checked_add(count).filter(|&end| end < Tag::ID_LIMIT);
+        self.id_count.try_update(Ordering::Relaxed, Ordering::Relaxed, more).ok().map(|taken| Tag::WAIT_ID + 1 + taken)
+    }
+
     /// Whether probes have to leave all their work to the runtime.
     pub fn needs_slow_path(&self) -> bool {
         self.use_kernel_clock.load(Ordering::Relaxed) | self.region_metrics.load(Ordering::Relaxed) != 0

@@ -15,6 +15,7 @@ pub mod message;
 mod notes;
 pub mod plan;
 pub mod program_file;
+pub mod python_functions;
 pub mod record;
 mod region_metric;
 mod roles;

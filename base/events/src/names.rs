@@ -12,6 +12,8 @@ pub const PROBE_FRAME: &str = "[omnitrace probe]";
 pub mod category {
     /// Instrumented functions.
     pub const HOST: &str = "host";
+    /// Timed Python functions.
+    pub const PYTHON: &str = "python";
     /// Functions seen in stack samples.
     pub const SAMPLED: &str = "timer_sampling";
     /// The same, when samples are taken on an event's overflow.
@@ -33,6 +35,11 @@ pub mod category {
     /// In the profile, a GPU. Its self time is how long a process kept it busy, its inclusive time runs from the first
     /// work to the last, and its total is the process's life.
     pub const GPU_USE: &str = "gpu_use";
+
+    /// Whether its names are functions whose calls are timed.
+    pub fn is_timed(category: &str) -> bool {
+        category == HOST || category == PYTHON
+    }
 
     pub fn is_sampled(category: &str) -> bool {
         category == SAMPLED || category == OVERFLOW

@@ -28,6 +28,9 @@ impl Tag {
     /// The value of a [`crate::RegionMetric`] at the next record, in place of the stack pointer.
     pub const MEASURE: u32 = 7;
 
+    /// Stands for the stack pointer in the entry or exit of a call that has no native frame, as in Python.
+    pub const NO_FRAME: u64 = 0;
+
     /// The pseudo-function that a thread is in while it waits for a free buffer.
     pub const WAIT_ID: u32 = 0;
     /// The thread's probes are off from here on, so the calls that it is in will report no exits.

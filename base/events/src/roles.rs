@@ -61,6 +61,8 @@ roles! {
     GpuBarrier = 20,
     /// The name is that of a counter which is read at intervals in the background, whatever the program does.
     SampledCounter = 21,
+    /// The sampled function is written in Python, and belongs to the user's program and not to a library.
+    OwnPython = 22,
 }
 
 /// The functions of the C, C++ and Rust libraries that do nothing but sleep.

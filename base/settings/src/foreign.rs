@@ -21,7 +21,6 @@ pub enum Fate {
 
 pub const CAUSAL: &str = "causal profiling is not supported yet";
 const GPU_COUNTERS: &str = "GPU hardware counters are not supported yet";
-pub const PYTHON: &str = "the Python module is not supported yet";
 
 /// `NAME=VALUE` gives the value that asks for nothing new, as generated config files have it. `*` stands for any text.
 const SETTINGS: &[(Fate, &str)] = &[

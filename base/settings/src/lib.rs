@@ -28,7 +28,7 @@ pub use choices::*;
 pub use command_line::{Invocation, parse};
 pub use config::{PRESETS, config_pairs, config_text};
 pub use control::{Period, PeriodClock};
-pub use foreign::{CAUSAL, PYTHON, settings_without_effect};
+pub use foreign::{CAUSAL, settings_without_effect};
 pub use help::{HELP_TEMPLATE, command};
 pub use keys::KEYS;
 pub use reference::reference;

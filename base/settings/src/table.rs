@@ -329,6 +329,11 @@ settings! {
     /// Cut its labels to this many characters; 0 leaves them whole.
     kokkosp_name_length_max: u32 = "0", ["KOKKOSP_NAME_LENGTH_MAX"], RECORDERS "kokkosp-name-length-max" "";
 
+    ["Python"]
+    /// Time the calls of Python functions. Unless this is given, `omnitrace-instrument` does that in place of probing
+    /// the interpreter, and the other commands do not.
+    python_calls: Option<bool>, ["PYTHON_CALLS"], RECORDERS "python-calls" "";
+
     ["Threads"]
     /// Trace the creation of threads, and their lives.
     trace_threads: bool = "on", ["TRACE_THREADS"], RECORDERS "trace-threads" "";

@@ -46,6 +46,8 @@ pub enum Switch {
     WithRocprofiler,
     /// With neither, rocprofiler-sdk only stands in for hooks of an unknown version.
     WithoutRocprofiler,
+    /// Without it, Python's calls are timed only where the program asks for that.
+    PythonCalls,
 }
 
 impl Switch {

@@ -5,12 +5,15 @@
 
 use crate::tasks::Tasks;
 use bytemuck::Zeroable;
-use omnitrace_cpython::{Entry, Interpreter, KnownFrames, MARKER, Memory, Reader, Scratch, ThreadFinder, entries};
+use omnitrace_cpython::{
+    Definition, Entry, Interpreter, KnownFrames, MARKER, Memory, Reader, Scratch, ThreadFinder, entries,
+};
 use omnitrace_elf::{Image, MappedFile};
 use omnitrace_events::timer::PYTHON_BYTES;
 use omnitrace_events::{Note, NoteKind, Task};
 use omnitrace_log::{PythonFrame, PythonStack, Record};
 use omnitrace_sampling::stacks::{fetch, fetch_pieces, read_stack};
+use omnitrace_sampling::unwinding::is_interpreters_file;
 use omnitrace_sampling::{Mapping, memory_maps};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ffi::CStr;
@@ -48,6 +51,10 @@ impl KnownFrames for FrameIds {
     }
 }
 
+pub fn python_frame(Definition { id, line, first_line, function, file }: Definition<'_>) -> PythonFrame {
+    PythonFrame { id, line, first_line, function: function.into(), file: file.into() }
+}
+
 /// Adds records for the frames that the stack is the first of its process to define.
 pub fn define_frames(pid: u32, stack: &PythonStack, tasks: &mut Tasks, records: &mut Vec<Record>) {
     let Some(process) = tasks.process(pid) else { return };
@@ -56,17 +63,9 @@ pub fn define_frames(pid: u32, stack: &PythonStack, tasks: &mut Tasks, records: 
             && !process.python_frames.has(it.id)
         {
             process.python_frames.add(it.id);
-            let (function, file) = (it.function.into(), it.file.into());
-            let frame = PythonFrame { id: it.id, line: it.line, first_line: it.first_line, function, file };
-            records.push(Record::PythonFrame { pid, frame });
+            records.push(Record::PythonFrame { pid, frame: python_frame(it) });
         }
     }
-}
-
-/// Whether it is worth a look at the file's symbols. A program that has Python linked in is looked at in any case.
-pub fn may_be_interpreter(mapping: &Mapping) -> bool {
-    let name = mapping.path.file_name().unwrap_or_default().as_encoded_bytes();
-    name.starts_with(b"python") || name.starts_with(b"libpython")
 }
 
 /// `None` if the process has no Python, and otherwise the interpreter or a note on why it cannot be read.
@@ -80,7 +79,7 @@ pub fn find_interpreter(pid: u32) -> Option<Result<Interpreter, Note>> {
         find(MARKER).map(|_| Interpreter::identify(find, &MemoryOf(pid)))
     };
     let files = memory_maps(pid).ok()?.into_iter().filter(|it| it.offset == 0 && it.is_file());
-    let found = files.filter(|it| it.path == program || may_be_interpreter(it)).find_map(identify)?;
+    let found = files.filter(|it| it.path == program || is_interpreters_file(it.file_path())).find_map(identify)?;
     Some(found.map_err(|unknown| Note::new(NoteKind::Skipped, unknown.to_string())))
 }
 

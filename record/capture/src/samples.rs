@@ -2,12 +2,13 @@
 //!
 //! Each round empties them. A guard thread does so too whenever one fills up sooner, or the round is late.
 
-use crate::python::{RemoteStacks, may_be_interpreter};
+use crate::python::RemoteStacks;
 use omnitrace_events::timer::{TimerSample, stack_room};
 use omnitrace_events::{Nanos, Task};
 use omnitrace_log::{PythonStack, Registers, SampleCause, StackImage, StackSample};
 use omnitrace_sampling::perf::{Record, Rings, SampleBudget};
 use omnitrace_sampling::stacks::stack_len;
+use omnitrace_sampling::unwinding::is_interpreters_file;
 use omnitrace_sampling::{Mapping, now};
 use rustc_hash::FxHashMap;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -115,7 +116,7 @@ impl Reader {
                     }
                 }
                 Record::Mapped { pid, mapping } => {
-                    if may_be_interpreter(&mapping) {
+                    if is_interpreters_file(&mapping.path) {
                         self.python.forget_process(pid);
                     }
                     News::Mapped { pid, mapping }

@@ -97,6 +97,7 @@ impl CallStack {
                 return false;
             };
             let is_entry = tag.kind() == Tag::ENTRY;
+            let stack = if stack == Tag::NO_FRAME { current.stack.saturating_sub(is_entry.into()) } else { stack };
             let is_return = (tag == Tag::new(current.id, Tag::EXIT)) & (stack == current.stack) & (top > 0);
             if !(is_entry & (stack < current.stack) | is_return) {
                 return false;
@@ -117,6 +118,9 @@ impl CallStack {
         if record.tag == Tag::FRAMES_LEFT {
             self.frames_left_at = Some(self.time);
             return;
+        }
+        if record.stack == Tag::NO_FRAME && matches!(record.tag.kind(), Tag::ENTRY | Tag::EXIT) {
+            return self.apply_without_frame(record.tag, functions, edges);
         }
         // Only a damaged log has a stack pointer that no processor has.
         record.stack = record.stack.min(ABOVE_EVERY_STACK);
@@ -159,6 +163,24 @@ impl CallStack {
         }
     }
 
+    fn apply_without_frame(&mut self, tag: Tag, functions: &Functions, edges: &mut Edges) {
+        if tag.kind() == Tag::ENTRY {
+            let stack = self.place_below_top(edges);
+            self.begin(stack, tag.id(), functions, edges);
+        } else if functions.name(tag.id()).is_some() {
+            self.end_innermost(|frame| frame.id == tag.id(), edges);
+        }
+    }
+
+    /// For a call that has no frame on the native stack.
+    #[inline(always)]
+    fn place_below_top(&mut self, edges: &mut Edges) -> u64 {
+        if !self.tail_calls.is_empty() {
+            self.settle_tail_call(None, edges);
+        }
+        self.frames.last().map_or(ABOVE_EVERY_STACK, |top| top.stack.saturating_sub(1))
+    }
+
     fn begin_tail_call(&mut self, reported: u64, edges: &mut Edges) {
         let stack = reported & !Tag::RETURN_MAY_BE_UNSEEN;
         let Some(depth) = self.find(stack + 1, |frame| frame.stack == stack) else {
@@ -196,10 +218,7 @@ impl CallStack {
     /// Returns the index of its edge.
     #[inline(always)]
     pub fn begin_call(&mut self, api: u8, name: Name, edges: &mut Edges) -> usize {
-        if !self.tail_calls.is_empty() {
-            self.settle_tail_call(None, edges);
-        }
-        let stack = self.frames.last().map_or(ABOVE_EVERY_STACK, |top| top.stack.saturating_sub(1));
+        let stack = self.place_below_top(edges);
         self.push(Frame { stack, name, id: Tag::ID_LIMIT + u32::from(api) }, edges);
         edges.len() - 1
     }

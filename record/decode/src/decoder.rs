@@ -166,7 +166,7 @@ impl<O: Output> Decoder<O> {
             Record::Remapped { pid, ref mappings } => code().remap(pid, mappings),
             Record::GeneratedSymbols { pid, ref lines } => code().space(pid).add_generated_symbols(lines),
             Record::PythonFrame { pid, ref frame } => code().define_python_frame(pid, frame),
-            Record::Function(ref function) => Arc::make_mut(&mut self.functions).define(function),
+            Record::Function(ref function) => Arc::make_mut(&mut self.functions).define(function, &mut code()),
             Record::Block(ref block) => self.queue(block)?,
             Record::Definitions(_) => {}
             Record::Throttled { ref ids, time } => {

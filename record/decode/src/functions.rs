@@ -5,6 +5,7 @@ use omnitrace_events::arena::IGNORED_CAPACITY;
 use omnitrace_events::record::Tag;
 use omnitrace_events::{Name, Nanos, Role, category};
 use omnitrace_log::{Function, FunctionName};
+use omnitrace_sampling::unwinding::CodeMap;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum State {
@@ -33,17 +34,21 @@ impl Default for Functions {
 }
 
 impl Functions {
-    pub fn define(&mut self, &Function { id, ref name }: &Function) {
-        let text = match name {
-            FunctionName::Label(label) => label.clone(),
+    /// A Python function gets the name that its samples have.
+    pub fn define(&mut self, &Function { id, ref name }: &Function, code: &mut CodeMap) {
+        let native = |text: &str| Name::with_role(category::HOST, text, Role::of_function(text));
+        let name = match name {
+            FunctionName::Label(label) => native(label),
+            FunctionName::Python(frame) => Name::new(category::PYTHON, code.python_names.function(frame).text()),
+            FunctionName::PythonLabel(label) => Name::new(category::PYTHON, label),
             FunctionName::Symbol { symbol, file_name, address, is_local } => {
                 let name = function_name(symbol, file_name, *address);
-                if *is_local { qualify_across_files(name, symbol, file_name) } else { name }
+                native(&if *is_local { qualify_across_files(name, symbol, file_name) } else { name })
             }
         };
         if id < Tag::ID_LIMIT {
             self.by_id.resize(self.by_id.len().max(id as usize + 1), State::Untimed);
-            self.by_id[id as usize] = State::Timed(Name::with_role(category::HOST, &text, Role::of_function(&text)));
+            self.by_id[id as usize] = State::Timed(name);
         }
     }
 

@@ -197,7 +197,15 @@ pub enum FunctionName {
     /// The name as it is to be shown.
     Label(String),
     /// A symbol that may be mangled. If it is empty, the function goes by its file's name and its link address.
-    Symbol { symbol: Bytes, file_name: String, address: u64, is_local: bool },
+    Symbol {
+        symbol: Bytes,
+        file_name: String,
+        address: u64,
+        is_local: bool,
+    },
+    /// A Python function, and one that the program has named itself.
+    Python(PythonFrame),
+    PythonLabel(String),
 }
 
 /// Equal as long as a file has the same contents, and on every host that sees it.

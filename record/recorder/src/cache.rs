@@ -36,3 +36,16 @@ pub fn store(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
     file.persist(path)?;
     Ok(())
 }
+
+/// Puts files, each with its relative path, in a folder that is named after their contents.
+pub fn cache_files(files: &[(&str, &[u8])]) -> Option<PathBuf> {
+    let hash = files.iter().fold(0, |hash, (_, bytes)| xxhash_rust::xxh3::xxh3_64_with_seed(bytes, hash));
+    let folder = folder()?.join(format!("{hash:016x}"));
+    let is_there = |&(name, bytes): &(&str, &[u8])| is_stored(&folder.join(name), bytes);
+    files.iter().all(is_there).then_some(folder)
+}
+
+/// Stores the bytes unless the file has them already, and says whether it has them then.
+pub fn is_stored(path: &Path, bytes: &[u8]) -> bool {
+    std::fs::read(path).is_ok_and(|found| found == bytes) || store(path, &[bytes]).is_ok()
+}

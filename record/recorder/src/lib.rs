@@ -21,6 +21,7 @@ mod summary;
 mod transfers;
 
 pub use attach::attach;
+pub use cache::cache_files;
 pub use control::{Order, send_order};
 pub use job::take_over;
 pub use launch::{Program, end_like, end_now, record};

@@ -93,7 +93,7 @@ impl Summary<'_> {
             ))
         });
         let is_by_cpu_time = settings.use_sampling && !settings.samples_by_wall_clock() && !settings.overflow.is_on;
-        let has_calls = rows.iter().any(|row| row.category == category::HOST);
+        let has_calls = rows.iter().any(|row| category::is_timed(row.category));
         let has_waited = self.elapsed_ns > SHORTEST_FOR_HINT_NS && sampled_ns < self.elapsed_ns / 2;
         let waits = (is_by_cpu_time && has_waited && !has_calls && !Control::is_asked_for(settings)).then(|| {
             Note::remark(format!(

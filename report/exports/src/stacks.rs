@@ -66,7 +66,7 @@ impl Tree {
                 _ => std::mem::replace(&mut self.paths[first as usize].next_sibling, new),
             }
         };
-        self.has_functions = self.has_functions || name.category() == category::HOST;
+        self.has_functions = self.has_functions || category::is_timed(name.category());
         self.paths.push(Path { name, parent, first_child: ROOT, next_sibling, self_ns: 0, count: 0 });
         new
     }

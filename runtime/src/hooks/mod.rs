@@ -26,7 +26,7 @@ mod user;
 pub use sending::{begin, end, note, send};
 pub use thread_state::ThreadState;
 pub use threads::begin_thread;
-pub use user::is_muted;
+pub use user::{call_user_api, is_muted};
 
 use crate::binding::{self, find};
 use crate::loader::LinkMap;

@@ -95,6 +95,23 @@ fn fill_table(library: &'static LinkMap) {
     }
 }
 
+/// Calls the function that has this place in the table, among the first six. `name` is for those that take one.
+///
+/// # Safety
+/// It is null or a C string.
+pub unsafe fn call_user_api(place: usize, name: *const c_char) -> c_int {
+    match place {
+        0 => mute::<false, true>(),
+        1 => mute::<true, true>(),
+        2 => mute::<false, false>(),
+        3 => mute::<true, false>(),
+        // SAFETY: by the caller's word.
+        4 => unsafe { plain::<PUSH>(name) },
+        // SAFETY: by the caller's word.
+        _ => unsafe { plain::<POP>(name) },
+    }
+}
+
 extern "C" fn mute<const IS_MUTED: bool, const ALSO_NEW_THREADS: bool>() -> c_int {
     if ALSO_NEW_THREADS {
         ARE_NEW_THREADS_MUTED.store(IS_MUTED, Relaxed);

@@ -1,20 +1,38 @@
 //! CPython in this process.
+//!
+//! Each thread reads its own `stacks` for its samples. For the `timing` of calls, the interpreter reports them through
+//! `monitoring` or `evaluation`, and the `calls` of the `functions` that are wanted become records.
 
+mod calls;
+mod evaluation;
+mod functions;
+mod library;
+mod monitoring;
 mod stacks;
+mod timing;
 
-pub use stacks::{PythonThread, look_for_thread, write_stack};
+pub use stacks::{look_for_thread, write_stack};
+pub use timing::start_with_interpreter;
 
-use crate::binding::find;
-use crate::hooks::note;
+use crate::binding::{find, when_relocated};
+use crate::hooks::{is_on, note};
 use crate::loader::LinkMap;
+use crate::timers;
 use crate::x86_64::system_calls::copy_pieces;
 use core::cell::UnsafeCell;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Release};
-use omnitrace_cpython::{Interpreter, Memory};
+use omnitrace_apis::Switch;
+use omnitrace_cpython::{Interpreter, MARKER, Memory};
 use omnitrace_events::NoteKind;
 
-/// It is written once, under the loader's lock, before `is_known` is set.
+/// All zeroes is a thread that has not run Python.
+pub struct PythonThread {
+    stack: stacks::StackState,
+    calls: calls::CallState,
+}
+
+/// It is written once, under the loader's lock or the GIL, before `is_known` is set.
 struct Found {
     is_known: AtomicBool,
     interpreter: UnsafeCell<Option<Interpreter>>,
@@ -34,21 +52,37 @@ impl Memory for OwnMemory {
     }
 }
 
+fn is_interpreter(file: &LinkMap) -> bool {
+    find(file, MARKER).is_some()
+}
+
 /// Of several interpreters in one process, the first is read.
 pub fn bind(file: &'static LinkMap) -> Option<()> {
-    if interpreter().is_some() || !crate::timers::are_on() {
-        return Some(());
+    if interpreter().is_none() && (timers::are_on() || is_on(Switch::PythonCalls)) {
+        recognise(file);
+        // A timer that was only for the thread's first period may have stopped by now.
+        if interpreter().is_some() && !timers::runs_in_this_thread() {
+            timers::start_in_thread();
+        }
+        // An interpreter that is there from the start is seen to by our own constructor.
+        if is_on(Switch::PythonCalls) && crate::loader::is_constructed() {
+            return when_relocated(file, |_| start_with_interpreter());
+        }
     }
+    Some(())
+}
+
+fn recognise(file: &LinkMap) {
     let memory = OwnMemory(crate::process::current_tid());
     match Interpreter::identify(|name| find(file, name).map(|address| address as u64), &memory) {
         Ok(interpreter) => {
-            // SAFETY: `is_known` is not set, so nobody reads it, and the loader's lock keeps other writers out.
+            library::bind(file);
+            // SAFETY: `is_known` is not set, so nobody reads it, and the caller's lock keeps other writers out.
             unsafe { *FOUND.interpreter.get() = Some(interpreter) };
             FOUND.is_known.store(true, Release);
         }
         Err(unknown) => note(NoteKind::Skipped, format_args!("{unknown}")),
     }
-    Some(())
 }
 
 pub fn interpreter() -> Option<Interpreter> {

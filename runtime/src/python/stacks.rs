@@ -34,15 +34,14 @@ impl KnownFrames for DefinedBy {
     }
 }
 
-/// All zeroes is a thread that has not run Python.
-pub struct PythonThread {
+pub struct StackState {
     finder: Cell<ThreadFinder>,
     has_run_python: Cell<bool>,
 }
 
 /// Looks for the calling thread's state in the interpreter. Says whether it has ever had one.
 pub fn look_for_thread(tid: u32) -> bool {
-    let PythonThread { finder, has_run_python } = &thread_state().python;
+    let StackState { finder, has_run_python } = &thread_state().python.stack;
     if let Some(interpreter) = interpreter() {
         let mut changed = finder.get();
         let state = with_scratch(|scratch| {
@@ -56,7 +55,7 @@ pub fn look_for_thread(tid: u32) -> bool {
 
 /// It comes just after [`look_for_thread`], and returns how many bytes it has written.
 pub fn write_stack(tid: u32, bytes: &mut [u8]) -> usize {
-    let PythonThread { finder, has_run_python } = &thread_state().python;
+    let StackState { finder, has_run_python } = &thread_state().python.stack;
     let Some(interpreter) = interpreter().filter(|_| has_run_python.get()) else { return 0 };
     let mut known = DefinedBy(u64::from(PROCESS.pid.load(Relaxed)) << 32 | u64::from(tid));
     let (memory, state) = (OwnMemory(tid), finder.get().state());

@@ -26,7 +26,7 @@ struct Process {
 
 pub struct CodeMap {
     naming: Naming,
-    python_names: PythonNames,
+    pub python_names: PythonNames,
     processes: FxHashMap<u32, Process>,
     modules: FxHashMap<(PathBuf, Option<FileIdentity>), Arc<Module>>,
 }

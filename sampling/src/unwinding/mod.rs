@@ -16,5 +16,6 @@ pub use crate::x86_64::reason_for_waiting;
 pub use address_space::AddressSpace;
 pub use code_map::CodeMap;
 pub use module::Naming;
+pub use python::is_interpreters_file;
 pub use unsampled::{Markers, Unsampled, WeightedSample};
 pub use walk::{History, Stack, StackWalker, marker};

@@ -1,10 +1,11 @@
 //! Weaves a thread's Python frames into its native stack, and folds the interpreter's own frames away.
 
 use super::walk::{marker, own_code};
-use omnitrace_cpython::{Entry, entries};
-use omnitrace_events::{Frame, FrameInfo, LinkAddress, Name, category};
+use omnitrace_cpython::{Entry, entries, is_library};
+use omnitrace_events::{Frame, FrameInfo, LinkAddress, Name, Role, category};
 use omnitrace_log::{PythonFrame, PythonStack};
 use rustc_hash::FxHashMap;
+use std::path::Path;
 
 /// Stands for the module of every Python frame, whose file is that of its source.
 const MODULE: &str = "[python]";
@@ -19,7 +20,7 @@ pub type PythonFrames = FxHashMap<u64, Frame>;
 pub struct PythonNames {
     category: &'static str,
     /// The file that has each name.
-    files: FxHashMap<Name, Name>,
+    files: FxHashMap<&'static str, Name>,
     frames: FxHashMap<(Name, u32), Frame>,
 }
 
@@ -28,14 +29,19 @@ impl PythonNames {
         Self { category, files: FxHashMap::default(), frames: FxHashMap::default() }
     }
 
-    /// The name is like `Block.forward [train.py]`. The second file to have the same one gets its whole path.
-    pub fn frame(&mut self, PythonFrame { line, first_line, function, file: path, .. }: &PythonFrame) -> Frame {
+    /// It is like `Block.forward [train.py]`. The second file to have the same one gets its whole path.
+    pub fn function(&mut self, PythonFrame { first_line, function, file: path, .. }: &PythonFrame) -> Name {
+        let role = if is_library(function, path) { Role::Plain } else { Role::OwnPython };
         let (file, place) = (Name::new(category::FILE, path), first_line.filter(|_| &**function != "<module>"));
         let place = place.map(|line| format!(":{line}")).unwrap_or_default();
-        let name = |shown: &str| Name::new(self.category, &format!("{function} [{shown}{place}]"));
+        let name = |shown: &str| Name::with_role(self.category, &format!("{function} [{shown}{place}]"), role);
         let parts = if path.ends_with("/__init__.py") || path.ends_with("/__main__.py") { 2 } else { 1 };
         let short = name(&path[path.rmatch_indices('/').nth(parts - 1).map_or(0, |(at, _)| at + 1)..]);
-        let function = if *self.files.entry(short).or_insert(file) == file { short } else { name(path) };
+        if *self.files.entry(short.text()).or_insert(file) == file { short } else { name(path) }
+    }
+
+    pub fn frame(&mut self, frame @ PythonFrame { line, file, .. }: &PythonFrame) -> Frame {
+        let (function, file) = (self.function(frame), Name::new(category::FILE, file));
         // Perfetto tells the frames of a module apart by their addresses.
         let (module, address) = (Name::new(category::FILE, MODULE), address_of(function, *line));
         let new = || Frame::new(FrameInfo { function, module, address, source: Some((file, *line)) });
@@ -63,11 +69,17 @@ enum Kind {
     Other,
 }
 
+/// Whether the file has the name of Python's executable or library.
+pub fn is_interpreters_file(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    let version = name.strip_prefix(b"lib").unwrap_or(name).strip_prefix(b"python");
+    version.is_some_and(|rest| rest.is_empty() || rest.starts_with(b"3"))
+}
+
 fn kind_of(frame: Frame) -> Kind {
     let FrameInfo { function, module, .. } = frame.info();
     let (name, file) = (function.text(), module.text().rsplit('/').next().unwrap_or_default());
-    let version = file.strip_prefix("lib").unwrap_or(file).strip_prefix("python");
-    let is_pythons_file = version.is_some_and(|rest| rest.is_empty() || rest.starts_with('3'));
+    let is_pythons_file = is_interpreters_file(file.as_ref());
     match () {
         () if frame == own_code(function.category()) => Kind::Hook,
         () if name.starts_with(EVALUATOR) => Kind::Evaluator,
@@ -135,11 +147,10 @@ impl Weaver {
         let (mut groups, mut frames, mut is_whole) = (Vec::new(), Vec::new(), false);
         for entry in entries(&stack.entries) {
             match entry {
-                Entry::Collecting => frames.push(self.collecting),
                 Entry::Frame(id) => frames.push(known.get(&id).copied().unwrap_or(self.unknown)),
                 Entry::NativeCall(address) => groups.push(Group { frames: std::mem::take(&mut frames), address }),
                 Entry::End => is_whole = true,
-                Entry::Definition(_) => {}
+                Entry::Collecting | Entry::Definition(_) => {}
             }
         }
         groups.extend((!frames.is_empty()).then_some(Group { frames, address: u64::MAX }));
@@ -152,6 +163,7 @@ impl Weaver {
         // The innermost call may not have its frame yet, or have no name, so calls are counted from the outside if possible.
         let extra = if native.is_whole { evaluators.len() as isize - groups.len() as isize } else { 0 };
         let innermost = kinds.iter().position(|kind| matches!(kind, Kind::Evaluator | Kind::Interpreter));
+        let outermost = evaluators.last().copied().or(innermost).filter(|_| native.is_whole).unwrap_or(kinds.len());
         let mut least = innermost.unwrap_or(kinds.len());
         let place = |(index, group): (usize, &Group)| {
             let found = match (group.address, index.checked_add_signed(extra)) {
@@ -159,7 +171,7 @@ impl Weaver {
                 (0, Some(index)) => evaluators.get(index).copied(),
                 (address, _) => (native.frame_at)(address),
             };
-            least = least.max(found.unwrap_or(kinds.len()));
+            least = least.max(found.unwrap_or(outermost));
             least
         };
         groups.iter().enumerate().map(place).collect()
@@ -186,16 +198,18 @@ impl Weaver {
         let outermost = (0..kinds.len()).position(is_interpreter).unwrap_or(kinds.len());
         let outermost_group = places.last().copied().filter(|_| has_python);
         let end = outermost_group.unwrap_or(outermost).max(last_own).min(kinds.len());
+        // What the collector calls is inside it, and the line that has set it off is outside.
+        let mut collecting = (entries(&stack.entries).next() == Some(Entry::Collecting)).then_some(self.collecting);
         let mut groups = groups.into_iter().zip(places).peekable();
         for index in start..end {
             while let Some((group, _)) = groups.next_if(|&(_, place)| place <= index) {
-                frames.extend(group.frames);
+                frames.extend(collecting.take().into_iter().chain(group.frames));
             }
             if !is_interpreter(index) {
                 frames.push(native.frames[index]);
             }
         }
-        frames.extend(groups.flat_map(|(group, _)| group.frames));
+        frames.extend(collecting.into_iter().chain(groups.flat_map(|(group, _)| group.frames)));
         if !has_python && (0..kinds.len()).any(is_interpreter) {
             frames.push(self.interpreter);
         }

@@ -1,6 +1,7 @@
 //! The recorder's mapping of the arena. It is a `memfd`, so nothing stays behind whoever is killed.
 
 use omnitrace_events::arena::{Arena, Chunk, OWNER_DIED};
+use omnitrace_events::python_functions::PythonFunctions;
 use omnitrace_events::timer::{self, TimerSample};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use rustix::process::{Resource, getrlimit};
@@ -15,10 +16,13 @@ use std::time::Duration;
 /// Each live thread that has fired a probe holds one chunk. Only the pages that are written take memory.
 const MOST_CHUNKS: usize = 1 << 14;
 const FEWEST_CHUNKS: usize = 1 << 6;
+/// With room for fewer, none goes to Python's functions.
+const ENOUGH_CHUNKS: usize = 1 << 9;
 
 pub struct SharedMemory {
     pub file: File,
     pub arena: Arena<'static>,
+    pub python: Option<&'static PythonFunctions>,
 }
 
 impl SharedMemory {
@@ -26,17 +30,24 @@ impl SharedMemory {
     pub fn create(use_kernel_clock: bool) -> io::Result<&'static Self> {
         // Under a limit on address space, leave nearly all of it to the program. The limit on file size counts too.
         let limits = [getrlimit(Resource::As).current.map(|bytes| bytes / 32), getrlimit(Resource::Fsize).current];
-        let fits = |&chunks: &usize| limits.iter().flatten().all(|&limit| Arena::bytes_for(chunks) as u64 <= limit);
+        let with_python = |chunks: usize| Arena::bytes_for(chunks) + size_of::<PythonFunctions>();
+        let has_room = |bytes: usize| limits.iter().flatten().all(|&limit| bytes as u64 <= limit);
+        let has_python = has_room(with_python(ENOUGH_CHUNKS));
+        let bytes_for = |chunks: usize| if has_python { with_python(chunks) } else { Arena::bytes_for(chunks) };
+        let fits = |&chunks: &usize| has_room(bytes_for(chunks));
         let chunks = (FEWEST_CHUNKS..=MOST_CHUNKS).rev().step_by(FEWEST_CHUNKS).find(fits).unwrap_or(FEWEST_CHUNKS);
         let file = File::from(memfd_create("omnitrace-buffers", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
-        file.set_len(Arena::bytes_for(chunks) as u64)?;
+        file.set_len(bytes_for(chunks) as u64)?;
         fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
         let map = Box::leak(Box::new(memmap2::MmapRaw::map_raw(&file)?));
         // SAFETY: the mapping has that size, cannot shrink, and is never unmapped.
         let arena = unsafe { Arena::at(map.as_mut_ptr(), chunks, chunks) };
+        // SAFETY: the mapping has room for them there, at the start of a page, and any bytes are valid atomics.
+        let python = has_python.then(|| unsafe { &*map.as_ptr().add(Arena::bytes_for(chunks)).cast() });
+        arena.header.has_python_functions.store(has_python.into(), Relaxed);
         arena.header.use_kernel_clock.store(use_kernel_clock.into(), Relaxed);
         hold_robustly(&arena.header.recorder)?;
-        Ok(Box::leak(Box::new(Self { file, arena })))
+        Ok(Box::leak(Box::new(Self { file, arena, python })))
     }
 
     pub fn close(&self) {

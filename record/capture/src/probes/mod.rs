@@ -4,8 +4,11 @@
 mod pause;
 mod throttle;
 
+use crate::python::python_frame;
+use omnitrace_cpython::{Entry, entries};
 use omnitrace_events::Nanos;
 use omnitrace_events::arena::{Header, IGNORED_CAPACITY};
+use omnitrace_events::python_functions::PythonFunctions;
 use omnitrace_events::record::Tag;
 use omnitrace_log::{Function, FunctionName, Record};
 use pause::Pause;
@@ -30,8 +33,8 @@ pub struct FunctionInfo {
 
 /// Finds what an id stands for in the plans that processes have been given.
 pub type FunctionLookup = Box<dyn Fn(u32) -> Option<FunctionInfo> + Send>;
-/// Tells how many ids those plans have taken so far.
-pub type IdCount = Box<dyn Fn() -> u32 + Send>;
+/// Takes a Python function's name and file. `None` leaves it out, and otherwise it gives [`FunctionInfo::is_wanted`].
+pub type PythonChoice = Box<dyn Fn(&str, &str) -> Option<bool> + Send>;
 
 #[derive(Clone, Copy, Default)]
 pub struct FunctionCount {
@@ -67,7 +70,9 @@ impl Counts {
 }
 
 pub struct Probes {
+    python: Option<&'static PythonFunctions>,
     lookup: FunctionLookup,
+    python_choice: PythonChoice,
     counts: Counts,
     throttle: Option<Throttle>,
     pause: Pause,
@@ -75,29 +80,55 @@ pub struct Probes {
 }
 
 impl Probes {
-    pub fn new(lookup: FunctionLookup, id_count: IdCount, may_throttle: bool) -> Self {
-        let throttle = may_throttle.then(|| Throttle::new(id_count));
-        Self { lookup, counts: Counts::default(), throttle, pause: Pause::default(), damaged_records: 0 }
+    pub fn new(
+        python: Option<&'static PythonFunctions>,
+        lookup: FunctionLookup,
+        python_choice: PythonChoice,
+        may_throttle: bool,
+    ) -> Self {
+        let (throttle, (counts, pause)) = (may_throttle.then(Throttle::new), Default::default());
+        Self { python, lookup, python_choice, counts, throttle, pause, damaged_records: 0 }
+    }
+
+    fn look_up(&self, id: u32) -> Option<FunctionInfo> {
+        let Some(description) = self.python.and_then(|python| python.description(id)).map(Vec::from_iter) else {
+            return (self.lookup)(id);
+        };
+        let Entry::Definition(definition) = entries(&description).next()? else { return None };
+        if definition.file.is_empty() {
+            return Some(FunctionInfo {
+                name: Some(FunctionName::PythonLabel(definition.function.into())),
+                is_wanted: false,
+            });
+        }
+        let choice = (self.python_choice)(definition.function, definition.file);
+        if choice.is_none() {
+            self.python?.switch_off(id);
+        }
+        let name = choice.map(|_| FunctionName::Python(python_frame(definition)));
+        // One that is left out is not for the throttle to report.
+        Some(FunctionInfo { name, is_wanted: choice.unwrap_or(true) })
     }
 
     /// Takes how often each tag fired in one block. The calls of a thread that `is_muted` have no slices to count.
     pub fn count(&mut self, fired: &[(Tag, u32)], is_muted: bool, records: &mut Vec<Record>) {
-        let counts = &mut self.counts;
         for &(tag, times) in fired {
             let (id, times) = (tag.id(), u64::from(times));
             match tag.kind() {
-                Tag::ENTRY if id == Tag::WAIT_ID => counts.has_waited = true,
+                Tag::ENTRY if id == Tag::WAIT_ID => self.counts.has_waited = true,
                 Tag::ENTRY | Tag::HOOK_ENTRY | Tag::HIT => {
-                    if counts.by_id.get(id as usize).is_none_or(|count| !count.is_known) {
-                        let Some(FunctionInfo { name, is_wanted }) = (self.lookup)(id) else {
+                    if self.counts.by_id.get(id as usize).is_none_or(|count| !count.is_known) {
+                        let Some(FunctionInfo { name, is_wanted }) = self.look_up(id) else {
                             self.damaged_records += times;
                             continue;
                         };
                         records.extend(name.map(|name| Record::Function(Function { id, name })));
+                        let counts = &mut self.counts;
                         counts.by_id.resize(counts.by_id.len().max(id as usize + 1), FunctionCount::default());
                         counts.by_id[id as usize].is_known = true;
                         counts.seen.push((id, is_wanted));
                     }
+                    let counts = &mut self.counts;
                     let count = &mut counts.by_id[id as usize];
                     if !count.is_off && (!is_muted || tag.kind() == Tag::HIT) {
                         (count.calls, count.recent) = (count.calls + times, count.recent + times);
@@ -118,6 +149,9 @@ impl Probes {
             records.extend((!ids.is_empty()).then_some(Record::Ignored { ids }));
         } else if let Some(throttle) = &mut self.throttle {
             let ids = throttle.choose(time, elapsed_ns, &mut self.counts, header);
+            if let Some(python) = self.python.filter(|python| python.is_used()) {
+                ids.iter().filter(|&&id| !throttle.will_restore(id)).for_each(|&id| python.switch_off(id));
+            }
             records.extend((!ids.is_empty()).then_some(Record::Throttled { ids, time }));
             let ids = throttle.restore(time, &mut self.counts, header);
             records.extend((!ids.is_empty()).then_some(Record::Restored { ids }));

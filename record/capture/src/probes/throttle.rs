@@ -6,7 +6,7 @@
 //! Code that has been put back cannot be patched again while threads run in it. So a function that was only one of many
 //! busy ones is first ignored for a while, which can be undone: it may have been busy only during the program's start.
 
-use super::{Counts, IGNORED_BY_THROTTLE, IdCount, set_ignored};
+use super::{Counts, IGNORED_BY_THROTTLE, set_ignored};
 use omnitrace_events::Nanos;
 use omnitrace_events::arena::{Header, IGNORED_CAPACITY};
 use std::sync::atomic::Ordering::{Relaxed, Release};
@@ -25,6 +25,11 @@ const DOMINANT_SHARE: u64 = 32;
 /// For how long a function is ignored the first time, and the second. The third time its probes are taken out.
 const IGNORED_FOR_NS: [u64; 2] = [100_000_000, 400_000_000];
 
+/// Whether no two functions share a flag, so that ignoring one leaves the others alone.
+fn has_own_flags(header: &Header) -> bool {
+    (header.id_count.load(Relaxed) as usize) < IGNORED_CAPACITY
+}
+
 pub struct Throttle {
     saved_calls: u64,
     window_calls: u64,
@@ -32,23 +37,14 @@ pub struct Throttle {
     /// The count of all calls when the window began.
     window_start: u64,
     taken_out: usize,
-    id_count: IdCount,
     /// The ids that are ignored, each with the time at which it is to be restored.
     ignored: Vec<(Nanos, u32)>,
 }
 
 impl Throttle {
-    pub fn new(id_count: IdCount) -> Self {
+    pub fn new() -> Self {
         let (window_ns, window_start, taken_out, ignored) = Default::default();
-        Self {
-            saved_calls: MOST_SAVED_CALLS,
-            window_calls: WINDOW_CALLS,
-            window_ns,
-            window_start,
-            taken_out,
-            id_count,
-            ignored,
-        }
+        Self { saved_calls: MOST_SAVED_CALLS, window_calls: WINDOW_CALLS, window_ns, window_start, taken_out, ignored }
     }
 
     /// What has fired during a pause does not count.
@@ -56,14 +52,14 @@ impl Throttle {
         self.window_start = counts.fired;
     }
 
-    /// Whether no two functions share a flag, so that ignoring one leaves the others alone.
-    fn has_own_flags(&self) -> bool {
-        (self.id_count)() as usize <= IGNORED_CAPACITY
+    /// Whether the function is only ignored for a while.
+    pub fn will_restore(&self, id: u32) -> bool {
+        self.ignored.iter().any(|&(_, ignored)| ignored == id)
     }
 
     /// Switches the functions on again whose time is up, and returns their ids.
     pub fn restore(&mut self, time: Nanos, counts: &mut Counts, header: &Header) -> Vec<u32> {
-        let is_overdue = !self.has_own_flags();
+        let is_overdue = !has_own_flags(header);
         let restore = |(_, id): (_, u32)| {
             set_ignored(header, id as usize, IGNORED_BY_THROTTLE, false);
             counts.by_id[id as usize].is_off = false;
@@ -74,7 +70,7 @@ impl Throttle {
 
     /// Returns whether there was room to tell the processes.
     fn switch_off(&mut self, id: u32, is_dominant: bool, time: Nanos, counts: &mut Counts, header: &Header) -> bool {
-        let may_ignore = !is_dominant && self.has_own_flags();
+        let may_ignore = !is_dominant && has_own_flags(header);
         let count = &mut counts.by_id[id as usize];
         if let Some(ignored_ns) = IGNORED_FOR_NS.get(usize::from(count.times_off)).filter(|_| may_ignore) {
             set_ignored(header, id as usize, IGNORED_BY_THROTTLE, true);

@@ -11,7 +11,7 @@ pub use ending::Captured;
 use crate::arena::{Clock, Doorbell, SharedMemory};
 use crate::code_files::{CodeFiles, LoadedFile, Trampolines};
 use crate::polling::{DeepStacks, Polling, PollingOptions};
-use crate::probes::{FunctionLookup, IdCount, Probes};
+use crate::probes::{FunctionLookup, Probes, PythonChoice};
 use crate::samples::{Samples, SamplingOptions};
 use crate::streams::Streams;
 use crate::tasks::Tasks;
@@ -78,7 +78,7 @@ pub struct Options {
     /// Nothing is held back from the log for longer than this.
     pub flush_interval_ns: u64,
     pub functions: FunctionLookup,
-    pub id_count: IdCount,
+    pub python_choice: PythonChoice,
     /// The library that every program is to load, if there is one.
     pub runtime: Option<PathBuf>,
     pub sampling: SamplingOptions,
@@ -227,7 +227,7 @@ impl Rounds {
             arena: OpenArena(memory),
             has_perf: options.sampling.rings.is_some(),
             streams: Streams::new(memory, options.clock, options.budget),
-            probes: Probes::new(options.functions, options.id_count, options.may_throttle),
+            probes: Probes::new(memory.python, options.functions, options.python_choice, options.may_throttle),
             samples: Samples::new(options.sampling)?,
             polling: Polling::new(options.polling, is_attached),
             deep_stacks: DeepStacks::default(),

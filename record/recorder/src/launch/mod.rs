@@ -18,7 +18,7 @@ use crate::setup::{self, Runtime, Sampling, Width};
 use crate::summary::say;
 use anyhow::{Context, Result};
 use daemons::{Daemons, go_into_background};
-use omnitrace_apis::Switches;
+use omnitrace_apis::{Switch, Switches};
 use omnitrace_elf::MappedFile;
 use omnitrace_events::job::{HANDOVER_VARIABLE, is_launching_program};
 use omnitrace_events::{Note, handshake};
@@ -67,7 +67,10 @@ pub unsafe fn record(
         rings => rings,
     };
     let timer_coverage = sampling.timer_coverage(rings.as_ref().ok());
-    let switches = setup::switches(settings);
+    let mut switches = setup::switches(settings);
+    if source.as_ref().is_some_and(|source| source.times_python) {
+        switches = switches.with(Switch::PythonCalls);
+    }
     let is_preloaded =
         (source.is_some() || timer_coverage != 0 || switches != Switches::NONE) && !program.refuses_runtime();
     let timer_period_ns = sampling.period_ns().unwrap_or(0);

@@ -1,8 +1,8 @@
 //! The plans of this run. Each has a range of ids that is the same in every process.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 use memmap2::MmapMut;
-use omnitrace_capture::FunctionInfo;
+use omnitrace_capture::{FunctionInfo, SharedMemory};
 use omnitrace_elf::{Image, MappedFile};
 use omnitrace_events::plan::{Function, Plan, Probe};
 use omnitrace_events::record::Tag;
@@ -45,13 +45,17 @@ impl LoadedPlan {
     }
 }
 
-#[derive(Default)]
 pub struct Registry {
     plans: Mutex<Vec<Arc<LoadedPlan>>>,
-    ids_taken: AtomicU32,
+    /// Python's functions take their ids there too.
+    pub memory: &'static SharedMemory,
 }
 
 impl Registry {
+    pub fn new(memory: &'static SharedMemory) -> Self {
+        Self { plans: Mutex::default(), memory }
+    }
+
     /// `bytes` is a plan for `image`, which was read from `path`.
     pub fn add(&self, bytes: &[u8], image: &Image<'_>, path: &Path) -> Result<Arc<LoadedPlan>> {
         static COUNT: AtomicU32 = AtomicU32::new(0);
@@ -62,11 +66,9 @@ impl Registry {
         let mut copy = unsafe { MmapMut::map_mut(&file) }?;
         let plan = checked_plan(&copy, image)?;
         let count = plan.header.functions;
-        let taken = self
-            .ids_taken
-            .try_update(Relaxed, Relaxed, |taken| taken.checked_add(count).filter(|&end| end < Tag::ID_LIMIT));
-        ensure!(taken.is_ok(), "the run has used up its {} function ids; leave some files out with -ME", Tag::ID_LIMIT);
-        let first_id = Tag::WAIT_ID + 1 + taken.unwrap_or(0);
+        let first_id = self.memory.arena.header.reserve_ids(count).with_context(|| {
+            format!("the run has used up its {} function ids; leave some files out with -ME", Tag::ID_LIMIT)
+        })?;
         let up_to_tag = |probe: &Probe| {
             let start = plan.code_at + probe.position as usize;
             start..start + usize::from(probe.tag_at) + size_of::<Tag>()
@@ -94,10 +96,6 @@ impl Registry {
         let plans = self.plans.lock().unwrap();
         let loaded = plans[..plans.partition_point(|plan| plan.first_id <= id)].last()?;
         Some(loaded.info(loaded.plan().functions.get((id - loaded.first_id) as usize)?))
-    }
-
-    pub fn id_count(&self) -> u32 {
-        self.plans.lock().unwrap().last().map_or(0, |loaded| loaded.first_id + loaded.plan().functions.len() as u32)
     }
 
     pub fn all(&self) -> Vec<Arc<LoadedPlan>> {

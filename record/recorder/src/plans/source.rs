@@ -10,6 +10,7 @@ use omnitrace_instrument::{
     verified_plan,
 };
 use omnitrace_sampling::memory_maps;
+use omnitrace_sampling::unwinding::is_interpreters_file;
 use omnitrace_settings::Settings;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
@@ -47,6 +48,10 @@ impl Role {
 #[derive(Default)]
 pub struct PlanSource {
     selection: Option<Selection>,
+    /// Whether Python's calls are timed in place of the interpreter's own functions.
+    pub(crate) times_python: bool,
+    /// The `lib` folders of the interpreters that have been loaded.
+    python_libraries: Mutex<FxHashSet<PathBuf>>,
     planned: Mutex<Vec<Stored>>,
     links: Mutex<FxHashMap<PathBuf, Arc<Links>>>,
     for_vendors: Mutex<FxHashSet<PathBuf>>,
@@ -56,7 +61,8 @@ pub struct PlanSource {
 
 impl PlanSource {
     pub fn planning(settings: &Settings) -> Self {
-        Self { selection: Some(selection(settings)), ..Self::embedded(settings) }
+        let times_python = settings.python_calls != Some(false) && settings.pid.is_none();
+        Self { selection: Some(selection(settings)), times_python, ..Self::embedded(settings) }
     }
 
     /// Only files that bring their own plans or hooks get probes.
@@ -72,13 +78,34 @@ impl PlanSource {
         pairs.any(|pair| !self.baked.split(is_end).any(|known| known == pair))
     }
 
+    /// `None` if the user has left the Python function out, and otherwise whether they have asked for it by name.
+    pub(crate) fn decide_on_python(&self, function: &str, file: &str) -> Option<bool> {
+        self.selection.as_ref().map_or(Some(false), |selection| selection.decide_on_python(function, file))
+    }
+
+    /// Where Python's calls are timed, neither the interpreter nor what is installed with it gets probes unless it is asked
+    /// for. PyTorch alone has 200,000 functions, whose calls would crowd Python's out.
+    fn reason_to_leave_to_python(&self, path: &Path) -> Option<&'static str> {
+        self.selection.as_ref().filter(|selection| self.times_python && !selection.includes(path))?;
+        let mut folders = self.python_libraries.lock().unwrap();
+        if is_interpreters_file(path) {
+            folders.extend(path.ancestors().nth(2).map(|prefix| prefix.join("lib")));
+            return Some("in Python's interpreter, which --module-include takes");
+        }
+        let is_package = path.iter().any(|part| part == "site-packages" || part == "dist-packages");
+        folders.iter().any(|folder| is_package || path.starts_with(folder)).then_some(Selection::SYSTEM_LIBRARY)
+    }
+
     pub(super) fn has_selection(&self) -> bool {
         self.selection.is_some()
     }
 
     fn would_take_any(&self, libraries: &[&Path]) -> bool {
-        let takes =
-            |selection: &Selection| libraries.iter().any(|path| selection.reason_to_skip(path, false).is_none());
+        let takes = |selection: &Selection| {
+            libraries.iter().any(|path| {
+                selection.reason_to_skip(path, false).or_else(|| self.reason_to_leave_to_python(path)).is_none()
+            })
+        };
         self.selection.as_ref().is_some_and(takes)
     }
 
@@ -93,7 +120,8 @@ impl PlanSource {
 
     /// Why a library got no plan.
     pub(super) fn reason_for_skipping(&self, path: &Path) -> Option<&'static str> {
-        self.selection.as_ref()?.reason_to_skip(path, self.for_vendors.lock().unwrap().contains(path))
+        let usual = self.selection.as_ref()?.reason_to_skip(path, self.for_vendors.lock().unwrap().contains(path));
+        usual.filter(|_| !is_interpreters_file(path)).or_else(|| self.reason_to_leave_to_python(path)).or(usual)
     }
 
     /// Those of the files that have been planned for since the last call.
@@ -120,6 +148,7 @@ impl PlanSource {
         self.for_vendors.lock().unwrap().extend(is_for_vendor.then(|| path.to_owned()));
         let selection = self.selection.as_ref().filter(|selection| {
             has_code
+                && self.reason_to_leave_to_python(path).is_none()
                 && (role == Role::Program
                     || embedded.is_some()
                     || selection.reason_to_skip(path, is_for_vendor).is_none())

@@ -61,7 +61,10 @@ impl Recording<'_> {
         let Self { settings, name, folder, trace, registry, lister, .. } = self;
         let end = now();
         let captured = self.capture.finish(end, status.is_some());
-        let probes = self.has_probes.then(|| describe_probes(&registry, lister.as_ref().map(|lister| &*lister.folder)));
+        let has_only_python =
+            registry.memory.python.is_some_and(|python| python.is_used()) && registry.all().is_empty();
+        let probes = (self.has_probes && !has_only_python)
+            .then(|| describe_probes(&registry, lister.as_ref().map(|lister| &*lister.folder)));
         let notes = Vec::from_iter(probes.into_iter().chain(status.and_then(note_on_ending)));
         let finished = captured.and_then(|captured| Some((captured, self.pipeline.finish(&notes)?)));
         let Some((Captured { processes, threads, counts, has_survivors }, written)) = finished else {

@@ -123,9 +123,9 @@ impl<'a> Session<'a> {
         let trace_file = sinks.ring_bytes.is_none().then(|| file.try_clone()).transpose()?;
         let (pipeline, inlet) = Pipeline::start(Recipe::new(decode, sinks, self.notes, origin), file, &trace)?;
 
-        let (registry, source) = (Arc::<Registry>::default(), self.source.map(Arc::new));
+        let (registry, source) = (Arc::new(Registry::new(self.memory)), self.source.map(Arc::new));
         let (sampling, polling) = self.sampling.capture_options(settings, start, rings.ok());
-        let [plans, counted_plans] = [(); 2].map(|()| Arc::clone(&registry));
+        let (plans, chooser) = (Arc::clone(&registry), source.clone());
         let options = Options {
             memory: self.memory,
             clock: self.clock,
@@ -140,7 +140,9 @@ impl<'a> Session<'a> {
             may_throttle: !settings.exact,
             flush_interval_ns: u64::from(settings.flush_interval_ms.max(1)) * 1_000_000,
             functions: Box::new(move |id| plans.find(id)),
-            id_count: Box::new(move || counted_plans.id_count()),
+            python_choice: Box::new(move |function, file| {
+                chooser.as_ref().map_or(Some(false), |source| source.decide_on_python(function, file))
+            }),
             runtime: self.runtime,
             sampling,
             polling,

@@ -9,6 +9,7 @@ pub fn switches(settings: &Settings) -> Switches {
     let has = |component| settings.components.contains(&component);
     let markers = [RocmDomain::Roctx, RocmDomain::MarkerApi, RocmDomain::MarkerCoreApi];
     let wanted = [
+        (Switch::PythonCalls, settings.python_calls == Some(true)),
         (Switch::Mpi, settings.use_mpi),
         (Switch::OpenMp, settings.use_ompt),
         (Switch::Kokkos, settings.use_kokkosp),

@@ -57,10 +57,7 @@ impl Runtime {
 
     fn write_under(&self, folder: &Path) -> Option<PathBuf> {
         let library = can_preload_from(folder).then(|| folder.join(self.relative_path()))?;
-        let is_there = |(name, bytes): (&str, &[u8])| {
-            let path = library.with_file_name(name);
-            fs::read(&path).is_ok_and(|found| found == bytes) || cache::store(&path, &[bytes]).is_ok()
-        };
+        let is_there = |(name, bytes): (&str, &[u8])| cache::is_stored(&library.with_file_name(name), bytes);
         let files = [(RUNTIME_NAME, self.preloaded), (SDK_TOOL_FILE, self.rocprofiler_tool)];
         files.into_iter().all(is_there).then_some(library)
     }

@@ -77,7 +77,7 @@ impl Volume {
         let (Some(last), account) = (edges.last(), &self.account) else { return };
         let allowance = self.allowances.entry(track).or_insert_with(|| Allowance::new(Arc::clone(&account.windows)));
         let is_in_window = |&Edge { time, name, .. }: &Edge| {
-            *self.is_api.entry(name).get_or_insert_with(|| name.category() != category::HOST && may_thin(name))
+            *self.is_api.entry(name).get_or_insert_with(|| !category::is_timed(name.category()) && may_thin(name))
                 && allowance.admit(time)
         };
         self.thinner.thin_except(track, edges, details, is_in_window, sink);

@@ -127,6 +127,17 @@ impl FlatProfile {
         rows
     }
 
+    /// The sampled time in which each is the innermost of the user's own Python functions, most first, and all sampled time.
+    pub(crate) fn own_python(&self) -> (Vec<(Name, u64)>, u64) {
+        if !self.figures.keys().any(|name| name.role() == Role::OwnPython) {
+            return Default::default();
+        }
+        let (by_name, all_ns) = self.stacks.by_innermost(|name| name.role() == Role::OwnPython);
+        let mut rows = Vec::from_iter(by_name.into_iter().filter(|(name, _)| self.figures.contains_key(name)));
+        rows.sort_unstable_by_key(|&(name, own_ns)| (Reverse(own_ns), name.text()));
+        (rows, all_ns)
+    }
+
     pub fn gpus(&self) -> impl Iterator<Item = GpuUse> {
         self.gpus.iter().map(|(&(rank, pid, device), sums)| {
             let (busy_ns, active_ns) = (sums.self_ns.min(sums.inclusive_ns), sums.inclusive_ns);

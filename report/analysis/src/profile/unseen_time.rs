@@ -2,8 +2,7 @@
 //!
 //! The probes have counted that time as their callers' own, so it is moved from there.
 
-use omnitrace_events::PROBE_FRAME;
-use omnitrace_events::{CallPath, Name, Sums, Total, category};
+use omnitrace_events::{CallPath, Name, PROBE_FRAME, Sums, Total, category};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The sampled time of each stack, by its innermost frame and the path to that.
@@ -19,6 +18,10 @@ struct Sampled {
     self_ns_by_caller: FxHashMap<Name, u64>,
 }
 
+fn outwards(innermost: (CallPath, Name)) -> impl Iterator<Item = (CallPath, Name)> {
+    std::iter::successors(Some(innermost), |(path, _)| path.split_last())
+}
+
 impl SampledStacks {
     pub fn add(&mut self, total: &Total) {
         if total.sums.self_ns != 0 && category::is_sampled(total.name.category()) {
@@ -27,13 +30,24 @@ impl SampledStacks {
         }
     }
 
+    /// The time of the stacks by their innermost frame that `is_meant`, and that of all stacks.
+    pub fn by_innermost(&self, is_meant: impl Fn(Name) -> bool) -> (FxHashMap<Name, u64>, u64) {
+        let (mut by_name, mut all_ns) = (FxHashMap::<Name, u64>::default(), 0u64);
+        for (&stack, &time) in &self.0 {
+            all_ns = all_ns.saturating_add(time);
+            if let Some((_, name)) = outwards(stack).find(|&(_, name)| is_meant(name)) {
+                by_name.entry(name).and_modify(|sum| *sum = sum.saturating_add(time)).or_insert(time);
+            }
+        }
+        (by_name, all_ns)
+    }
+
     fn of_throttled(&self, timed: &FxHashMap<Name, Sums>, throttled: &FxHashSet<Name>) -> FxHashMap<Name, Sampled> {
         let by_text: FxHashMap<_, _> = timed.keys().map(|&name| (name.text(), name)).collect();
         let (mut twins, mut sampled) = (FxHashMap::default(), FxHashMap::<Name, Sampled>::default());
         for (&(callers, innermost), &time) in self.0.iter().filter(|((_, name), _)| name.text() != PROBE_FRAME) {
-            let outwards = std::iter::successors(Some((callers, innermost)), |(path, _)| path.split_last());
             let twin = |(_, name): (_, Name)| *twins.entry(name).or_insert_with(|| by_text.get(name.text()).copied());
-            let mut calls: Vec<_> = outwards.filter_map(twin).collect();
+            let mut calls: Vec<_> = outwards((callers, innermost)).filter_map(twin).collect();
             if let Some(&owner) = calls.first().filter(|owner| throttled.contains(owner)) {
                 let owner = sampled.entry(owner).or_default();
                 owner.self_ns = owner.self_ns.saturating_add(time);

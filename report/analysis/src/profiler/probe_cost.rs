@@ -33,7 +33,7 @@ impl ProbeCost {
     #[cold]
     #[inline(never)]
     fn look_up(&mut self, name: Name) -> bool {
-        *self.is_probe.entry(name).insert(name.category() == category::HOST)
+        *self.is_probe.entry(name).insert(category::is_timed(name.category()))
     }
 
     /// Fills `net_edges` with the edges on the thread's net clock. The time of API calls stays as it was measured.

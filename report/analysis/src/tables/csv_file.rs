@@ -89,7 +89,7 @@ impl<W: Write> CsvFile<W> {
                 fields.extend(sums.flat_map(|sums| [sums.total_ns, sums.self_ns]).map(|it| (it as i64).to_string()));
                 let percent = |cpu: Sums| super::percent(cpu.total_ns, row.sums.total_ns);
                 fields.extend(utilisations.iter().map(|(_, clock)| {
-                    measured(clock).filter(|_| row.category == category::HOST).map(percent).unwrap_or_default()
+                    measured(clock).filter(|_| category::is_timed(row.category)).map(percent).unwrap_or_default()
                 }));
                 fields.extend(statistics_fields(row.statistics).into_iter().filter(|_| has_statistics));
                 let mark = marks_rows.then(|| row.is_estimated.to_string());

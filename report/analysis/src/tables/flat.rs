@@ -35,6 +35,7 @@ pub fn titles(category: &str) -> (String, &'static str) {
         "rccl" => ("RCCL call", "calls"),
         "nccl" => ("NCCL call", "calls"),
         category::HOST => ("timed function", "calls"),
+        category::PYTHON => ("timed Python function", "calls"),
         category::SAMPLED | category::OVERFLOW => ("sampled function", "samples"),
         category::TRACER => ("added by omnitrace", "times"),
         other => (other, "calls"),
@@ -57,7 +58,7 @@ impl FlatProfile {
         } else {
             title
         };
-        let is_function = first.category == category::HOST || category::is_sampled(first.category);
+        let is_function = category::is_timed(first.category) || category::is_sampled(first.category);
         let moves_bytes = !is_function && first.role != Role::GpuKernel;
         let moved = |row: &Row| Some(self.metrics.get(BYTES)?.get(row.name).filter(|_| moves_bytes)?.total_ns);
         let has_bytes = !first.role.is_built_in_gpu_operation() && rows.iter().any(|row| moved(row).is_some());
@@ -88,6 +89,17 @@ impl FlatProfile {
                 format!("{} ({} at {}/s)", row.name, bytes(moved), bytes(rate as u64))
             };
             table.add(cells, 0, &moved(row).filter(|_| !has_bytes).map_or(row.name.to_owned(), with_rate));
+        }
+        table
+    }
+
+    /// What a library does counts for the function of the user's own that has called it.
+    fn own_python_table(&self) -> Table {
+        let mut table =
+            Table::new(["share %", "sampled", "total"], "your Python function, with what it calls in libraries");
+        let (rows, all_ns) = self.own_python();
+        for (name, own_ns) in rows {
+            table.add([percent(own_ns, all_ns), duration(own_ns), duration(self.sums(name).total_ns)], 0, name.text());
         }
         table
     }
@@ -130,7 +142,8 @@ impl FlatProfile {
         rows.retain(|row| row.role != Role::Life);
         rows.sort_by_key(table_of);
         let categories = rows.chunk_by(|a, b| table_of(a) == table_of(b));
-        let tables = categories.map(|rows| self.category_table(rows, layout)).chain([self.gpu_table()]);
+        let tables =
+            categories.map(|rows| self.category_table(rows, layout)).chain([self.own_python_table(), self.gpu_table()]);
         tables
             .chain([rates::table(&self.metrics)])
             .chain(self.metric_tables())
