@@ -11,8 +11,8 @@ import shutil
 import signal
 import subprocess
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any
 
 _LIBRARY = b"/libomnitrace-runtime.so"
@@ -107,16 +107,31 @@ def give(order: Order, argument: object = None) -> int:
     return _entry(order, argument) if _entry is not None else 0
 
 
-def around(function: Callable[..., Any], scope: AbstractContextManager[None]) -> Callable[..., Any]:
-    """Decorates the function, so that each call runs in the scope. Decorating is not timed, and starts no recording."""
+class Scope(ABC):
+    """What lasts from `start` to `stop`, for a `with` block, or for each call of a decorated function."""
 
-    def in_scope(*arguments: Any, **keywords: Any) -> Any:
-        with scope:
-            return function(*arguments, **keywords)
+    @abstractmethod
+    def start(self) -> None: ...
 
-    if _entry is None:
-        return functools.update_wrapper(in_scope, function)
-    was_timed = give(Order.SET_WANTED, False)
-    functools.update_wrapper(in_scope, function)
-    give(Order.SET_WANTED, was_timed)
-    return in_scope
+    @abstractmethod
+    def stop(self) -> None: ...
+
+    def __enter__(self) -> None:
+        self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Decorating is not timed, and starts no recording."""
+
+        def in_scope(*arguments: Any, **keywords: Any) -> Any:
+            with self:
+                return function(*arguments, **keywords)
+
+        if _entry is None:
+            return functools.update_wrapper(in_scope, function)
+        was_timed = give(Order.SET_WANTED, False)
+        functools.update_wrapper(in_scope, function)
+        give(Order.SET_WANTED, was_timed)
+        return in_scope

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
-from ._runtime import Order, around, give
+from ._runtime import Order, Scope, give
 
 _USUALLY_LEFT_OUT = ("threading.py", "encoder.py", "decoder.py")
 
@@ -73,7 +73,7 @@ def _write_label(code: CodeType, buffer: int, size: int) -> int:
 _LABELLER = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_void_p, ctypes.c_size_t)(_write_label)
 
 
-class _Scope:
+class _Timing(Scope):
     """Sets whether the calling thread's calls are timed, in a `with` block or in each call of a decorated function."""
 
     is_timed: bool
@@ -97,15 +97,6 @@ class _Scope:
             give(Order.REMOVE_USER)
         give(Order.SET_WANTED, before.pop() if before else is_timed_now)
 
-    def __enter__(self) -> None:
-        self.start()
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
-
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return around(function, self)
-
     def runcall(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         with self:
             return function(*arguments, **keywords)
@@ -119,11 +110,11 @@ class _Scope:
         self.runctx(source, names, names)
 
 
-class Profiler(_Scope):
+class Profiler(_Timing):
     is_timed = True
 
 
-class FakeProfiler(_Scope):
+class FakeProfiler(_Timing):
     is_timed = False
 
 

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
-from ._runtime import Order, around, give
+from ._runtime import Order, Scope, give
 
 
 def push_region(name: str) -> None:
@@ -32,7 +29,7 @@ def stop_thread_trace() -> None:
     give(Order.STOP_THREAD_TRACE)
 
 
-class Region:
+class Region(Scope):
     """A region around a `with` block, or around each call of a decorated function."""
 
     def __init__(self, name: str) -> None:
@@ -43,15 +40,6 @@ class Region:
 
     def stop(self) -> None:
         pop_region(self._name)
-
-    def __enter__(self) -> None:
-        self.start()
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
-
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return around(function, self)
 
 
 region = Region
